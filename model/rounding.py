@@ -1,0 +1,82 @@
+"""Codes to values and back. `encode` is the model's one rounder into narrow formats."""
+
+from functools import cache
+
+import numpy as np
+
+from bwgmma.model.formats import FP32, Format, Specials
+from bwgmma.model.modes import Rounding, Saturate
+
+
+def widen(values: np.ndarray) -> np.ndarray:
+    """Any float array as float64, which is exact."""
+    with np.errstate(invalid="ignore"):  # Signalling NaNs are data here.
+        return values.astype(np.float64)
+
+
+def decode(codes: np.ndarray, fmt: Format) -> np.ndarray:
+    """The float64 values of codes of up to 16 bits."""
+    return _value_table(fmt)[codes]
+
+
+@cache
+def _value_table(fmt: Format) -> np.ndarray:
+    codes = np.arange(1 << fmt.bits)
+    magnitude = codes & fmt.magnitude_mask
+    field, fraction = np.divmod(magnitude, 1 << fmt.frac_bits)
+    steps = fraction + np.where(field > 0, 2.0**fmt.frac_bits, 0.0)
+    values = np.ldexp(steps, np.maximum(field - 1, 0) + fmt.tiny_exponent)
+    values[magnitude > fmt.largest_code] = np.nan
+    if fmt.specials is Specials.IEEE:
+        values[magnitude == fmt.overflow_code] = np.inf
+    if fmt.specials is Specials.NEGATIVE_ZERO_NAN:
+        values[fmt.sign_mask] = np.nan
+    return np.where(codes & fmt.sign_mask, -values, values)
+
+
+def encode(
+    values: np.ndarray,
+    fmt: Format,
+    rounding: Rounding = Rounding.NEAREST_EVEN,
+    saturate: Saturate = Saturate.NONE,
+    random: np.ndarray | None = None,
+) -> np.ndarray:
+    """The codes of float64 values. Stochastic rounding takes values that FP32 holds, and uint32 `random`."""
+    infinite, nan, negative = np.isinf(values), np.isnan(values), np.signbit(values)
+    size = np.where(infinite | nan, 0.0, np.abs(values))
+    exponent = np.frexp(np.maximum(size, 2.0**fmt.min_exponent))[1] - 1
+    steps = np.ldexp(size, fmt.frac_bits - exponent)
+    if rounding is Rounding.NEAREST_EVEN:
+        steps = np.rint(steps)
+    elif rounding is Rounding.STOCHASTIC:
+        assert random is not None
+        dropped = FP32.frac_bits - fmt.frac_bits
+        steps += (random >> 32 - dropped) * 2.0**-dropped
+    # A carry out of the fraction runs into the exponent field by itself.
+    magnitude = (exponent - fmt.min_exponent << fmt.frac_bits) + steps.astype(np.int32)
+
+    clamps = saturate is not Saturate.NONE or rounding is Rounding.TOWARD_ZERO
+    magnitude = np.minimum(magnitude, fmt.largest_code if clamps else fmt.overflow_code)
+    magnitude[infinite] = fmt.largest_code if saturate is Saturate.ALL else fmt.overflow_code
+    if not fmt.signed:
+        magnitude[negative] = 0
+    if not fmt.has_negative_zero:
+        negative &= magnitude != 0
+    codes = magnitude.astype(fmt.code_dtype) | negative * fmt.code_dtype.type(fmt.sign_mask)
+    codes[nan] = fmt.largest_code if fmt.nan_code is None else fmt.nan_code
+    return codes
+
+
+def round_to_odd(nearest: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """`nearest + error` truncated, with the last bit set if inexact: a later rounding is the only one."""
+    bits = nearest.view(f"u{nearest.itemsize}")
+    inexact = np.abs(error) > 0  # False for the NaN that non-finite values leave.
+    overshot = inexact & (np.signbit(error) != np.signbit(nearest))
+    return (bits - overshot | inexact).view(nearest.dtype)
+
+
+def narrow_to_odd(values: np.ndarray) -> np.ndarray:
+    """float64 as float32, rounded to odd. Finite values stay finite."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        nearest = values.astype(np.float32)
+        return round_to_odd(nearest, values - nearest)
