@@ -1,0 +1,43 @@
+"""Wide additions and multiplications, spread over a register cut.
+
+Area-driven synthesis turns a wide one-cycle adder into a ripple chain, whatever its structure. A register
+in the middle keeps both halves short, on a chip and in an FPGA's carry chains alike.
+"""
+
+from amaranth.hdl import Cat, Const, Mux, Value
+
+from bwgmma.rtl.logic import carry_save, named
+from bwgmma.rtl.pipeline import Pipeline
+
+
+class SplitSum:
+    """`x + y` modulo 2^width. Blocks are added in the stage that makes it, and joined in a later one."""
+
+    def __init__(self, pipe: Pipeline, name: str, x: Value, y: Value, *, width: int, block: int) -> None:
+        self._m, self._name, self._width = pipe.m, name, width
+        self._blocks = []
+        for n, low in enumerate(range(0, min(width, max(len(x), len(y))), block)):
+            left, right = x[low : low + block], y[low : low + block]
+            total = pipe.hold(f"{name}_block{n}", left + right)
+            self._blocks.append((total, pipe.hold(f"{name}_passes{n}", (left ^ right).all())))
+
+    def join(self, carry: Value | None = None) -> Value:
+        """The sum, with a carry into its lowest bit."""
+        parts = []
+        carry = Const(0, 1) if carry is None else carry
+        for n, (total, passes) in enumerate(self._blocks):
+            parts.append((total.now[:-1] + carry)[:-1])
+            carry = named(self._m, f"{self._name}_carry{n}", total.now[-1] | (passes.now & carry))
+        return named(self._m, self._name, Cat(*parts, carry)[: self._width])
+
+
+def split_product(pipe: Pipeline, name: str, x: Value, y: Value | int, *, block: int = 6) -> SplitSum:
+    """`x * y` for unsigned values, to be joined in a later stage."""
+    if isinstance(y, int):
+        width = len(x) + y.bit_length()
+        rows = [x.shift_left(bit) for bit in range(y.bit_length()) if y >> bit & 1]
+    else:
+        width = len(x) + len(y)
+        rows = [named(pipe.m, f"{name}_row{bit}", Mux(y[bit], x, 0).shift_left(bit)) for bit in range(len(y))]
+    first, second = carry_save(pipe.m, name, rows, down_to=2, width=width)
+    return SplitSum(pipe, name, first, second, width=width, block=block)

@@ -1,0 +1,1 @@
+"""The softmax unit and its stages: maximum, exponential, sum, reciprocal and scaling."""

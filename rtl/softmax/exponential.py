@@ -1,0 +1,146 @@
+"""`exp(scale * (score - maximum))`, as a power of two."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.model import softmax_constants as const
+from bwgmma.model.formats import FP32
+from bwgmma.rtl import logic
+from bwgmma.rtl.adder import SplitSum, split_product
+from bwgmma.rtl.block import Block
+from bwgmma.rtl.logic import named
+from bwgmma.rtl.pipeline import Pipeline, StreamPipeline
+from bwgmma.rtl.softmax.curve import Interpolator
+from bwgmma.rtl.softmax.layouts import SCORE, WEIGHT
+from bwgmma.rtl.streams import stream_of
+
+RATE_WIDTH = const.RATE_BITS + 2  # A significand times log2(e) is below 4.
+GAP_WIDTH = const.GAP_INT_BITS + const.GAP_BITS
+ALIGNED_WIDTH = FP32.frac_bits + 1 + const.GUARD_BITS
+
+
+class ExponentialLane(Block):
+    """One score's weight. `rate` is due `rate_stage` cycles after the other inputs.
+
+    The difference is never normalised: one shift by the scale's exponent takes it to fixed point, and
+    whatever overflows there has a weight of zero.
+    """
+
+    rate_stage = 3
+    latency = 5 + Interpolator.latency
+    advance: Signal
+    score: data.View
+    maximum: data.View
+    scale_exp: Signal
+    rate: Signal
+    weight: data.View
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "advance": In(1),
+                "score": In(SCORE),
+                "maximum": In(SCORE),
+                "scale_exp": In(FP32.exp_bits),
+                "rate": In(RATE_WIDTH),
+                "weight": Out(WEIGHT),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        pipe = Pipeline(m, self.advance)
+        score, maximum = self.score, self.maximum
+        masked = pipe.hold("masked", score.exp.all())
+        subtract = pipe.hold("subtract", score.sign == maximum.sign)
+        # Under a negative maximum, every score is at least as large in magnitude.
+        swap = named(m, "swap", maximum.sign | (score.exp > maximum.exp))
+        large = SCORE(named(m, "large_operand", Mux(swap, score, maximum)))
+        small = SCORE(named(m, "small_operand", Mux(swap, maximum, score)))
+        large_exp = named(m, "large_exp", logic.nominal_exponent(large))
+        apart = pipe.hold("apart", (large_exp - logic.nominal_exponent(small))[: FP32.exp_bits])
+        large_bits = pipe.hold("large_bits", logic.significand(large))
+        small_bits = pipe.hold("small_bits", logic.significand(small))
+        exponent_sum = pipe.hold("exponent_sum", large_exp + self.scale_exp)
+        pipe.cut()
+
+        guard = Const(0, const.GUARD_BITS)
+        aligned = named(m, "aligned", Cat(guard, small_bits.now) >> apart.now)
+        addend = named(m, "addend", logic.invert_if(subtract.now, Cat(aligned, 0)))
+        difference = SplitSum(
+            pipe, "difference", Cat(guard, large_bits.now), addend, width=ALIGNED_WIDTH + 1, block=9
+        )
+        # At this sum of exponent fields, the difference's last place is just above the gap's first.
+        all_above = 2 * FP32.bias + ALIGNED_WIDTH - 1 + const.GAP_INT_BITS
+        shift_bits = (GAP_WIDTH + ALIGNED_WIDTH + 1).bit_length()
+        shift = pipe.hold("shift", logic.clamp(named(m, "below", all_above - exponent_sum.now), shift_bits))
+        pipe.cut()
+
+        placed = named(m, "placed", Cat(Const(0, GAP_WIDTH), difference.join(subtract.now)) >> shift.now)
+        gap = pipe.hold("gap", placed[:GAP_WIDTH])
+        too_far = pipe.hold("too_far", masked.now | placed[GAP_WIDTH:].any())
+        pipe.cut()
+
+        assert pipe.stage == self.rate_stage
+        product = split_product(pipe, "power", gap.now, self.rate)
+        pipe.cut()
+
+        power = product.join()[const.GAP_BITS + const.RATE_BITS - const.CURVE_IN_BITS :]
+        fraction = pipe.hold("fraction", power[: const.CURVE_IN_BITS])
+        whole = power[const.CURVE_IN_BITS :]
+        octaves = pipe.hold("octaves", whole[: const.OCTAVE_BITS])
+        vanishes = pipe.hold("vanishes", too_far.now | whole[const.OCTAVE_BITS :].any())
+        pipe.cut()
+
+        m.submodules.halving = halving = Interpolator(const.HALVING)
+        m.d.comb += [halving.advance.eq(self.advance), halving.x.eq(fraction.now)]
+        pipe.cut(Interpolator.latency)
+
+        m.d.comb += [
+            self.weight.mantissa.eq(Mux(vanishes.now, 0, halving.y)),
+            self.weight.octaves.eq(octaves.now),
+        ]
+        pipe.finish(self.latency)
+
+
+class Exponential(Block):
+    """The weights of scores that do not exceed `maximum`. `scale` is positive and normal; -Inf weighs 0."""
+
+    latency = ExponentialLane.latency
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, lanes: int, tag: Any) -> None:
+        scores = {"scores": data.ArrayLayout(SCORE, lanes), "maximum": SCORE, "scale": SCORE, "tag": tag}
+        weights = {"weights": data.ArrayLayout(WEIGHT, lanes), "tag": tag}
+        super().__init__({"i": In(stream_of(scores)), "o": Out(stream_of(weights))})
+
+    def build(self, m: Module) -> None:
+        pipe = StreamPipeline(m, self.i, self.o)
+        given = self.i.payload
+        tag, scale_frac = pipe.hold("tag", given.tag), pipe.hold("scale_frac", given.scale.frac)
+        pipe.cut()
+
+        product = split_product(pipe, "rate", Cat(scale_frac.now, 1), const.LOG2E)
+        pipe.cut()
+
+        rate = pipe.hold("rate", product.join()[FP32.frac_bits + const.LOG2E_BITS - const.RATE_BITS :])
+        pipe.cut()
+
+        assert pipe.stage == ExponentialLane.rate_stage
+        for n, (score, weight) in enumerate(zip(given.scores, self.o.p.weights, strict=True)):
+            m.submodules[f"lane{n}"] = lane = ExponentialLane()
+            m.d.comb += [
+                lane.advance.eq(pipe.advance),
+                lane.score.eq(score),
+                lane.maximum.eq(given.maximum),
+                lane.scale_exp.eq(given.scale.exp),
+                lane.rate.eq(rate.now),
+                weight.eq(lane.weight),
+            ]
+        pipe.cut(ExponentialLane.latency - ExponentialLane.rate_stage)
+
+        m.d.comb += self.o.p.tag.eq(tag.now)
+        pipe.finish(self.latency)

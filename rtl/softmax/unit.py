@@ -1,0 +1,158 @@
+"""The softmax unit: three passes over a row, each on a different row at the same time."""
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.model.config import SoftmaxConfig
+from bwgmma.model.formats import E4M3, FP16, PORT_CODE_BITS, SOFTMAX_FORMATS
+from bwgmma.model.softmax_constants import OUT_SCALE_BITS
+from bwgmma.rtl.block import Block
+from bwgmma.rtl.logic import named
+from bwgmma.rtl.rounder import is_format, per_format
+from bwgmma.rtl.softmax.exponential import Exponential
+from bwgmma.rtl.softmax.layouts import SCORE, WEIGHT
+from bwgmma.rtl.softmax.maximum import RowMaximum
+from bwgmma.rtl.softmax.scaling import FACTOR, Scaling
+from bwgmma.rtl.softmax.total import Reciprocal, RowSum
+from bwgmma.rtl.streams import Queue, fires, fork, join, stream_of
+
+# What the output needs to know of a row. `whole` is clear on all but the last piece of a row that was cut.
+ROW = data.StructLayout({"format": PORT_CODE_BITS, "out_scale": signed(OUT_SCALE_BITS), "nan": 1, "whole": 1})
+ROW_QUEUE_DEPTH = 4  # Enough to pass one row a cycle.
+
+
+class Softmax(Block):
+    """FP32 scores to E4M3 or FP16 probabilities, `lanes` a cycle.
+
+    A row's `scale`, `out_scale` and `format` are those of its last transfer. A row that holds NaN or +Inf,
+    has settings out of range, or is longer than the build allows comes out as NaN.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, config: SoftmaxConfig) -> None:
+        self._config = config
+        scores = {
+            "scores": data.ArrayLayout(SCORE, config.lanes),
+            "last": 1,
+            "scale": SCORE,
+            "out_scale": signed(OUT_SCALE_BITS),
+            "format": PORT_CODE_BITS,
+        }
+        probabilities = {"p": FP16.bits * config.lanes, "last": 1}
+        super().__init__({"i": In(stream_of(scores)), "o": Out(stream_of(probabilities))})
+
+    def build(self, m: Module) -> None:
+        scores, maxima = self._find_maxima(m)
+        weights, factors = self._find_factors(m, scores, maxima)
+        self._scale(m, weights, factors)
+
+    def _row_buffer(self, m: Module, name: str, element: data.Layout, wait: int) -> Queue:
+        """Holds a row, and what follows it during the `wait` cycles until its summary is known."""
+        shape = data.StructLayout({"lanes": data.ArrayLayout(element, self._config.lanes), "last": 1})
+        m.submodules[name] = queue = Queue(shape, self._config.max_transfers + wait + 1)
+        return queue
+
+    def _find_maxima(self, m: Module) -> tuple[stream.Interface, stream.Interface]:
+        given = self.i.payload
+        # A row that would overflow the buffers is cut into pieces that fit, so the unit never hangs.
+        position, was_cut = Signal(range(self._config.max_transfers)), Signal()
+        ends = named(m, "ends", given.last | (position == self._config.max_transfers - 1))
+        with m.If(fires(self.i)):
+            m.d.sync += position.eq(Mux(ends, 0, position + 1))
+            with m.If(ends):
+                m.d.sync += was_cut.eq(~given.last)
+
+        settings = data.StructLayout({"scale": SCORE, "row": ROW})
+        m.submodules.maximum = maximum = RowMaximum(self._config.lanes, settings)
+        m.submodules.maxima = maxima = Queue(maximum.o.payload.shape(), ROW_QUEUE_DEPTH)
+        scores = self._row_buffer(m, "scores", SCORE, maximum.latency)
+        fork(m, self.i, maximum.i, scores.i)
+        wiring.connect(m, maximum.o, maxima.i)
+        row = maximum.i.p.tag.row
+        m.d.comb += [
+            scores.i.p.lanes.eq(given.scores),
+            scores.i.p.last.eq(ends),
+            maximum.i.p.scores.eq(given.scores),
+            maximum.i.p.last.eq(ends),
+            maximum.i.p.tag.scale.eq(given.scale),
+            row.format.eq(given.format),
+            row.out_scale.eq(given.out_scale),
+            row.nan.eq(was_cut | ~given.last | ~_settings_in_range(given)),
+            row.whole.eq(given.last),
+        ]
+        return scores.o, maxima.o
+
+    def _find_factors(
+        self, m: Module, scores: stream.Interface, maxima: stream.Interface
+    ) -> tuple[stream.Interface, stream.Interface]:
+        lanes = self._config.lanes
+        m.submodules.exponential = exponential = Exponential(
+            lanes, data.StructLayout({"row": ROW, "last": 1})
+        )
+        m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, ROW)
+        m.submodules.reciprocal = reciprocal = Reciprocal(total.width, ROW)
+        m.submodules.factors = factors = Queue(
+            data.StructLayout({"factor": FACTOR, "row": ROW}), ROW_QUEUE_DEPTH
+        )
+        weights = self._row_buffer(m, "weights", WEIGHT, total.latency + reciprocal.latency)
+
+        join(m, scores, maxima, exponential.i, release=scores.p.last)
+        m.d.comb += [
+            exponential.i.p.scores.eq(scores.p.lanes),
+            exponential.i.p.maximum.eq(maxima.p.maximum),
+            exponential.i.p.scale.eq(maxima.p.tag.scale),
+            exponential.i.p.tag.row.eq(maxima.p.tag.row),
+            exponential.i.p.tag.row.nan.eq(maxima.p.tag.row.nan | maxima.p.invalid),
+            exponential.i.p.tag.last.eq(scores.p.last),
+        ]
+        fork(m, exponential.o, total.i, weights.i)
+        m.d.comb += [
+            weights.i.p.lanes.eq(exponential.o.p.weights),
+            weights.i.p.last.eq(exponential.o.p.tag.last),
+            total.i.p.weights.eq(exponential.o.p.weights),
+            total.i.p.last.eq(exponential.o.p.tag.last),
+            total.i.p.tag.eq(exponential.o.p.tag.row),
+        ]
+        wiring.connect(m, total.o, reciprocal.i)
+        fork(m, reciprocal.o, factors.i)
+        inverse, row = reciprocal.o.p.inverse, reciprocal.o.p.tag
+        m.d.comb += [
+            factors.i.p.factor.mantissa.eq(inverse.mantissa),
+            factors.i.p.factor.exponent.eq(row.out_scale - inverse.octaves),
+            factors.i.p.row.eq(row),
+        ]
+        return weights.o, factors.o
+
+    def _scale(self, m: Module, weights: stream.Interface, factors: stream.Interface) -> None:
+        tag = data.StructLayout({"bytes": 1, "nan": 1, "last": 1})
+        m.submodules.scaling = scaling = Scaling(self._config.lanes, tag)
+        row = factors.p.row
+        join(m, weights, factors, scaling.i, release=weights.p.last)
+        m.d.comb += [
+            scaling.i.p.weights.eq(weights.p.lanes),
+            scaling.i.p.factor.eq(factors.p.factor),
+            scaling.i.p.format.eq(row.format),
+            scaling.i.p.tag.bytes.eq(is_format(row.format, [E4M3])),
+            scaling.i.p.tag.nan.eq(row.nan),
+            scaling.i.p.tag.last.eq(weights.p.last & row.whole),
+        ]
+        result = scaling.o.payload
+        narrow, wide = (
+            Cat(Mux(result.tag.nan, fmt.magnitude_mask, code[: fmt.bits]) for code in result.codes)
+            for fmt in (E4M3, FP16)
+        )
+        fork(m, scaling.o, self.o)
+        m.d.comb += [self.o.p.p.eq(Mux(result.tag.bytes, narrow, wide)), self.o.p.last.eq(result.tag.last)]
+
+
+def _settings_in_range(given: data.View) -> Value:
+    scale_is_normal = ~given.scale.sign & given.scale.exp.any() & ~given.scale.exp.all()
+    format_holds_out_scale = per_format(
+        given.format,
+        SOFTMAX_FORMATS,
+        lambda fmt: (given.out_scale >= fmt.tiny_exponent) & (given.out_scale <= fmt.max_exponent),
+    )
+    return scale_is_normal & format_holds_out_scale

@@ -1,0 +1,90 @@
+"""Queues, forks and joins of valid/ready streams."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Shape, Signal, Value
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.rtl.block import Block
+from bwgmma.rtl.logic import named
+from bwgmma.rtl.ram import Ram
+
+
+def stream_of(fields: Mapping[str, Any]) -> stream.Signature:
+    return stream.Signature(data.StructLayout(dict(fields)))
+
+
+def fires(port: stream.Interface) -> Value:
+    return port.valid & port.ready
+
+
+def fork(m: Module, source: stream.Interface, *sinks: stream.Interface) -> None:
+    """Each transfer goes to all sinks in one cycle. No sink's `ready` may depend on its `valid`."""
+    m.d.comb += source.ready.eq(Cat(sink.ready for sink in sinks).all())
+    for sink in sinks:
+        others = [other.ready for other in sinks if other is not sink]
+        m.d.comb += sink.valid.eq(Cat(source.valid, *others).all())
+
+
+def join(
+    m: Module,
+    each: stream.Interface,
+    shared: stream.Interface,
+    sink: stream.Interface,
+    release: Value | int = 1,
+) -> None:
+    """Each transfer of `each` waits for one of `shared`, which is taken along when `release` holds."""
+    m.d.comb += [
+        sink.valid.eq(each.valid & shared.valid),
+        each.ready.eq(sink.ready & shared.valid),
+        shared.ready.eq(sink.ready & each.valid & release),
+    ]
+
+
+def count_up(m: Module, counter: Signal, limit: int, when: Value) -> None:
+    """Counts from 0 to `limit - 1` and starts again."""
+    with m.If(when):
+        m.d.sync += counter.eq(Mux(counter == limit - 1, 0, counter + 1))
+
+
+class Queue(Block):
+    """First in, first out, in a RAM. Latency 2; `i.ready` and `o.valid` are registers."""
+
+    latency = 2
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, shape: Any, depth: int) -> None:
+        assert depth >= 2
+        self._width, self._depth = Shape.cast(shape).width, depth
+        super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
+
+    def build(self, m: Module) -> None:
+        m.submodules.ram = ram = Ram(self._width, self._depth)
+        head, tail = Signal(range(self._depth)), Signal(range(self._depth))
+        stored = Signal(range(self._depth + 1))
+        full, empty = Signal(), Signal(init=1)
+
+        output_free = named(m, "output_free", self.o.ready | ~self.o.valid)
+        push, pop = named(m, "push", fires(self.i)), named(m, "pop", output_free & ~empty)
+        count_up(m, tail, self._depth, push)
+        count_up(m, head, self._depth, pop)
+        with m.If(push != pop):
+            m.d.sync += [
+                stored.eq(Mux(push, stored + 1, stored - 1)),
+                full.eq(push & (stored == self._depth - 1)),
+                empty.eq(pop & (stored == 1)),
+            ]
+        with m.If(output_free):
+            m.d.sync += self.o.valid.eq(~empty)
+        m.d.comb += [
+            self.i.ready.eq(~full),
+            ram.write_enable.eq(push),
+            ram.write_address.eq(tail),
+            ram.write_data.eq(self.i.payload),
+            ram.read_enable.eq(pop),
+            ram.read_address.eq(head),
+            self.o.payload.eq(ram.read_data),
+        ]
