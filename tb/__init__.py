@@ -1,0 +1,1 @@
+"""Building and running simulators, cocotb drivers and benches."""

@@ -1,0 +1,77 @@
+"""Running other programs: with a time limit, and without leaving any behind."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from bwgmma.tb.errors import ToolError
+
+SILENCE_SECONDS = 1800
+
+
+def notice(message: str) -> None:
+    """Tells the user why there will be a wait."""
+    print(f"bwgmma: {message}", file=sys.stderr, flush=True)
+
+
+def run(
+    command: Sequence[str | Path],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    on_line: Callable[[str], object] | None = None,
+    silence: float = SILENCE_SECONDS,
+) -> str:
+    """The program's output. It is stopped if it neither ends nor prints for `silence` seconds."""
+    name = Path(command[0]).name
+    try:
+        process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
+    except OSError as error:
+        raise ToolError(f"cannot run {name}: {error.strerror}") from None
+    lines: list[str] = []
+    with process:
+        try:
+            assert process.stdout is not None
+            pending = b""
+            while True:
+                if not select.select([process.stdout], [], [], silence)[0]:
+                    raise ToolError(f"{name} was stopped after {silence:g} seconds without output")
+                chunk = os.read(process.stdout.fileno(), 1 << 16)
+                *complete, pending = (pending + (chunk or b"\n")).split(b"\n")
+                for line in complete:
+                    lines.append(line.decode(errors="replace"))
+                    if on_line:
+                        on_line(lines[-1])
+                if not chunk:
+                    break
+        except BaseException:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
+    if process.returncode:
+        raise ToolError(f"{name} {_ending(process.returncode)}: {likely_cause(lines)}")
+    return "\n".join(lines)
+
+
+def likely_cause(lines: Sequence[str]) -> str:
+    printed = [line.strip() for line in lines if line.strip()]
+    return next(
+        (line for line in printed if "error" in line.lower()), printed[-1] if printed else "no output"
+    )
+
+
+def _ending(status: int) -> str:
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"failed with status {status}"
