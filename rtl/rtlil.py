@@ -25,7 +25,13 @@ def to_verilog(rtlil: str) -> str:
     if done.returncode:
         raise RuntimeError(f"Yosys could not write Verilog: {done.stderr.strip()}")
     modules = re.findall(r"^module .*?^endmodule\n", done.stdout, flags=re.MULTILINE | re.DOTALL)
-    return "".join("\n" + _without_unread_wires(module) for module in modules)
+    return "".join("\n" + _with_replications(_without_unread_wires(module)) for module in modules)
+
+
+def _with_replications(module: str) -> str:
+    """`{ s, s, s }` as `{ {3{s}} }`."""
+    run = re.compile(r"(?<=[{,] )([\w$]+(?:\[\d+\])?)((?:, \1(?=,| \})){2,})")
+    return run.sub(lambda found: f"{{{found[2].count(',') + 1}{{{found[1]}}}}}", module)
 
 
 def _without_unread_wires(module: str) -> str:

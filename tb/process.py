@@ -6,12 +6,32 @@ import select
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import IO
 
 from bwgmma.tb.errors import ToolError
 
 SILENCE_SECONDS = 1800
+_stopping = threading.Event()
+
+
+@contextlib.contextmanager
+def workers(count: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool of threads. If the block is interrupted, the programs that they run are stopped."""
+    pool = ThreadPoolExecutor(count)
+    try:
+        yield pool
+    except KeyboardInterrupt:
+        _stopping.set()
+        pool.shutdown(cancel_futures=True)
+        _stopping.clear()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def notice(message: str) -> None:
@@ -47,8 +67,7 @@ def run(
             assert process.stdout is not None
             pending = b""
             while True:
-                if not select.select([process.stdout], [], [], silence)[0]:
-                    raise ToolError(f"{name} was stopped after {silence:g} seconds without output")
+                _wait_for_output(name, process.stdout, silence)
                 chunk = os.read(process.stdout.fileno(), 1 << 16)
                 *complete, pending = (pending + (chunk or b"\n")).split(b"\n")
                 for line in complete:
@@ -64,6 +83,16 @@ def run(
     if process.returncode:
         raise ToolError(f"{name} {_ending(process.returncode)}: {likely_cause(lines)}")
     return "\n".join(lines)
+
+
+def _wait_for_output(name: str, pipe: IO[bytes], silence: float) -> None:
+    deadline = time.monotonic() + silence
+    while not _stopping.is_set():
+        if select.select([pipe], [], [], 0.2)[0]:
+            return
+        if time.monotonic() > deadline:
+            raise ToolError(f"{name} was stopped after {silence:g} seconds without output")
+    raise ToolError(f"{name} was interrupted")
 
 
 def likely_cause(lines: Sequence[str]) -> str:

@@ -48,9 +48,12 @@ class Simulation:
         self._language, self._waves = language, waves
         self._runs = 0
 
+    def build(self) -> list[str | Path]:
+        """The simulator's command line. It is built now if the cache lacks it."""
+        return self._command
+
     @cached_property
-    def command(self) -> list[str | Path]:
-        """Builds the simulator if the cache lacks it."""
+    def _command(self) -> list[str | Path]:
         if self._traffic is None:
             program = verilator.VerilatorBuild(self.design).link(verilator.HARNESS)
             return [program, *verilator.power_up_arguments(0)]
@@ -80,7 +83,9 @@ class Simulation:
             folder = Path(name)
             job.save(folder, self.design)
             try:
-                log = process.run(self.command, cwd=folder, env=self._prepare_player(folder), on_line=on_line)
+                log = process.run(
+                    self._command, cwd=folder, env=self._prepare_player(folder), on_line=on_line
+                )
             finally:
                 self._keep_waves(folder)
                 if errors:

@@ -7,8 +7,8 @@ run-time library again for every design.
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bwgmma.rtl.design import Design
@@ -17,16 +17,15 @@ from bwgmma.tb.cache import cached, digest
 from bwgmma.tb.errors import ToolError
 
 HARNESS = Path(__file__).with_name("harness.cpp")
-VERILATOR_FLAGS = (
-    "--cc",
-    "--vpi",
-    "--prefix",
-    "Vtop",
-    "-O3",
-    "-Wno-fatal",
-    "-Wno-lint",
-    "--timescale",
-    "1ns/1ps",
+VERILATOR_FLAGS = ("--cc", "--vpi", "--prefix", "Vtop", "-O3", "-Wno-fatal", "-Wno-lint")
+# These passes would specialise each instance's code. Shared code builds and runs several times faster.
+SHARE_INSTANCES = ("-fno-gate", "-fno-dfg", "-fno-merge-cond")
+# A multiplexer on data is a branch that no processor can predict.
+GCC_BRANCHLESS = (
+    *("-fno-thread-jumps", "-fno-tree-dominator-opts", "-fno-tree-sink"),
+    "--param=max-rtl-if-conversion-insns=50",
+    "--param=max-rtl-if-conversion-predictable-cost=200",
+    "--param=max-rtl-if-conversion-unpredictable-cost=200",
 )
 RUNTIME = ("verilated", "verilated_threads", "verilated_vpi", "verilated_dpi", "verilated_vcd_c")
 COMPILERS = 2
@@ -78,32 +77,37 @@ class VerilatorBuild:
         )
         # cocotb sees the ports alone, which leaves Verilator free to optimise the rest.
         public = "".join(f'public_flat_rw -module "{design.top}" -var "{name}"\n' for name in ports)
-        (folder / "ports.vlt").write_text("`verilator_config\n" + public)
-        options = [*VERILATOR_FLAGS, *["--trace"] * self._waves, "--top-module", design.top, "-Mdir", "."]
-        process.run([self._tool.path, *options, "ports.vlt", "design.v"], cwd=folder, env=self._env)
+        instances = Counter(re.findall(rf"^  ({design.top}_\w+) ", design.text, re.MULTILINE))
+        shared = "".join(f'no_inline -module "{name}"\n' for name, count in instances.items() if count > 1)
+        (folder / "ports.vlt").write_text("`verilator_config\n" + public + shared)
+        options = [*VERILATOR_FLAGS, *SHARE_INSTANCES, *["--trace"] * self._waves, "--timescale", "1ns/1ps"]
+        files = ["--top-module", design.top, "-Mdir", ".", "ports.vlt", "design.v"]
+        process.run([self._tool.path, *options, *files], cwd=folder, env=self._env)
 
         # Few large files, because each one spends a second on Verilator's headers.
         sources = sorted(folder.glob("Vtop*.cpp"), key=lambda path: (path.stat().st_size, path.name))
         cold = [path for path in sources if re.search("Slow|Syms|Trace", path.name)]
         hot = [path for path in sources if path not in cold]
-        groups = [("-O1", hot[n::COMPILERS]) for n in range(COMPILERS)] + [("-O0", cold)]
+        is_gcc = "Free Software Foundation" in process.run([self._compiler, "--version"], env=self._env)
+        fast = ("-O2", *GCC_BRANCHLESS * is_gcc)
+        groups = [(fast, hot[n::COMPILERS]) for n in range(COMPILERS)] + [(("-O0",), cold)]
         for n, (_, group) in enumerate(groups):
             (folder / f"part{n}.cpp").write_text("".join(f'#include "{path.name}"\n' for path in group))
-        self._compile_all([(level, folder / f"part{n}.cpp") for n, (level, _) in enumerate(groups)], folder)
+        self._compile_all([(flags, folder / f"part{n}.cpp") for n, (flags, _) in enumerate(groups)], folder)
         for path in folder.glob("*.cpp"):
             path.unlink()
 
     def _compile_runtime(self, folder: Path) -> None:
-        self._compile_all([("-O1", self._include / f"{name}.cpp") for name in RUNTIME], folder)
+        self._compile_all([(["-O1"], self._include / f"{name}.cpp") for name in RUNTIME], folder)
 
-    def _compile_all(self, sources: list[tuple[str, Path]], folder: Path) -> None:
-        with ThreadPoolExecutor(COMPILERS) as pool:
+    def _compile_all(self, sources: Sequence[tuple[Sequence[str], Path]], folder: Path) -> None:
+        with process.workers(COMPILERS) as pool:
             jobs = [
-                pool.submit(self._cxx, level, "-c", path, "-o", folder / f"{path.stem}.o")
-                for level, path in sources
+                pool.submit(self._cxx, *flags, "-c", path, "-o", folder / f"{path.stem}.o")
+                for flags, path in sources
             ]
-        for job in jobs:
-            job.result()
+            for job in jobs:
+                job.result()
 
     def _cxx(self, *arguments: str | Path) -> None:
         flags = ["-std=gnu++17", "-w", "-pthread", f"-I{self._include}", f"-I{self._include / 'vltstd'}"]

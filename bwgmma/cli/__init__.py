@@ -1,0 +1,46 @@
+"""The `bwgmma` command."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from bwgmma.cli import benches, convert, gemm, hardware, softmax
+from bwgmma.cli.common import Parser, note
+from bwgmma.tb.errors import ToolError
+
+BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser(prog="bwgmma", description="An open FP8 tensor unit: its model, Verilog and benches.")
+    parser.add_argument("--version", action="version", version=f"bwgmma {version('bwgmma')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (gemm, softmax, convert, hardware, benches):
+        module.register(commands)
+    options = parser.parse_args(argv)
+    # So that simulators are stopped and drafts removed, as after Ctrl-C.
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return options.run(options) or 0
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except (ValueError, TypeError) as error:
+        return _fail(str(error), BAD_INPUT)
+    except ToolError as error:
+        return _fail(str(error), FAILED)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), FAILED)
+    except MemoryError:
+        return _fail("there is not enough memory for arrays of this size", FAILED)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
+def _fail(message: str, status: int) -> int:
+    note(f"error: {message}")
+    return status

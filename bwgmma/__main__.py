@@ -1,0 +1,5 @@
+import sys
+
+from bwgmma.cli import main
+
+sys.exit(main())

@@ -1,0 +1,103 @@
+"""Checks of what callers pass. Each error names the argument and says what would do."""
+
+import enum
+import math
+import numbers
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bwgmma.model.formats import FORMATS, FP64, Format, format_of
+from bwgmma.model.rounding import narrow_to_odd
+
+MAX_ELEMENTS = 2**30
+Mode = TypeVar("Mode", bound=enum.Enum)
+
+
+def one_of(name: str, value: object, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return value
+
+
+def named_format(name: str, value: object, allowed: Collection[Format]) -> Format:
+    return FORMATS[one_of(name, value, (fmt.name for fmt in allowed))]
+
+
+def named_mode(name: str, value: object, modes: type[Mode]) -> Mode:
+    return modes[one_of(name, value, (mode.name.lower() for mode in modes)).upper()]
+
+
+def integer(name: str, value: object, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be from {low} to {high:,}, not {value}")
+    return int(value)
+
+
+def real(name: str, value: Any) -> float:
+    is_float = isinstance(value, np.generic | np.ndarray) and value.ndim == 0 and format_of(value.dtype)
+    if isinstance(value, bool) or not (is_float or isinstance(value, numbers.Real)):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf
+
+
+def power_of_two(name: str, value: object) -> int:
+    """Its exponent."""
+    half, exponent = math.frexp(real(name, value))
+    if half != 0.5:
+        raise ValueError(f"{name} must be a positive power of two, not {value}")
+    return exponent - 1
+
+
+def check_size(name: str, shape: Sequence[int]) -> None:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise ValueError(f"{name} has the shape {tuple(shape)}, past the limit of {MAX_ELEMENTS:,} elements")
+
+
+def array(name: str, value: Any) -> np.ndarray:
+    """The value as an array in the machine's byte order."""
+    if np.ma.is_masked(value):
+        raise TypeError(f"{name} has masked elements; fill them first")
+    try:
+        result = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} is not a rectangular array") from None
+    check_size(name, result.shape)
+    return result if result.dtype.isnative else result.astype(result.dtype.newbyteorder("="))
+
+
+def floats(name: str, value: Any) -> tuple[np.ndarray, Format]:
+    result = array(name, value)
+    fmt = format_of(result.dtype)
+    if fmt is None:
+        hint = "; view codes as their ml_dtypes type" if result.dtype.kind in "uV" else ""
+        if result.dtype.name == "float8_e4m3":
+            hint = "; E4M3 is ml_dtypes.float8_e4m3fn"
+        raise TypeError(f"{name} has the dtype {result.dtype}, which is not a supported float format{hint}")
+    if fmt.bits < 8 and (result.view(np.uint8) >> fmt.bits).any():
+        raise ValueError(f"{name} holds codes that do not fit the {fmt.bits} bits of {fmt.name}")
+    return result, fmt
+
+
+def as_float32(values: np.ndarray, fmt: Format) -> np.ndarray:
+    """Exact, but for float64: that is rounded to odd, so that a narrower format still rounds it once."""
+    if fmt == FP64:
+        return narrow_to_odd(values.reshape(-1)).reshape(values.shape)
+    with np.errstate(invalid="ignore"):
+        return values.astype(np.float32, copy=False)
+
+
+def broadcast(name: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.broadcast_to(values, shape)
+    except ValueError:
+        raise ValueError(
+            f"{name} has the shape {values.shape}, which does not broadcast to {shape}"
+        ) from None

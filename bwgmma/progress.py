@@ -1,0 +1,43 @@
+"""Work in pieces, which bounds memory and lets a long run show its progress."""
+
+from collections.abc import Iterator
+
+from tqdm import tqdm
+
+QUIET_SECONDS = 3.0
+
+
+class Progress:
+    """A bar on standard error, which appears only once a run has proved long."""
+
+    def __init__(self, label: str, *, shown: bool = True) -> None:
+        self._bar = tqdm(
+            desc=label,
+            total=1.0,
+            delay=QUIET_SECONDS,
+            mininterval=1.0,
+            miniters=0,
+            disable=not shown,
+            bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
+        )
+        self._start, self._share = 0.0, 1.0
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def pieces(self, count: int, size: int) -> Iterator[slice]:
+        """Slices of `range(count)`. Calls may be nested."""
+        start, share, size = self._start, self._share, max(size, 1)
+        for low in range(0, count, size):
+            high = min(low + size, count)
+            self._start, self._share = start + share * low / count, share * (high - low) / count
+            yield slice(low, high)
+            self.report(1.0)
+        self._start, self._share = start, share
+
+    def report(self, fraction: float) -> None:
+        """How much of the present piece is done."""
+        self._bar.update(min(self._start + self._share * fraction, 1.0) - self._bar.n)

@@ -1,0 +1,100 @@
+"""One run of a bench on one simulator: its builds, and the score of its comparisons."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from bwgmma.model.config import UnitConfig
+from bwgmma.model.formats import Format
+from bwgmma.model.rounding import widen
+from bwgmma.rtl.design import Design
+from bwgmma.tb.designs import design_of
+from bwgmma.tb.simulation import SIMULATORS, Simulation
+from bwgmma.tb.traffic import Traffic
+
+SHOWN_MISMATCHES = 3
+Index = tuple[int, ...]
+
+
+@dataclass
+class Run:
+    """`design_of` gives the Verilog under test for a configuration."""
+
+    bench: str
+    simulator: str
+    seed: int = 1
+    waves: Path | None = None
+    design_of: Callable[[UnitConfig], Design] = design_of
+    compared: int = 0
+    mismatches: int = 0
+    failures: list[str] = field(default_factory=list)
+    _simulations: list[Simulation] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.rng = np.random.default_rng(self.seed)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the simulator calls for small builds and few cases."""
+        return self.simulator == "icarus"
+
+    @property
+    def cycles(self) -> int:
+        return sum(simulation.cycles for simulation in self._simulations)
+
+    @property
+    def passed(self) -> bool:
+        return self.compared > 0 and not self.failures
+
+    def simulation(self, config: UnitConfig, *, language: str = "2005", resets: int = 1) -> Simulation:
+        """The unit between a source that idles and a sink that stalls."""
+        number = len(self._simulations)
+        simulation = Simulation(
+            config,
+            self.simulator,
+            traffic=Traffic(idle=0.2, stall=0.3, resets=resets, seed=self.seed * 1000 + number),
+            language=language,
+            waves=self.waves and self.waves / f"{self.bench}-{self.simulator}-{config.unit}{number}",
+            design=self.design_of(config),
+        )
+        self._simulations.append(simulation)
+        return simulation
+
+    def compare(
+        self,
+        what: str,
+        got: np.ndarray,
+        wanted: np.ndarray,
+        fmt: Format | None,
+        operands: Callable[[Index], str],
+    ) -> None:
+        """Bit for bit. `operands` describes the inputs of the element at an index."""
+        assert got.shape == wanted.shape and got.itemsize == wanted.itemsize
+        got, wanted = (values.view(f"u{values.itemsize}") for values in (got, wanted))
+        wrong = np.argwhere(got != wanted)
+        self.compared += got.size
+        self.mismatches += len(wrong)
+        for position in wrong[: max(SHOWN_MISMATCHES - len(self.failures), 0)]:
+            index = tuple(position.tolist())
+            results = f"RTL      {show(got[index], fmt)}\nexpected {show(wanted[index], fmt)}"
+            self.failures.append(f"{what}, element {index}:\n{operands(index)}\n{results}")
+
+
+@dataclass(frozen=True)
+class Bench:
+    name: str
+    run: Callable[[Run], None]
+    simulators: tuple[str, ...] = SIMULATORS
+
+
+def show(bits: np.ndarray | np.generic, fmt: Format | None) -> str:
+    """Codes in hexadecimal, each with its value."""
+    codes = np.ascontiguousarray(bits).reshape(-1).view(f"u{bits.itemsize}")
+    words = [f"{code:0{2 * codes.itemsize}X}" for code in codes]
+    if fmt is not None:
+        words = [
+            f"{word}={value:.9g}" for word, value in zip(words, widen(codes.view(fmt.dtype)), strict=True)
+        ]
+    return " ".join(words)

@@ -1,0 +1,60 @@
+"""A causal attention head of distilgpt2, with each unit fed by the RTL before it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bwgmma.model import convert as model
+from bwgmma.model.config import ConvertConfig, MmaConfig, SoftmaxConfig
+from bwgmma.model.formats import E4M3, FP32
+from bwgmma.model.modes import Rounding, Saturate
+from bwgmma.model.threefry import random_words
+from bwgmma.tb.benches.bench import Run, show
+from bwgmma.tb.benches.products import check_gemm
+from bwgmma.tb.benches.softmax import check_softmax
+from bwgmma.tb.operations import SoftmaxRows, run_convert
+
+HEADS = Path(__file__).with_name("distilgpt2_heads.npz")
+TOKENS = 128
+P_EXPONENT = 8
+# What E4M3's three fraction bits leave of the head: RMS error over RMS value, against float64.
+TOLERANCE = 0.15
+
+
+def recorded_heads() -> np.ndarray:
+    """float32 [Q K V, head, token, 64], from `examples/record_attention_heads.py`."""
+    with np.load(HEADS) as heads:
+        return np.stack([heads[name] for name in "qkv"]).astype(np.float32)
+
+
+def run(run: Run) -> None:
+    heads = recorded_heads()
+    qkv = heads[:, run.seed % heads.shape[1], :TOKENS]
+    converter = run.simulation(ConvertConfig())
+    codes = []
+    # These activations fit E4M3 unscaled.
+    for x, rounding in zip(
+        qkv, (Rounding.NEAREST_EVEN, Rounding.NEAREST_EVEN, Rounding.STOCHASTIC), strict=True
+    ):
+        got = run_convert(converter, x.reshape(-1), E4M3, rounding, Saturate.FINITE, seed=run.seed).reshape(
+            x.shape
+        )
+        random = random_words(run.seed, 0, x.size).reshape(x.shape)
+        wanted = model.convert(x, E4M3, rounding, Saturate.FINITE, random)
+        run.compare("quantised", got, wanted, E4M3, lambda i, x=x: f"x {show(x[i], FP32)}")
+        codes.append(got[None])
+    q, k, v = codes
+
+    array, scale = run.simulation(MmaConfig()), qkv.shape[-1] ** -0.5
+    mask = np.triu(np.full((1, TOKENS, TOKENS), -np.inf, np.float32), 1)
+    [scores] = check_gemm(run, "Q K^T", array, q, k.swapaxes(1, 2), mask)
+    rows = SoftmaxRows(scores, E4M3, scale, P_EXPONENT)
+    [p] = check_softmax(run, "P", run.simulation(SoftmaxConfig()), [rows])
+    [out] = check_gemm(run, "P V", array, p[None], v, np.zeros(v.shape, np.float32))
+
+    exact_scores = scale * qkv[0].astype(np.float64) @ qkv[1].T + mask[0]
+    weights = np.exp(exact_scores - exact_scores.max(axis=1, keepdims=True))
+    exact = weights / weights.sum(axis=1, keepdims=True) @ qkv[2]
+    error = np.linalg.norm(out / 2**P_EXPONENT - exact) / np.linalg.norm(exact)
+    if not error < TOLERANCE:
+        run.failures.append(f"the head's output is {error:.1%} away from float64 attention")

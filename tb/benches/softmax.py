@@ -1,0 +1,95 @@
+"""Random and directed rows for softmax. Settings change from each row to the next."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bwgmma.model import softmax as model
+from bwgmma.model.config import SoftmaxConfig
+from bwgmma.model.formats import E4M3, FP16, FP32, SOFTMAX_FORMATS
+from bwgmma.tb.benches.bench import Index, Run, show
+from bwgmma.tb.operations import SoftmaxRows, run_softmax
+from bwgmma.tb.simulation import Simulation
+
+INF, NAN = np.inf, np.nan
+
+
+def directed_rows() -> list[SoftmaxRows]:
+    largest, smallest = FP32.largest, 2.0**FP32.min_exponent
+    rows = [
+        ([1e6, 1e6 - 1], 1.0),  # Scaling before subtracting would lose the difference.
+        ([3e38, -3e38], smallest),  # The difference overflows FP32.
+        ([largest, -largest, 0], largest),
+        ([1e-45, 0, -1e-45, -0.0], largest),
+        ([smallest, np.nextafter(np.float32(smallest), 0)], largest),
+        ([-largest, -largest], 1.0),
+        ([-5, -3, -4, -70], 1.0),
+        ([2, np.nextafter(np.float32(2), 0)], 2.0**23),
+        ([7], 1.0),
+        ([1, -INF, 2], 1.0),
+        ([-INF] * 5, 1.0),
+        ([1, NAN, 2], 1.0),
+        ([0, 0, 0, 0, 0, 0], 1.0),
+        ([1, 2, 3, 4, INF], 1.0),
+        ([-INF, -NAN], 1.0),
+        (list(range(0, -48, -4)), 1.0),
+    ]
+    return [
+        SoftmaxRows(np.array([row], np.float32), fmt, scale) for row, scale in rows for fmt in (E4M3, FP16)
+    ]
+
+
+def random_rows(rng: np.random.Generator, count: int, longest: int) -> list[SoftmaxRows]:
+    """Rows whose scaled spread is a few octaves, at every size of score."""
+    groups = []
+    for _ in range(count):
+        length = int(
+            rng.choice([rng.integers(1, 9), min(32, longest), rng.integers(1, min(longest, 70) + 1)])
+        )
+        scale = float(np.float32(rng.uniform(1, 2) * 2.0 ** rng.choice([0, -3, rng.integers(-120, 120)])))
+        centre = rng.choice([0, 1, 100, 1e5]) * rng.normal()
+        with np.errstate(over="ignore"):
+            scores = ((centre + rng.choice([0.01, 1, 4, 20]) * rng.normal(size=length)) / scale).astype(
+                np.float32
+            )
+        kind = rng.integers(12)
+        if kind == 0:
+            scores = rng.integers(0, 2**32, length, np.uint32).view(np.float32)
+        elif kind == 1:
+            scores[rng.random(length) < 0.5] = -INF
+        elif kind == 2:
+            scores[rng.integers(length)] = rng.choice([INF, NAN])
+        fmt = SOFTMAX_FORMATS[rng.integers(len(SOFTMAX_FORMATS))]
+        exponent = rng.choice([0, fmt.max_exponent, rng.integers(fmt.tiny_exponent, fmt.max_exponent)])
+        groups.append(SoftmaxRows(scores[None], fmt, scale, int(exponent)))
+    return groups
+
+
+def check_softmax(
+    run: Run, what: str, unit: Simulation, groups: Sequence[SoftmaxRows], wanted: Sequence[np.ndarray] = ()
+) -> list[np.ndarray]:
+    """The RTL's codes, after comparing them with `wanted` or the model's."""
+    results = run_softmax(unit, groups)
+    wanted = wanted or [
+        model.softmax(each.scores, each.fmt, each.scale, each.out_exponent) for each in groups
+    ]
+    for group, codes, expected in zip(groups, results, wanted, strict=True):
+
+        def operands(index: Index, group: SoftmaxRows = group) -> str:
+            settings = f"{group.fmt.name}, scale {group.scale!r}, out_scale 2^{group.out_exponent}"
+            return f"{settings}\nscores {show(group.scores[index[0]], FP32)}"
+
+        run.compare(what, codes, expected, group.fmt, operands)
+    return results
+
+
+def run(run: Run) -> None:
+    config = SoftmaxConfig(lanes=1, max_row=40) if run.is_slow else SoftmaxConfig()
+    longest = run.rng.normal(size=(3, config.max_row)).astype(np.float32)
+    groups = [
+        *directed_rows(),
+        SoftmaxRows(longest, E4M3, out_exponent=8),
+        SoftmaxRows(np.zeros_like(longest[:1]), FP16),  # The largest sum.
+        *random_rows(run.rng, 80 if run.is_slow else 2000, config.max_row),
+    ]
+    check_softmax(run, "softmax", run.simulation(config, language="2012"), groups)

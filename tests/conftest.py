@@ -1,0 +1,60 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from bwgmma.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20)
+
+
+@pytest.fixture
+def silicon():
+    """The folder of results recorded on real GPUs; docs/testing.md says where they come from."""
+    if not os.environ.get("BWGMMA_SILICON"):
+        pytest.skip("BWGMMA_SILICON does not name a folder of recorded GPU results")
+    return Path(os.environ["BWGMMA_SILICON"])
+
+
+class Command:
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def status(self, *words):
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        self.out, self.err = self._capsys.readouterr()
+        return status
+
+    def __call__(self, *words):
+        assert self.status(*words) == 0, self.err
+        return self.out
+
+    def json(self, *words):
+        return json.loads(self(*words, "--json"))
+
+    def refuses(self, *words, because):
+        before = sorted(Path().iterdir())
+        assert self.status(*words) not in (0, None)
+        errors = [line for line in self.err.splitlines() if "error" in line]
+        assert len(errors) == 1 and because in errors[0], self.err
+        assert sorted(Path().iterdir()) == before
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs `bwgmma` in an empty folder whose name has a space."""
+    (tmp_path / "my data").mkdir()
+    monkeypatch.chdir(tmp_path / "my data")
+    return Command(capsys)

@@ -1,0 +1,142 @@
+"""Shapes, dtypes and errors of the Python functions, and their agreement across backends."""
+
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from oracles import bits, same_bits
+
+import bwgmma
+from bwgmma import progress
+from bwgmma.model.formats import E4M3
+
+F32 = np.ones((2, 2), np.float32)
+FP8 = F32.astype(E4M3.dtype)
+
+
+def small_integers(rng, *shape):
+    """Their sums are exact, so numpy is the oracle."""
+    return rng.integers(-8, 9, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((1, 1), (1, 1)),
+        ((17, 33), (33, 19)),
+        ((70,), (70, 3)),
+        ((3, 5), (5,)),
+        ((5,), (5,)),
+        ((5,), (2, 5, 3)),
+        ((2, 3, 40), (40, 5)),
+        ((2, 1, 3, 40), (3, 40, 5)),
+        ((0, 4), (4, 3)),
+        ((2, 0), (0, 3)),
+    ],
+)
+def test_gemm_has_the_shapes_of_matmul(rng, a_shape, b_shape, backend):
+    a, b = small_integers(rng, *a_shape), small_integers(rng, *b_shape)
+    c = small_integers(rng, *np.shape(a @ b)[-1:])
+    d = bwgmma.gemm(a.astype(E4M3.dtype), b.astype(E4M3.dtype), c, scale=0.25, backend=backend)
+    assert d.dtype == np.float32 and d.shape == np.shape(a @ b)
+    np.testing.assert_array_equal(d, 0.25 * (a @ b) + c)
+
+
+def test_gemm_in_several_pieces(rng):
+    a, b = small_integers(rng, 300, 40), small_integers(rng, 600, 40).T
+    np.testing.assert_array_equal(bwgmma.gemm(a, b, a_format="e4m3", b_format="e4m3"), a @ b)
+
+
+def test_a_scaled_nan_keeps_its_code():
+    assert bits(bwgmma.gemm(np.array([np.nan], E4M3.dtype), FP8[0, :1], scale=4)) == 0x7FFF_FFFF
+
+
+@pytest.mark.parametrize("backend", ["verilator", "icarus"])
+def test_backends_give_the_models_bits(rng, backend):
+    x = rng.normal(size=(3, 37)).astype(np.float32)
+    a, b = bwgmma.convert(x), bwgmma.convert(x[::-1] * 50)
+    calls = [
+        lambda **on: bwgmma.convert(x, "e5m2", rounding="stochastic", seed=5, offset=2**40 + 3, **on),
+        lambda **on: bwgmma.convert(x, "e2m1", rounding="stochastic", random=bits(x) << 9, **on),
+        lambda **on: bwgmma.quantize(x.astype(">f8"), **on)[0],
+        lambda **on: bwgmma.softmax(x.T, scale=0.3, out_scale=16, **on),
+        lambda **on: bwgmma.softmax(x.astype(ml_dtypes.bfloat16), to="fp16", **on),
+        lambda **on: bwgmma.dot(a, b, x[:, 0], **on),
+        lambda **on: bwgmma.gemm(a, b.T, x[:, :3], **on),
+    ]
+    simulator = bwgmma.Simulator(backend)
+    for call in calls:
+        before = simulator.cycles
+        got, wanted = call(backend=simulator), call()
+        assert got.dtype == wanted.dtype and simulator.cycles > before
+        same_bits(got, wanted)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: bwgmma.convert(F32, "fp8"), "to must be one of e4m3"),
+        (lambda: bwgmma.convert(F32, backend="vcs"), "backend must be one of"),
+        (lambda: bwgmma.convert(F32, saturate=True), "saturate must be one of"),
+        (lambda: bwgmma.convert([1, 2]), "dtype int64"),
+        (lambda: bwgmma.convert([[1.0], [2.0, 3.0]]), "not a rectangular"),
+        (lambda: bwgmma.convert(np.ma.masked_equal(F32, 1)), "masked"),
+        (lambda: bwgmma.convert(F32.astype(ml_dtypes.float8_e4m3)), "float8_e4m3fn"),
+        (lambda: bwgmma.convert(F32, rounding="stochastic"), "exactly one of random and seed"),
+        (lambda: bwgmma.convert(F32, rounding="stochastic", seed=1, random=bits(F32)), "exactly one"),
+        (lambda: bwgmma.convert(F32, seed=1), "neither random nor seed"),
+        (lambda: bwgmma.convert(F32, rounding="stochastic", seed=2**32), "seed must be from 0"),
+        (lambda: bwgmma.convert(F32, rounding="stochastic", seed=1.5), "seed must be an integer"),
+        (lambda: bwgmma.convert(F32, rounding="stochastic", seed=1, offset=2**64 - 1), "offset must be"),
+        (lambda: bwgmma.convert(F32, rounding="stochastic", random=F32), "uint32"),
+        (lambda: bwgmma.convert(F32, rounding="stochastic", random=[[1, 2], [3, -4]]), "uint32"),
+        (lambda: bwgmma.convert(F32, rounding="stochastic", random=bits(F32)[0]), "random has the shape"),
+        (lambda: bwgmma.convert(F32, rounding="hotswap", seed=1), "ue5m3 only"),
+        (lambda: bwgmma.convert([np.nan], "e2m1"), "cannot represent"),
+        (lambda: bwgmma.softmax(F32.astype(float)), "float64"),
+        (lambda: bwgmma.softmax(np.float32(1)), "at least one axis"),
+        (lambda: bwgmma.softmax(np.zeros(65_537, np.float32)), "limit of 65,536"),
+        (lambda: bwgmma.softmax(F32, scale=0), "positive normal"),
+        (lambda: bwgmma.softmax(F32, scale=1e39), "positive normal"),
+        (lambda: bwgmma.softmax(F32, scale="1"), "must be a number"),
+        (lambda: bwgmma.softmax(F32, out_scale=3), "power of two"),
+        (lambda: bwgmma.softmax(F32, out_scale=512), "2\\^8 for e4m3"),
+        (lambda: bwgmma.gemm(F32, FP8), "quantize it"),
+        (lambda: bwgmma.gemm(FP8, FP8[:1]), "2 columns, but b \\(1, 2\\) has 1 rows"),
+        (lambda: bwgmma.gemm(FP8, FP8, np.ones(3, np.float32)), "does not broadcast"),
+        (lambda: bwgmma.gemm(FP8, FP8, F32.astype(float)), "c must be float32"),
+        (lambda: bwgmma.gemm(FP8, FP8, scale=-2), "power of two"),
+        (lambda: bwgmma.gemm(FP8, FP8, F32, scale=2.0**-130), "c / scale overflows"),
+        (lambda: bwgmma.gemm(FP8, FP8, profile="fast"), "profile must be one of"),
+        (
+            lambda: bwgmma.gemm(np.ones((2**16, 1), FP8.dtype), np.ones((1, 2**16), FP8.dtype)),
+            "past the limit",
+        ),
+        (lambda: bwgmma.dot(FP8, FP8, F32), "must have the shapes"),
+        (lambda: bwgmma.Simulator(dot_units=3), "dot_units must be one of"),
+    ],
+)
+def test_bad_arguments_name_their_cause(call, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        call()
+
+
+def test_long_runs_show_progress(monkeypatch, capsys):
+    bwgmma.softmax(F32)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    bwgmma.softmax(F32)
+    assert "softmax on model: 100%" in capsys.readouterr().err
+    bwgmma.softmax(F32, backend=bwgmma.Model(progress=False))
+    assert capsys.readouterr().err == ""
+
+
+def test_the_model_backend_loads_no_hardware_tools():
+    script = (
+        "import sys, bwgmma, bwgmma.cli; a = bwgmma.convert([[1.0]]); bwgmma.softmax(bwgmma.gemm(a, a));"
+        "print([name for name in ('amaranth', 'cocotb', 'torch') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -1,0 +1,109 @@
+"""The data commands, as a user runs them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from oracles import same_bits
+
+import bwgmma
+from bwgmma.model.formats import E4M3
+
+
+@pytest.fixture
+def matrices(command, rng):
+    a, b = rng.normal(size=(20, 70)).astype(np.float32), rng.normal(size=(70, 9)) * 1e4
+    np.save("a.npy", a)
+    np.savetxt("b.csv", b, delimiter=",")
+    return a, b
+
+
+@pytest.mark.parametrize("backend", ["model", "verilator"])
+def test_gemm_quantises_and_says_so(command, matrices, backend):
+    report = command.json("gemm", "a.npy", "b.csv", "-o", "d.npy", "--backend", backend)
+    assert command.err.count("quantised to e4m3") == 2
+    (a, a_scale), (b, b_scale) = map(bwgmma.quantize, matrices)
+    d, exact = np.load("d.npy"), matrices[0] @ matrices[1]
+    same_bits(d, bwgmma.gemm(a, b, scale=a_scale * b_scale))
+    assert report["relative_error"] == pytest.approx(np.linalg.norm(d - exact) / np.linalg.norm(exact))
+    assert report["accumulation_error"] < 2**-23 < report["relative_error"] < 0.05
+    assert report["macs"] == 20 * 70 * 9
+    assert ("cycles" in report) == (backend != "model")
+    if backend != "model":
+        assert report["cycles"] * report["macs_per_cycle"] > report["macs"]
+
+
+def test_converted_codes_feed_gemm(command, matrices):
+    command("convert", "a.npy", "-o", "a8.npy", "--rounding", "stochastic", "--seed", 4)
+    command("convert", "b.csv", "-o", "b8.safetensors")
+    assert "out of range" in command.out
+    Path("c.csv").write_text("0.5")
+    command("gemm", "a8.npy", "b8.safetensors", "-c", "c.csv", "--scale", 2, "-o", "d.csv")
+    a, b = bwgmma.convert(matrices[0], rounding="stochastic", seed=4), bwgmma.convert(matrices[1])
+    np.testing.assert_array_equal(
+        np.loadtxt("d.csv", delimiter=","), bwgmma.gemm(a, b, np.float32(0.5), scale=2)
+    )
+
+
+def test_convert_reads_codes_and_random_words(command):
+    np.save("x.npy", np.float32([1.125, 1.125]).astype(E4M3.dtype))
+    np.save("r.npy", np.uint32([2**31 - 1, 2**31]))
+    command.refuses("convert", "x.npy", "-o", "y.npy", because="name it with --from")
+    command(
+        "convert",
+        "x.npy",
+        "--from",
+        "e4m3",
+        "--to",
+        "e5m2",
+        "--rounding",
+        "stochastic",
+        "--random",
+        "r.npy",
+        "-o",
+        "y.npy",
+    )
+    assert list(np.load("y.npy")) == [0x3C, 0x3D]
+
+
+def test_softmax_warns_when_a_row_is_lost(command):
+    np.save("s.npy", np.stack([np.zeros(1024, np.float32), np.full(1024, -np.inf, np.float32)]))
+    command("softmax", "s.npy", "-o", "p.npy")
+    assert "more than 5% off in 1 of 2 rows" in command.err
+    report = command.json("softmax", "s.npy", "-o", "p.npy", "--out-scale", 256, "--backend", "verilator")
+    assert "warning" not in command.err and report["cycles"] > 512
+    assert np.load("p.npy").tolist() == [[0x28] * 1024, [0] * 1024]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("gemm a.npy a.npy -o d.npy", "70 columns"),
+        ("gemm a.npy none.npy -o d.npy", "cannot read none.npy: No such file"),
+        ("gemm a.npy b.csv -o none/d.npy", "does not exist"),
+        ("gemm a.npy b.csv -o d.mat", "is not a .npy"),
+        ("gemm a.npy b.csv -o d.npy --scale 3", "power of two"),
+        ("gemm a.npy b.csv -o d.npy --backend fpga", "invalid choice"),
+        ("gemm a.npy b.csv", "required"),
+        ("gemm many.npz b.csv -o d.npy", "FILE:NAME"),
+        ("gemm many.npz:w b.csv -o d.npy", "no array 'w'"),
+        ("softmax many.npz:empty -o p.npy", "holds no values"),
+        ("softmax many.npz:text -o p.npy", "not a supported float format"),
+        ("softmax many.npz:cube -o p.csv", "CSV holds two axes"),
+        ("softmax many.npz:huge -o p.npy", "beyond the range of float32"),
+        ("softmax a.npy -o p.npy --scale -1", "positive normal"),
+        ("convert a.npy -o y.npy --rounding stochastic", "exactly one of random and seed"),
+        ("convert a.npy -o y.npy --from e4m3", "leave out --from"),
+        ("verilog dot --lanes 2", "--lanes is not a parameter of dot"),
+        ("verilog softmax --lanes 17 -o out", "from 1 to 16"),
+        ("verilog dot --prefix 8bit -o out", "not a Verilog name"),
+        ("verilog dot -o a.npy", "not a folder"),
+        ("synth dot --liberty none.lib", "does not exist"),
+        ("synth dot --liberty b.csv", "not a liberty file"),
+        ("sim --bench distilgpt2 --sim icarus", "verilator only"),
+        ("tools vivado", "must be one of"),
+    ],
+)
+def test_bad_input_gets_one_sentence_and_no_file(command, matrices, words, cause):
+    np.savez("many.npz", empty=np.zeros((0, 3)), text=["a"], cube=np.zeros((2, 2, 2)), huge=[1e300])
+    command.refuses(*words.split(), because=cause)

@@ -1,0 +1,37 @@
+"""The model and the RTL stay two independent accounts of one rule."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+DESCRIPTIONS = {"config", "formats", "modes", "softmax_constants", "threefry_constants"}
+
+
+def imports(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    [
+        ("model", ["numpy", "ml_dtypes", "bwgmma.model"]),
+        ("rtl", ["amaranth", "bwgmma.rtl", *(f"bwgmma.model.{name}" for name in DESCRIPTIONS)]),
+    ],
+)
+def test_a_layer_imports_only_what_it_may(folder, allowed):
+    outside = {name for name in imports(folder) if name.split(".")[0] not in sys.stdlib_module_names}
+    assert outside
+    assert {name for name in outside if not any(f"{name}.".startswith(f"{ok}.") for ok in allowed)} == set()
+
+
+def test_the_benches_do_not_import_the_api():
+    ours = {name.split(".")[1] for name in imports("tb") if name.startswith("bwgmma.")}
+    assert ours == {"model", "rtl", "tb"}

@@ -1,0 +1,66 @@
+"""Softmax against float64: each output is the rounding of a value within 2^-13 of the true one."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from oracles import bits, float64_softmax
+
+import bwgmma
+from bwgmma.model import softmax_constants as const
+from bwgmma.model.formats import E4M3, FP16
+from bwgmma.model.rounding import narrow_to_odd
+from bwgmma.model.softmax import interpolate
+from bwgmma.tb.benches.softmax import directed_rows, random_rows
+
+
+def assert_within_bound(scores, fmt, scale=1.0, out_scale=1.0, backend="model"):
+    got = bits(bwgmma.softmax(scores, to=fmt.name, scale=scale, out_scale=out_scale, backend=backend))
+    valid = (scores < np.inf).all(axis=-1)
+    assert (got[~valid] == fmt.magnitude_mask).all()
+    p = out_scale * float64_softmax(scores[valid], float(np.float32(scale)))
+    low, high = (bits(narrow_to_odd(p * (1 + e)).astype(fmt.dtype)) for e in (-(2.0**-13), 2.0**-13))
+    assert ((low <= got[valid]) & (got[valid] <= high)).all()
+
+
+def test_directed_and_random_rows(rng):
+    for rows in [*directed_rows(), *random_rows(rng, 3000, 70)]:
+        assert_within_bound(rows.scores, rows.fmt, rows.scale, 2.0**rows.out_exponent)
+
+
+@given(
+    arrays(np.float32, st.integers(1, 40), elements=st.floats(width=32)),
+    st.floats(2.0**-126, 2.0**127, width=32),
+    st.sampled_from([E4M3, FP16]),
+    st.integers(-9, 8),
+)
+def test_any_scores_at_any_scale(scores, scale, fmt, out_exponent):
+    assert_within_bound(scores[None], fmt, scale, 2.0**out_exponent)
+
+
+@pytest.mark.parametrize("backend", ["model", "verilator"])
+@pytest.mark.parametrize("length", [2, 32, 1000, 65_536])
+def test_rows_up_to_the_longest(rng, length, backend):
+    scores = rng.normal(size=(2**17 // length + 2, length)) * rng.choice(
+        [0.3, 3, 8], (2**17 // length + 2, 1)
+    )
+    scores[0] = np.r_[0, np.full(length - 1, -12.4)]  # Many small weights, each truncated in the sum.
+    assert_within_bound(scores.astype(np.float32), FP16, 0.77, 2**15, backend)
+
+
+def test_every_input_of_both_curves():
+    x = np.arange(2**const.CURVE_IN_BITS) / 2**const.CURVE_IN_BITS
+    assert np.abs(interpolate(const.HALVING, x) / 2**-x - 1).max() < 2**-15
+    assert np.abs(interpolate(const.RECIPROCAL, x) * (1 + x) - 1).max() < 2**-15
+
+
+def test_known_pitfalls():
+    def p(scores, **settings):
+        return bwgmma.softmax(np.float32(scores), to="fp16", **settings)
+
+    np.testing.assert_allclose(p([1e6, 1e6 - 1]), [0.731, 0.269], atol=5e-4)
+    assert p([3e38, -3e38], scale=2.0**-126)[1] == pytest.approx(8.6e-4, rel=0.01)
+    assert not bits(p([-np.inf] * 3)).any()
+    assert not bits(bwgmma.softmax(np.zeros(1024, np.float32))).any()
+    assert (bwgmma.softmax(np.zeros(1024, np.float32), out_scale=256) == 0.25).all()

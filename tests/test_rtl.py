@@ -1,0 +1,157 @@
+"""The benches, other builds than theirs, and rates in cycles."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+from oracles import same_bits
+
+from bwgmma.model import softmax as softmax_model
+from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig
+from bwgmma.model.formats import CONVERTER_FORMATS, E4M3, FP16
+from bwgmma.model.modes import Rounding, Saturate
+from bwgmma.rtl.units import make_unit
+from bwgmma.tb import operations
+from bwgmma.tb.benches import BENCHES, convert, dot_cases, products, softmax, suite
+from bwgmma.tb.benches.bench import Run
+from bwgmma.tb.designs import design_of
+from bwgmma.tb.operations import SoftmaxRows
+from bwgmma.tb.simulation import Simulation
+
+
+def assert_passed(run):
+    assert run.passed, "\n".join(run.failures)
+
+
+@pytest.mark.parametrize(
+    ("name", "simulator"),
+    [(name, simulator) for name, bench in BENCHES.items() for simulator in bench.simulators],
+)
+def test_bench(name, simulator):
+    assert_passed(suite.execute(BENCHES[name], Run(name, simulator, seed=2)))
+
+
+@pytest.mark.parametrize("dot_units", [1, 4, 8])
+def test_smaller_arrays(dot_units):
+    run = Run("mma", "icarus")
+    a, b = dot_cases.finite_codes(run.rng, 2, 2, 32), dot_cases.finite_codes(run.rng, 2, 32, 16)
+    c = run.rng.normal(size=(2, 2, 16)).astype(np.float32)
+    products.check_gemm(run, "tile", run.simulation(MmaConfig(dot_units)), a, b, c, rows=2)
+    assert_passed(run)
+
+
+@pytest.mark.parametrize(("lanes", "max_row"), [(1, 1), (2, 2), (3, 20), (16, 50)])
+def test_softmax_at_other_widths(lanes, max_row):
+    run = Run("softmax", "icarus")
+    groups = [
+        dataclasses.replace(rows, scores=rows.scores[:, :max_row])
+        for rows in softmax.random_rows(run.rng, 30, max_row)
+    ]
+    softmax.check_softmax(run, "rows", run.simulation(SoftmaxConfig(lanes, max_row)), groups)
+    assert_passed(run)
+
+
+def test_softmax_answers_bad_rows_with_nan_and_goes_on():
+    row = np.float32([[1, 2, 3]])
+    good = SoftmaxRows(row, E4M3)
+    bad = [
+        SoftmaxRows(np.zeros((1, 100), np.float32), E4M3),
+        *(SoftmaxRows(row, FP16, scale) for scale in (0.0, -1.0, 1e-40, np.inf)),
+        SoftmaxRows(row, E4M3, out_exponent=9),
+        SoftmaxRows(row, FP16, out_exponent=-25),
+    ]
+    unit = Run("softmax", "icarus").simulation(SoftmaxConfig(lanes=1, max_row=40))
+    results = operations.run_softmax(unit, [each for rows in bad for each in (rows, good)])
+    for rows, refused, after in zip(bad, results[::2], results[1::2], strict=True):
+        assert (refused == rows.fmt.magnitude_mask).all()
+        same_bits(after, softmax_model.softmax(row, E4M3))
+
+
+@pytest.mark.parametrize(
+    ("config", "simulator", "count"),
+    [
+        (ConvertConfig(formats=CONVERTER_FORMATS), "verilator", 10_000),
+        (ConvertConfig(16), "icarus", 60),
+        (
+            ConvertConfig(2, (E4M3,), (Rounding.NEAREST_EVEN, Rounding.STOCHASTIC), generator=False),
+            "icarus",
+            1000,
+        ),
+    ],
+    ids=["all formats", "16 lanes", "smallest"],
+)
+def test_other_converters(config, simulator, count):
+    run = Run("convert", simulator)
+    convert.check_requests(run, run.simulation(config), *convert.random_requests(run.rng, config, count))
+    assert_passed(run)
+
+
+def cycles(config, operation, *arguments):
+    simulation = Simulation(config, "verilator")
+    operation(simulation, *arguments)
+    return simulation.cycles
+
+
+def test_the_array_takes_16_cycles_an_operation(rng):
+    for count in (1, 100):
+        a, b = dot_cases.finite_codes(rng, count, 16, 32), dot_cases.finite_codes(rng, count, 32, 16)
+        taken = cycles(MmaConfig(), operations.run_gemm, a, b, np.zeros((count, 16, 16), np.float32))
+        assert (
+            taken == 16 + 16 * count + make_unit(MmaConfig()).latency
+        )  # The first B, the rows, the pipeline.
+
+
+def test_the_dot_unit_and_converter_have_their_stated_rate_and_latency(rng):
+    taken = cycles(DotConfig(), operations.run_dot, *dot_cases.random_cases(rng, 500))
+    assert taken == 500 + make_unit(DotConfig()).latency
+    x = np.ones(4 * 500, np.float32)
+    taken = cycles(ConvertConfig(), operations.run_convert, x, E4M3, Rounding.NEAREST_EVEN, Saturate.NONE)
+    assert taken == 500 + make_unit(ConvertConfig()).latency
+
+
+@pytest.mark.parametrize("length", [4, 32, 1024])
+def test_softmax_sustains_four_elements_a_cycle(length):
+    few, many = (
+        cycles(
+            SoftmaxConfig(), operations.run_softmax, [SoftmaxRows(np.ones((rows, length), np.float32), E4M3)]
+        )
+        for rows in (1, 101)
+    )
+    assert many - few == 100 * length // 4
+
+
+def faulty(pattern, replacement):
+    def design(config):
+        good = design_of(config)
+        text, count = re.subn(pattern, replacement, good.text, count=1)
+        assert count == 1
+        return dataclasses.replace(good, text=text)
+
+    return design
+
+
+def test_a_wrong_result_is_shown_with_its_operands_and_a_replay(capsys):
+    run = Run("dot", "icarus", seed=7, design_of=faulty(r"assign o_d = (.*);", r"assign o_d = \1 | 32'h1;"))
+    suite.announce(suite.execute(BENCHES["dot"], run))
+    assert 0 < run.mismatches < run.compared
+    shown = capsys.readouterr().out
+    assert "a 78=256 38=1" in shown and "RTL      47800F81" in shown and "expected 47800F80=65567" in shown
+    assert "replay: bwgmma sim --bench dot --sim icarus --seed 7" in shown
+
+
+def test_a_missing_reset_is_caught():
+    run = suite.execute(BENCHES["dot"], Run("dot", "icarus", design_of=faulty(r"= rst \?", "= 1'b0 ?")))
+    assert not run.passed and "o_valid is X" in run.failures[0]
+
+
+def test_sim_prints_its_table_and_writes_waves(command, tmp_path):
+    table = command("sim", "--bench", "dot", "--sim", "icarus", "--waves", tmp_path / "waves")
+    assert re.search(r"dot +icarus +[\d,]+ +0 +[\d,]+ +ok", table)
+    assert [path.stat().st_size > 10_000 for path in (tmp_path / "waves").iterdir()] == [True]
+
+
+def test_sim_fails_when_the_rtl_and_the_model_disagree(command, monkeypatch):
+    monkeypatch.setattr(products.model, "dot", lambda a, b, c: c)
+    assert command.status("sim", "--bench", "dot", "--sim", "icarus") == 1
+    assert "FAILED" in command.out
