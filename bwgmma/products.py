@@ -72,7 +72,7 @@ def gemm(
 def product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     if not a or not b:
         raise ValueError("a and b must each have at least one axis")
-    inner = b[-2] if len(b) > 1 else b[0]
+    inner = b[-min(len(b), 2)]
     if a[-1] != inner:
         raise ValueError(f"a {a} has {a[-1]} columns, but b {b} has {inner} rows")
     try:

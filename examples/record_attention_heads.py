@@ -13,15 +13,17 @@ import transformers  # pyright: ignore[reportMissingImports]
 
 MODEL = "distilbert/distilgpt2"
 TOKENS = 192
-TEXT = """The ferry left the harbour a little after six, when the tide had turned and the gulls were \
-following the fishing boats home. Most of the passengers stayed inside, but the old engineer stood at the \
-rail and counted the lights along the shore. He had built half of them. The first, on the north pier, burned \
-oil until the winter of the great storm; the second was lit by a cable that he had dragged across the mud \
-with two horses and a borrowed cart. Nobody on board knew this, and he did not mind. A girl in a red coat asked \
-him why the beam on the headland flashed three times and then went dark. He told her that every lighthouse \
-has its own pattern, so that a sailor who is lost can read it like a name. She thought about that for a \
-while, and then she asked who chose the names, and whether two lights had ever been given the same one by \
-mistake. It had happened once, he said, and a ship full of oranges had ended up in the wrong country."""
+TEXT = """\
+The ferry left the harbour a little after six, when the tide had turned and the gulls were following the \
+fishing boats home. Most of the passengers stayed inside, but the old engineer stood at the rail and \
+counted the lights along the shore. He had built half of them. The first, on the north pier, burned oil \
+until the winter of the great storm; the second was lit by a cable that he had dragged across the mud \
+with two horses and a borrowed cart. Nobody on board knew this, and he did not mind. A girl in a red \
+coat asked him why the beam on the headland flashed three times and then went dark. He told her that \
+every lighthouse has its own pattern, so that a sailor who is lost can read it like a name. She thought \
+about that for a while, and then she asked who chose the names, and whether two lights had ever been \
+given the same one by mistake. It had happened once, he said, and a ship full of oranges had ended up in \
+the wrong country."""
 
 
 def record() -> dict[str, np.ndarray]:

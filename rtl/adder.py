@@ -21,10 +21,10 @@ class SplitSum:
             total = pipe.hold(f"{name}_block{n}", left + right)
             self._blocks.append((total, pipe.hold(f"{name}_passes{n}", (left ^ right).all())))
 
-    def join(self, carry: Value | None = None) -> Value:
+    def join(self, carry_in: Value | None = None) -> Value:
         """The sum, with a carry into its lowest bit."""
         parts = []
-        carry = Const(0, 1) if carry is None else carry
+        carry: Value = Const(0, 1) if carry_in is None else carry_in
         for n, (total, passes) in enumerate(self._blocks):
             parts.append((total.now[:-1] + carry)[:-1])
             carry = named(self._m, f"{self._name}_carry{n}", total.now[-1] | (passes.now & carry))

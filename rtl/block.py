@@ -29,7 +29,7 @@ class Block(wiring.Component):
     def build(self, m: Module) -> None:
         raise NotImplementedError
 
-    def elaborate(self, platform: object) -> Elaboratable:
+    def elaborate(self, platform: object) -> Any:
         if isinstance(platform, Library):
             return platform.instantiate(self)
         m = Module()

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from amaranth.back import rtlil
+from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.hdl import (
     ClockDomain,
     ClockSignal,
@@ -98,7 +98,8 @@ class _Library:
         definition = Definition(name, block)
         self.definitions.append(definition)
         m = Module()
-        m.domains.sync = domain = ClockDomain()
+        domain: Any = ClockDomain("sync")
+        m.domains.sync = domain
         block.build(m)
         _name_wires_after_instances(m)
         pins = {"clk": (domain.clk, PortDirection.Input), "rst": (domain.rst, PortDirection.Input)}

@@ -124,15 +124,15 @@ def test_softmax_sustains_four_elements_a_cycle(length):
 def faulty(pattern, replacement):
     def design(config):
         good = design_of(config)
-        text, count = re.subn(pattern, replacement, good.text, count=1)
-        assert count == 1
+        text, count = re.subn(pattern, replacement, good.text)
+        assert count
         return dataclasses.replace(good, text=text)
 
     return design
 
 
 def test_a_wrong_result_is_shown_with_its_operands_and_a_replay(capsys):
-    run = Run("dot", "icarus", seed=7, design_of=faulty(r"assign o_d = (.*);", r"assign o_d = \1 | 32'h1;"))
+    run = Run("dot", "icarus", seed=7, design_of=faulty(r"o_d <= (.*);", r"o_d <= \1 | 32'h1;"))
     suite.announce(suite.execute(BENCHES["dot"], run))
     assert 0 < run.mismatches < run.compared
     shown = capsys.readouterr().out
@@ -141,7 +141,7 @@ def test_a_wrong_result_is_shown_with_its_operands_and_a_replay(capsys):
 
 
 def test_a_missing_reset_is_caught():
-    run = suite.execute(BENCHES["dot"], Run("dot", "icarus", design_of=faulty(r"= rst \?", "= 1'b0 ?")))
+    run = suite.execute(BENCHES["dot"], Run("dot", "icarus", design_of=faulty(r"= rst;", "= 1'b0;")))
     assert not run.passed and "o_valid is X" in run.failures[0]
 
 

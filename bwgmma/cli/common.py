@@ -67,7 +67,7 @@ def read(location: str) -> np.ndarray:
 
 
 def as_floats(location: str, values: np.ndarray, codes: str | None, option: str) -> np.ndarray:
-    """A file's array in a float format. `codes`, set by `option`, is the format of a file that states none."""
+    """A file's array as floats. `codes`, set by `option`, is the format of a file that states none."""
     if holds_codes(values):
         if codes is None:
             raise ValueError(

@@ -81,6 +81,8 @@ def _check_labels(header: list[str], rows: list[Row], delimiter: str) -> None:
         raise ValueError(
             "the first column has no heading, so it looks like row labels; delete it, or name it"
         )
+    if len(header) > len(first) > 1:
+        raise ValueError(f"the column {header[len(first)]!r} has a heading but no values")
     counts = len(first) > 2 and first == [str(n) for n in range(len(first))]
     if counts and not header and not all(cell.lstrip("+-").isdigit() for _, cells in rows for cell in cells):
         example = delimiter.join(first[:3])

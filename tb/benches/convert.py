@@ -25,7 +25,7 @@ def hard_inputs(rng: np.random.Generator, fmt: Format, *shape: int) -> np.ndarra
         rng.integers(0, len(levels) - 1, shape),
     )
     part = np.choose(
-        rng.integers(0, 4, shape), [0, 0.5, 1 - 2.0 ** -rng.integers(1, 12, shape), rng.random(shape)]
+        rng.integers(0, 4, shape), [np.zeros(shape), np.full(shape, 0.5), 1 - 2.0 ** -rng.integers(1, 12, shape), rng.random(shape)]
     )
     near = (levels[below] + part * np.diff(levels)[below]).astype(np.float32).view(np.uint32)
     in_range = (2 ** rng.uniform(fmt.tiny_exponent - 26, fmt.max_exponent + 3, shape)).astype(np.float32)

@@ -44,9 +44,9 @@ def random_rows(rng: np.random.Generator, count: int, longest: int) -> list[Soft
     groups = []
     for _ in range(count):
         length = int(
-            rng.choice([rng.integers(1, 9), min(32, longest), rng.integers(1, min(longest, 70) + 1)])
+            rng.choice([int(rng.integers(1, 9)), min(32, longest), int(rng.integers(1, min(longest, 70) + 1))])
         )
-        scale = float(np.float32(rng.uniform(1, 2) * 2.0 ** rng.choice([0, -3, rng.integers(-120, 120)])))
+        scale = float(np.float32(rng.uniform(1, 2) * 2.0 ** rng.choice([0, -3, int(rng.integers(-120, 120))])))
         centre = rng.choice([0, 1, 100, 1e5]) * rng.normal()
         with np.errstate(over="ignore"):
             scores = ((centre + rng.choice([0.01, 1, 4, 20]) * rng.normal(size=length)) / scale).astype(
@@ -60,7 +60,7 @@ def random_rows(rng: np.random.Generator, count: int, longest: int) -> list[Soft
         elif kind == 2:
             scores[rng.integers(length)] = rng.choice([INF, NAN])
         fmt = SOFTMAX_FORMATS[rng.integers(len(SOFTMAX_FORMATS))]
-        exponent = rng.choice([0, fmt.max_exponent, rng.integers(fmt.tiny_exponent, fmt.max_exponent)])
+        exponent = rng.choice([0, fmt.max_exponent, int(rng.integers(fmt.tiny_exponent, fmt.max_exponent))])
         groups.append(SoftmaxRows(scores[None], fmt, scale, int(exponent)))
     return groups
 
