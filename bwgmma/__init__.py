@@ -1,21 +1,40 @@
 """An open FP8 tensor unit. Every function gives the same bits on the golden model and on the RTL."""
 
 from bwgmma.backend import Backend, Model
-from bwgmma.conversion import convert, quantize
-from bwgmma.probabilities import softmax
+from bwgmma.conversion import convert, dequantize_mx, quantize, quantize_mx
+from bwgmma.model.builds import PRESETS
+from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig
+from bwgmma.model.profiles import custom
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.packing import compress, pack, prune, unpack
+from bwgmma.probabilities import attention, softmax
 from bwgmma.products import dot, gemm
 from bwgmma.simulator import Simulator
 from bwgmma.tb.errors import SimulationError, ToolError
 
 __all__ = [
+    "PRESETS",
     "Backend",
+    "ConvertConfig",
+    "DotConfig",
+    "MmaConfig",
     "Model",
     "SimulationError",
     "Simulator",
+    "SoftmaxConfig",
+    "TileConfig",
     "ToolError",
+    "attention",
+    "compress",
     "convert",
+    "custom",
+    "dequantize_mx",
     "dot",
     "gemm",
+    "pack",
+    "prune",
     "quantize",
+    "quantize_mx",
     "softmax",
+    "unpack",
 ]

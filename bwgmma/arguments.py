@@ -2,8 +2,8 @@
 
 import enum
 import math
-import numbers
 from collections.abc import Collection, Iterable, Sequence
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,7 +31,7 @@ def named_mode(name: str, value: object, modes: type[Mode]) -> Mode:
 
 
 def integer(name: str, value: object, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not low <= int(value) <= high:
         raise ValueError(f"{name} must be from {low} to {high:,}, not {value}")
@@ -40,7 +40,7 @@ def integer(name: str, value: object, low: int, high: int) -> int:
 
 def real(name: str, value: Any) -> float:
     is_float = isinstance(value, np.generic | np.ndarray) and value.ndim == 0 and format_of(value.dtype)
-    if isinstance(value, bool) or not (is_float or isinstance(value, numbers.Real)):
+    if isinstance(value, bool) or not (is_float or isinstance(value, Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
     try:
         return float(value)
@@ -74,13 +74,25 @@ def array(name: str, value: Any) -> np.ndarray:
 
 
 def floats(name: str, value: Any) -> tuple[np.ndarray, Format]:
+    return numbers(name, value, integers=False)
+
+
+def integers(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
+    """Whole numbers of any type, as this one."""
+    result, limits = array(name, value), np.iinfo(dtype)
+    if result.dtype.kind not in "iuf" or not ((result >= limits.min) & (result <= limits.max) & (result == np.round(result))).all():
+        raise ValueError(f"{name} must hold whole numbers from {limits.min} to {limits.max}")
+    return result.astype(dtype)
+
+
+def numbers(name: str, value: Any, *, integers: bool = True) -> tuple[np.ndarray, Format]:
     result = array(name, value)
     fmt = format_of(result.dtype)
-    if fmt is None:
+    if fmt is None or (fmt.is_integer and not integers):
         hint = "; view codes as their ml_dtypes type" if result.dtype.kind in "uV" else ""
         if result.dtype.name == "float8_e4m3":
             hint = "; E4M3 is ml_dtypes.float8_e4m3fn"
-        raise TypeError(f"{name} has the dtype {result.dtype}, which is not a supported float format{hint}")
+        raise TypeError(f"{name} has the dtype {result.dtype}, which is not a supported {'' if integers else 'float '}format{hint}")
     if fmt.bits < 8 and (result.view(np.uint8) >> fmt.bits).any():
         raise ValueError(f"{name} holds codes that do not fit the {fmt.bits} bits of {fmt.name}")
     return result, fmt

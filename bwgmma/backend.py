@@ -1,26 +1,28 @@
 """What computes a result. Arguments arrive here checked, and never empty."""
 
+import dataclasses
+import itertools
+import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from bwgmma.model import convert, dot, softmax
-from bwgmma.model.formats import Format
-from bwgmma.model.modes import Rounding, Saturate
-from bwgmma.model.threefry import random_words
-from bwgmma.progress import Progress
+from bwgmma.model import attention, dot, softmax
+from bwgmma.model.attention import Attention
+from bwgmma.model.convert import Conversion, convert_codes
+from bwgmma.model.formats import SCALE_BLOCK, Format
+from bwgmma.model.matrices import Matrices
+from bwgmma.model.profiles import Product
+from bwgmma.progress import Progress, slices
 
-PIECE = 1 << 16  # Elements at a time, few enough for the processor's cache.
-
-
-@dataclass(frozen=True)
-class Conversion:
-    fmt: Format
-    rounding: Rounding
-    saturate: Saturate
-    seed: int | None = None
-    offset: int = 0
+PIECE = 1 << 15  # Elements at a time, few enough for the processor's cache.
+OPERAND_PIECE = 1 << 19
+COLUMNS = 256
+WORTH_THREADS = 1 << 24  # MACs.
+Converted = tuple[np.ndarray, np.ndarray | None]
 
 
 class Backend(ABC):
@@ -35,36 +37,50 @@ class Backend(ABC):
         return Progress(f"{operation} on {self.name}", shown=self._shows_progress)
 
     @abstractmethod
-    def convert(self, x: np.ndarray, how: Conversion, random: np.ndarray | None) -> np.ndarray:
-        """The codes of a flat float32 array."""
+    def convert(self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
+        """As `model.convert.convert_codes`."""
 
     @abstractmethod
     def softmax(self, scores: np.ndarray, fmt: Format, scale: float, out_exponent: int) -> np.ndarray:
         """The codes for float32 [rows, length]."""
 
     @abstractmethod
-    def dot(self, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-        """Codes a, b [n, K] and c [n]."""
+    def dot(self, operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
+        """A batch of products with one result each."""
 
     @abstractmethod
-    def gemm(self, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-        """Codes a [batch, M, K], b [batch, K, N] and c [batch, M, N]."""
+    def gemm(self, operands: Matrices, c: np.ndarray | None, product: Product) -> np.ndarray:
+        """c is [batch, M, N], or None for +0."""
+
+    @abstractmethod
+    def attention(self, job: Attention) -> np.ndarray: ...
+
+
+def convert_in_pieces(
+    convert: Callable[..., Converted], pieces: Iterable[slice], codes: np.ndarray, how: Conversion, *each: np.ndarray | None
+) -> Converted:
+    result, scales = np.empty(len(codes), how.fmt.code_dtype), np.empty(len(codes) // SCALE_BLOCK, np.uint8)
+    for part in pieces:
+        moved = dataclasses.replace(how, offset=how.offset + part.start)
+        result[part], found = convert(codes[part], moved, *(None if x is None else x[part] for x in each))
+        if found is not None:
+            scales[part.start // SCALE_BLOCK : part.stop // SCALE_BLOCK] = found
+    return result, scales if how.blocks else None
 
 
 class Model(Backend):
-    """The golden model."""
+    """The golden model. Large products use `threads` cores: by default, all that the process may."""
 
     name = "model"
 
-    def convert(self, x: np.ndarray, how: Conversion, random: np.ndarray | None) -> np.ndarray:
-        codes = np.empty(len(x), how.fmt.code_dtype)
+    def __init__(self, *, threads: int | None = None, progress: bool = True) -> None:
+        super().__init__(progress=progress)
+        available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self._threads = threads or available or 1
+
+    def convert(self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
         with self._progress("convert") as progress:
-            for part in progress.pieces(len(x), PIECE):
-                bits = None if random is None else random[part]
-                if how.seed is not None:
-                    bits = random_words(how.seed, how.offset + part.start, part.stop - part.start)
-                codes[part] = convert.convert(x[part], how.fmt, how.rounding, how.saturate, bits)
-        return codes
+            return convert_in_pieces(convert_codes, progress.pieces(len(codes), PIECE), codes, how, random, scales)
 
     def softmax(self, scores: np.ndarray, fmt: Format, scale: float, out_exponent: int) -> np.ndarray:
         codes = np.empty(scores.shape, fmt.code_dtype)
@@ -73,20 +89,49 @@ class Model(Backend):
                 codes[rows] = softmax.softmax(scores[rows], fmt, scale, out_exponent)
         return codes
 
-    def dot(self, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-        d = np.empty_like(c)
-        with self._progress("dot") as progress:
-            for rows in progress.pieces(len(c), PIECE // 16):
-                d[rows] = dot.dot(a[rows], b[rows], c[rows])
+    def dot(self, operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
+        return self.gemm(operands, c, product)
+
+    def gemm(self, operands: Matrices, c: np.ndarray | None, product: Product) -> np.ndarray:
+        (batch, m, k), n = operands.a.shape, operands.b.shape[2]
+        d = np.zeros((batch, m, n), product.c.dtype) if c is None else c.copy()
+        width = min(n, COLUMNS)
+        height = min(m, PIECE // width)
+        count = min(batch, max(PIECE // (height * width), 1))
+        # Each row of a sparse A gathers a B of its own.
+        per_product = count * (height + width if operands.positions is None else height * width)
+        whole = np.lcm(product.rule.group, SCALE_BLOCK)  # Cutting K elsewhere would split a group or a block.
+        depth = int(max(OPERAND_PIECE // per_product // whole, 1) * whole)
+
+        def compute(part: tuple[slice, slice, slice]) -> None:
+            some = operands.part(*part)
+            for start in range(0, k, depth):
+                d[part] = dot.gemm(some.span(start, start + depth), np.ascontiguousarray(d[part]), product)
+
+        parts = list(itertools.product(slices(batch, count), slices(m, height), slices(n, width)))
+        self._for_each("gemm", compute, parts, d.size * k)
         return d
 
-    def gemm(self, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-        batch, m, n = c.shape
-        d = np.empty(c.shape, c.dtype)
-        with self._progress("gemm") as progress:
-            for some in progress.pieces(batch, PIECE // (m * n)):
-                for columns in progress.pieces(n, 512):
-                    for rows in progress.pieces(m, PIECE // min(n, 512)):
-                        part = some, rows, columns
-                        d[part] = dot.gemm(a[some, rows], b[some, :, columns], c[part])
-        return d
+    def attention(self, job: Attention) -> np.ndarray:
+        heads, queries, _ = job.q.shape
+        out = np.empty((heads, queries, job.v.shape[2]), np.float32)
+        height = 256
+
+        def compute(part: tuple[slice, slice]) -> None:
+            out[part] = attention.attention(job.part(*part))
+
+        parts = list(itertools.product(slices(heads, height // queries), slices(queries, height)))
+        self._for_each("attention", compute, parts, out.size * job.k.shape[1])
+        return out
+
+    def _for_each(self, operation: str, compute: Callable[..., None], parts: list, macs: int) -> None:
+        if len(parts) == 1 and macs < WORTH_THREADS:
+            return compute(parts[0])
+        pool = ThreadPoolExecutor(self._threads)
+        # The matrices are too small for a BLAS' own threads to help.
+        with self._progress(operation) as progress, threadpool_limits(1, "blas"):
+            try:
+                for done, _ in enumerate((pool.map if self._threads > 1 else map)(compute, parts), 1):
+                    progress.report(done / len(parts))
+            finally:
+                pool.shutdown(cancel_futures=True)

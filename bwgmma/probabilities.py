@@ -1,4 +1,4 @@
-"""Softmax."""
+"""Softmax and attention."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,8 +6,14 @@ from numpy.typing import ArrayLike
 from bwgmma import arguments
 from bwgmma.backend import Backend
 from bwgmma.model.config import LONGEST_ROW
-from bwgmma.model.formats import FP32, FP64, SOFTMAX_FORMATS
+from bwgmma.model.attention import Attention
+from bwgmma.model.formats import E4M3, FP32, FP64, SOFTMAX_FORMATS
+from bwgmma.model.profiles import Product, Profile
+from bwgmma.model.softmax_constants import RUNNING_SUM_BITS, RUNNING_SUM_FRACTION_BITS
 from bwgmma.simulator import backend_of
+
+WIDEST_HEAD = 128
+MOST_KEYS_IN_ALL = 2 ** (RUNNING_SUM_BITS - RUNNING_SUM_FRACTION_BITS) - 1
 
 
 def softmax(
@@ -43,6 +49,67 @@ def softmax(
         return np.empty(values.shape, fmt.dtype)
     rows = arguments.as_float32(values, source).reshape(-1, values.shape[-1])
     return engine.softmax(rows, fmt, scale, out_exponent).view(fmt.dtype).reshape(values.shape)
+
+
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    causal: bool = False,
+    mask: ArrayLike | None = None,
+    scale: float | None = None,
+    block: int = 128,
+    profile: str | Profile = "exact",
+    backend: str | Backend = "model",
+) -> np.ndarray:
+    """`softmax(scale * q @ k.T) @ v` in float32, for FP8 arrays [..., length, d] whose leading axes broadcast.
+
+    `scale` defaults to `1 / sqrt(d)`. With `causal`, the diagonal ends at the last key. `mask` is boolean,
+    True where a key is visible; a query that sees none gives +0. Keys are taken in blocks of `block`.
+    """
+    engine = backend_of(backend)
+    arrays = {name: arguments.floats(name, x) for name, x in (("q", q), ("k", k), ("v", v))}
+    for name, (_, fmt) in arrays.items():
+        if fmt.bits != 8:
+            raise TypeError(f"{name} is {fmt.name}, but attention takes FP8: quantize it first")
+    (queries, q_fmt), (keys, k_fmt), (values, v_fmt) = arrays.values()
+    shape = attention_shape(queries.shape, keys.shape, values.shape)
+    batch, lengths = shape[:-2], (queries.shape[-2], keys.shape[-2])
+    products = Product.of(profile, q_fmt, k_fmt, FP32), Product.of(profile, E4M3, v_fmt, FP32)
+    scale = softmax_scale(queries.shape[-1] ** -0.5 if scale is None else scale)
+    block = arguments.integer("block", block, 1, LONGEST_ROW)
+    visible = None if mask is None else arguments.array("mask", mask)
+    if visible is not None:
+        if visible.dtype != bool:
+            raise TypeError(f"mask must be boolean, True where a key is visible, not {visible.dtype}")
+        visible = arguments.broadcast("mask", visible, batch + lengths)
+        arguments.check_size("mask", visible.shape)
+    if not np.prod(shape) or not lengths[1]:
+        return np.zeros(shape, np.float32)
+
+    def by_head(x: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:])
+
+    codes = (by_head(x.view(np.uint8)) for x in (queries, keys, values))
+    masks, diagonal = None if visible is None else by_head(visible), lengths[1] - lengths[0] if causal else None
+    return engine.attention(Attention(next(codes), next(codes), next(codes), masks, diagonal, scale, block, *products)).reshape(shape)
+
+
+def attention_shape(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> tuple[int, ...]:
+    if min(len(q), len(k), len(v)) < 2 or q[-1] != k[-1] or k[-2] != v[-2] or not q[-1]:
+        raise ValueError(f"q, k and v must have the shapes (..., Lq, d), (..., Lk, d) and (..., Lk, dv), not {q}, {k} and {v}")
+    if max(q[-1], v[-1]) > WIDEST_HEAD:
+        raise ValueError(f"the head size is {max(q[-1], v[-1])}, past the limit of {WIDEST_HEAD}")
+    if k[-2] > MOST_KEYS_IN_ALL:
+        raise ValueError(f"there are {k[-2]:,} keys, past the limit of {MOST_KEYS_IN_ALL:,}")
+    try:
+        batch = np.broadcast_shapes(q[:-2], k[:-2], v[:-2])
+    except ValueError:
+        raise ValueError(f"the leading axes of q {q}, k {k} and v {v} do not broadcast") from None
+    for name, each in (("q", q), ("k", k), ("v", v)):
+        arguments.check_size(f"{name}, repeated over the heads,", batch + each[-2:])
+    return (*batch, q[-2], v[-1])
 
 
 def softmax_scale(scale: object) -> float:

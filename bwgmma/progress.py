@@ -7,6 +7,11 @@ from tqdm import tqdm
 QUIET_SECONDS = 3.0
 
 
+def slices(count: int, size: int) -> list[slice]:
+    size = max(size, 1)
+    return [slice(low, min(low + size, count)) for low in range(0, count, size)]
+
+
 class Progress:
     """A bar on standard error, which appears only once a run has proved long."""
 
@@ -30,11 +35,10 @@ class Progress:
 
     def pieces(self, count: int, size: int) -> Iterator[slice]:
         """Slices of `range(count)`. Calls may be nested."""
-        start, share, size = self._start, self._share, max(size, 1)
-        for low in range(0, count, size):
-            high = min(low + size, count)
-            self._start, self._share = start + share * low / count, share * (high - low) / count
-            yield slice(low, high)
+        start, share = self._start, self._share
+        for part in slices(count, size):
+            self._start, self._share = start + share * part.start / count, share * (part.stop - part.start) / count
+            yield part
             self.report(1.0)
         self._start, self._share = start, share
 

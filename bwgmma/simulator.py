@@ -1,48 +1,79 @@
-"""The RTL as a backend."""
+"""The RTL as a backend. GEMM and attention run on the tile, and the rest on the lone units."""
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from bwgmma.arguments import one_of
-from bwgmma.backend import Backend, Conversion, Model
-from bwgmma.model.config import (
-    LONGEST_ROW,
-    TILE_K,
-    TILE_M,
-    TILE_N,
-    ConvertConfig,
-    DotConfig,
-    MmaConfig,
-    SoftmaxConfig,
-    UnitConfig,
-)
-from bwgmma.model.formats import CONVERTER_FORMATS, Format
+from bwgmma.backend import Backend, Converted, Model, convert_in_pieces
+from bwgmma.model import profiles
+from bwgmma.model.attention import Attention
+from bwgmma.model.builds import PRESETS, UnitConfig
+from bwgmma.model.config import LONGEST_ROW, TILE_K, TILE_M, TILE_N, ConvertConfig, DotConfig, SoftmaxConfig
+from bwgmma.model.convert import Conversion
+from bwgmma.model.formats import CONVERTER_FORMATS, FP32, SCALE_BLOCK, SCALE_DTYPE, Format
+from bwgmma.model.matrices import Matrices
+from bwgmma.model.profiles import Product, Profile
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.isa import FAULTS, Fault
+from bwgmma.model.tile.registers import ARRAY_IDLE, COUNTERS, address_of
+from bwgmma.model.tile.requests import bus_read
+from bwgmma.programs.attention import attention_program
+from bwgmma.programs.gemm import gemm_program
+from bwgmma.programs.layout import Program
 from bwgmma.progress import Progress
 from bwgmma.tb import operations
+from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.simulation import SIMULATORS, Simulation
+from bwgmma.tb.tile.link import TileLink
 
-TRANSFERS = 1 << 20  # In one run of the simulator.
+TRANSFERS = 1 << 20  # In one run of a lone unit.
+OPERATIONS = 1 << 18  # In one program for the tile.
+REQUESTS_AT_ONCE = {"verilator": 1024, "icarus": 8}
+FULL_CONVERTER = ConvertConfig(formats=CONVERTER_FORMATS, sources=CONVERTER_FORMATS, scales=True, packing=True)
+
+
+def smallest_dot(products: Iterable[Product], *, scales: bool = False) -> DotConfig:
+    """The build that has just these products."""
+    products = list(products)
+    rules = {fmt: product.rule for product in products for fmt in (product.a, product.b)}
+    name = products[0].rule.name
+    named = profiles.PROFILES.get(name)
+    fits = named and all(dict(named.rules).get(fmt) == rule for fmt, rule in rules.items())
+    accumulators = {FP32 if product.c.is_integer else product.c for product in products}
+    return DotConfig(tuple(rules), named if named and fits else Profile(name, tuple(rules.items())), tuple(accumulators), scales)
 
 
 class Simulator(Backend):
-    """The RTL on `verilator` or `icarus`. `cycles` counts the clock cycles of all calls so far."""
+    """The RTL on `verilator` or `icarus`. `cycles` and the tile's `counters` add up over all calls.
+
+    `tile` is a `TileConfig` or a preset's name. Without it each call gets the default tile, with `dot_units`
+    and `lanes` if given, and just the formats that it needs. With `trace`, `activity` records the engines.
+    """
 
     def __init__(
-        self, name: str = "verilator", *, dot_units: int = 16, lanes: int = 4, progress: bool = True
+        self,
+        name: str = "verilator",
+        *,
+        tile: TileConfig | str | None = None,
+        dot_units: int | None = None,
+        lanes: int | None = None,
+        trace: bool = False,
+        progress: bool = True,
     ) -> None:
         super().__init__(progress=progress)
         self.name = one_of("the simulator", name, SIMULATORS)
-        self.cycles = 0
-        self._array = MmaConfig(dot_units)
-        self._softmax = SoftmaxConfig(lanes, LONGEST_ROW)
-        self._converter = ConvertConfig(1 << lanes.bit_length() - 1)
-
-    @property
-    def macs_per_cycle(self) -> int:
-        return self._array.macs_per_cycle
+        self.cycles, self.counters = 0, Counter[str]()
+        self.activity: list[tuple[int, int]] = []
+        self._is_pinned, self._traces = tile is not None, trace
+        base = tile if isinstance(tile, TileConfig) else PRESETS[one_of("tile", tile or "default", PRESETS)]
+        sizes = {key: value for key, value in (("dot_units", dot_units), ("lanes", lanes)) if value is not None}
+        self._tile, self._lanes = dataclasses.replace(base, **sizes), lanes or SoftmaxConfig().lanes
+        self.macs_per_cycle = self._tile.array.macs_per_cycle  # The peak for the last product's formats.
 
     @contextmanager
     def _running(self, operation: str, config: UnitConfig) -> Iterator[tuple[Simulation, Progress]]:
@@ -53,49 +84,97 @@ class Simulator(Backend):
             yield simulation, progress
         self.cycles += simulation.cycles
 
-    def convert(self, x: np.ndarray, how: Conversion, random: np.ndarray | None) -> np.ndarray:
-        config = self._converter
-        if how.fmt not in config.formats:
-            config = dataclasses.replace(config, formats=CONVERTER_FORMATS)
-        codes = np.empty(len(x), how.fmt.code_dtype)
+    def convert(self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
+        is_plain = how.fmt in ConvertConfig().formats and how.source == FP32 and scales is None and not how.blocks
+        config = dataclasses.replace(ConvertConfig() if is_plain else FULL_CONVERTER, lanes=self._lanes)
         with self._running("convert", config) as (simulation, progress):
-            for part in progress.pieces(len(x), TRANSFERS):
-                codes[part] = operations.run_convert(
-                    simulation,
-                    x[part],
-                    how.fmt,
-                    how.rounding,
-                    how.saturate,
-                    random=None if random is None else random[part],
-                    seed=how.seed,
-                    offset=how.offset + part.start,
-                )
-        return codes
+            run = functools.partial(operations.run_convert, simulation)
+            return convert_in_pieces(run, progress.pieces(len(codes), TRANSFERS), codes, how, random, scales)
 
     def softmax(self, scores: np.ndarray, fmt: Format, scale: float, out_exponent: int) -> np.ndarray:
         codes = np.empty(scores.shape, fmt.code_dtype)
-        with self._running("softmax", self._softmax) as (simulation, progress):
+        with self._running("softmax", SoftmaxConfig(self._lanes, LONGEST_ROW)) as (simulation, progress):
             for rows in progress.pieces(len(scores), TRANSFERS // scores.shape[1]):
                 group = operations.SoftmaxRows(scores[rows], fmt, scale, out_exponent)
                 [codes[rows]] = operations.run_softmax(simulation, [group])
         return codes
 
-    def dot(self, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    def _dot_for(self, products: list[Product], operands: Matrices | None = None) -> DotConfig:
+        scales = operands.scales if operands else None
+        needed = smallest_dot(products, scales=bool(scales))
+        if operands and scales and (operands.scale_block != SCALE_BLOCK or scales[0].dtype != SCALE_DTYPE):
+            raise ValueError("the hardware takes one E8M0 scale for each 32 elements; other scales exist in the model only")
+        if not self._is_pinned:
+            return needed
+        built = self._tile.dot
+        for product in products:
+            if built.product(product.a, product.b, product.c, product.saturate) != product or needed.scales > built.scales:
+                wanted = f"{'scaled ' * needed.scales}{product.a.name} x {product.b.name} + {product.c.name}"
+                raise ValueError(f"this tile was built without {wanted} under {product.rule.name}")
+        return built
+
+    def dot(self, operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
         d = np.empty_like(c)
-        with self._running("dot", DotConfig()) as (simulation, progress):
-            for rows in progress.pieces(len(c), TRANSFERS * TILE_K // a.shape[1]):
-                d[rows] = operations.run_dot(simulation, a[rows], b[rows], c[rows])
+        with self._running("dot", self._dot_for([product], operands)) as (simulation, progress):
+            for some in progress.pieces(len(c), TRANSFERS * product.rule.group // operands.a.shape[2]):
+                d[some] = operations.run_dot(simulation, operands.part(some), c[some], product)
+        self.macs_per_cycle = product.rule.group
         return d
 
-    def gemm(self, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-        batch, m, n = c.shape
-        per_strip = TILE_M * -(-n // TILE_N) * -(-a.shape[2] // TILE_K)
-        d = np.empty(c.shape, c.dtype)
-        with self._running("gemm", self._array) as (simulation, progress):
-            for some in progress.pieces(batch, TRANSFERS // (per_strip * -(-m // TILE_M))):
-                for rows in progress.pieces(m, max(TRANSFERS // per_strip, 1) * TILE_M):
-                    d[some, rows] = operations.run_gemm(simulation, a[some, rows], b[some], c[some, rows])
+    def _tile_for(self, products: list[Product], operands: Matrices | None = None) -> TileConfig:
+        dot, sparse = self._dot_for(products, operands), operands is not None and operands.positions is not None
+        self.macs_per_cycle = self._tile.dot_units * products[0].rule.group
+        if not self._is_pinned:
+            return dataclasses.replace(self._tile, dot=dot, sparse=sparse, reset_format=None)
+        if sparse and not self._tile.sparse:
+            raise ValueError("this tile was built without sparsity")
+        return self._tile
+
+    def gemm(self, operands: Matrices, c: np.ndarray | None, product: Product) -> np.ndarray:
+        config = self._tile_for([product], operands)
+        (batch, m, k), n = operands.a.shape, operands.b.shape[2]
+        per_strip = -(-n // TILE_N) * -(-k // TILE_K)
+        d = np.empty((batch, m, n), product.c.dtype)
+        with self._progress("gemm") as progress:
+            for some in progress.pieces(batch, OPERATIONS // (per_strip * -(-m // TILE_M))):
+                for rows in progress.pieces(m, max(OPERATIONS // per_strip, 4) * TILE_M):
+                    addend = None if c is None else c[some, rows]
+                    program = gemm_program(config, operands.part(some, rows), addend, product)
+                    d[some, rows] = self._execute(config, program, progress)
         return d
+
+    def attention(self, job: Attention) -> np.ndarray:
+        config = self._tile_for([job.scores, job.values])
+        heads, queries, width = job.q.shape
+        per_strip = -(-job.k.shape[1] // TILE_N) * -(-(width + job.v.shape[2]) // TILE_K)
+        out = np.empty((heads, queries, job.v.shape[2]), np.float32)
+        with self._progress("attention") as progress:
+            for some in progress.pieces(heads, OPERATIONS // (per_strip * -(-queries // TILE_M))):
+                for rows in progress.pieces(queries, max(OPERATIONS // per_strip, 2) * TILE_M):
+                    out[some, rows] = self._execute(config, attention_program(config, job.part(some, rows)), progress)
+        return out
+
+    def _execute(self, config: TileConfig, program: Program, progress: Progress) -> np.ndarray:
+        """Counts the cycles from the first instruction until the wait after the last copy has answered."""
+        requests = program.requests
+        with program.image.load() as memory, TileLink(config, self.name, memory, traces=self._traces) as link:
+            for part in progress.pieces(len(requests), REQUESTS_AT_ONCE[self.name]):
+                link.exchange(requests[part], answers=int(part.stop == len(requests)))
+            cycles = link.cycles
+            fault, *counts = link.exchange([bus_read(address_of(name)) for name in ("fault", *COUNTERS)]).bus
+            if fault:
+                raise SimulationError(f"the tile faulted: {FAULTS[Fault(fault)]}")
+            self.activity += [(self.cycles + cycle, bits) for cycle, bits in link.activity]
+            self.cycles += cycles
+            self.counters.update(counters_at(cycles, counts))
+            return program.read_result(memory)
+
+
+def counters_at(cycles: int, readings: Iterable[int | None]) -> dict[str, int]:
+    """The counters at the end of a run. Two of them went on counting while they were being read."""
+    counts = {name: value or 0 for name, value in zip(COUNTERS, readings, strict=True)}
+    busy_or_held_up = sum(counts[name] for name in ("array_busy", *ARRAY_IDLE) if name != "array_no_work")
+    return counts | {"cycles": cycles, "array_no_work": cycles - busy_or_held_up}
 
 
 BACKENDS = (Model.name, *SIMULATORS)

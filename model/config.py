@@ -1,18 +1,37 @@
-"""Build parameters of each unit. None of them changes a result bit."""
+"""Build parameters of each unit. Formats may be given by name. Only a profile changes result bits."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bwgmma.model.formats import CONVERTER_FORMATS, E4M3, E5M2, UE5M3, Format
+from bwgmma.model import profiles
+from bwgmma.model.formats import (
+    BF16,
+    CONVERTER_FORMATS,
+    E4M3,
+    E5M2,
+    FORMATS,
+    FP16,
+    FP32,
+    FP64,
+    INT32,
+    OPERAND_FORMATS,
+    TF32,
+    UE5M3,
+    Format,
+)
 from bwgmma.model.modes import Rounding
+from bwgmma.model.profiles import Aligned, Exact, Integer, Product, Profile, Rule, profile_of
 
 # One BWGMMA operation is C[M][N] += A[M][K] @ B[K][N].
 TILE_M, TILE_N, TILE_K = 16, 16, 32
 LONGEST_ROW = 65_536
 POWERS_OF_TWO_TO_16 = (1, 2, 4, 8, 16)
+HARDWARE_GROUPS = (4, 8, 16, 32)
+MOST_STAGES = 12
 
 
-def _require(name: str, value: object, allowed: range | tuple[int, ...]) -> None:
+def require(name: str, value: object, allowed: range | tuple[int, ...]) -> None:
     if type(value) is not int or value not in allowed:
         choices = (
             f"an integer from {allowed[0]} to {allowed[-1]:,}"
@@ -22,11 +41,74 @@ def _require(name: str, value: object, allowed: range | tuple[int, ...]) -> None
         raise ValueError(f"{name} must be {choices}, not {value!r}")
 
 
+def _set_formats(config: object, field: str, given: Iterable[Format | str], allowed: Collection[Format]) -> None:
+    """In one order, so that equal builds are equal records."""
+    chosen = [FORMATS.get(each, each) if isinstance(each, str) else each for each in given]
+    wrong = [getattr(each, "name", each) for each in chosen if each not in allowed]
+    if wrong or not chosen:
+        names = ", ".join(fmt.name for fmt in allowed)
+        raise ValueError(f"{field} must be one or more of {names}" + (f", not {wrong[0]!r}" if wrong else ""))
+    object.__setattr__(config, field, tuple(fmt for fmt in allowed if fmt in chosen))
+
+
+def _nearest_buildable(fmt: Format, rule: Rule, scales: bool) -> str | None:
+    """What to build instead, if the hardware lacks this rule for this format."""
+    if fmt in (FP32, FP64):
+        return "tf32 under hopper_tf32"
+    aligned = next((each.name for each in profiles.SINGLE_RULES[::-1] if fmt in each.formats), "custom")
+    if isinstance(rule, Exact) and (scales or fmt in (BF16, TF32)):
+        return f"{fmt.name} under {'mx' if fmt in profiles.MX.formats else aligned}"
+    if type(rule) is Aligned and rule.group not in HARDWARE_GROUPS:
+        return f"a group of {min(HARDWARE_GROUPS, key=lambda group: abs(group - rule.group))}"
+    if type(rule) is Aligned or isinstance(rule, Integer) or rule == profiles.EXACT:
+        return None
+    return f"{fmt.name} under {'mx' if rule == profiles.FP4 else aligned if fmt in (BF16, TF32) else 'exact'}"
+
+
 @dataclass(frozen=True)
 class DotConfig:
-    """The lone dot unit: E4M3 operands, profile `exact`."""
+    """The dot unit. Without `formats`, a GPU's profile brings all of its formats, and any other its first."""
 
     unit: ClassVar[str] = "dot"
+    formats: tuple[Format, ...] = ()
+    profile: Profile = profiles.PROFILES["exact"]
+    accumulators: tuple[Format, ...] = (FP32,)  # Of float products. Integers always go to INT32.
+    scales: bool = False
+    stages: int | None = None  # The latency. None gives the depth at which the stages are balanced.
+
+    def __post_init__(self) -> None:
+        profile = profile_of(self.profile)
+        usual = [fmt for fmt in profile.formats if fmt not in (FP32, FP64)]
+        _set_formats(self, "formats", self.formats or (usual if profile.name in profiles.GPUS else usual[:1]), OPERAND_FORMATS)
+        _set_formats(self, "accumulators", self.accumulators, (FP32, FP16))
+        object.__setattr__(self, "profile", profile)
+        object.__setattr__(self, "scales", bool(self.scales) or profiles.MX in self.rules.values())
+        for fmt, rule in self.rules.items():
+            if nearest := _nearest_buildable(fmt, rule, self.scales):
+                wanted = f"{'scaled ' * self.scales}{fmt.name} under {rule.name}"
+                raise ValueError(f"{wanted} exists in the model only; the nearest in hardware is {nearest}")
+        if self.stages is not None:
+            require("stages", self.stages, range(1, MOST_STAGES + 1))
+
+    @property
+    def rules(self) -> dict[Format, Rule]:
+        return {fmt: self.profile.rule(fmt) for fmt in self.formats}
+
+    @property
+    def operand_bits(self) -> int:
+        """The width of A and of B: one group of the format that needs most."""
+        return max(rule.group * fmt.storage_bits for fmt, rule in self.rules.items())
+
+    @property
+    def has_integers(self) -> bool:
+        return any(fmt.is_integer for fmt in self.formats)
+
+    def product(self, a: Format, b: Format, c: Format, saturate: bool = False) -> Product | None:
+        """What the build computes for these formats, if it can."""
+        rule = self.rules.get(a)
+        if rule and rule == self.rules.get(b) and c in rule.accumulators and c in (*self.accumulators, INT32):
+            return Product(a, b, c, rule, saturate and c.is_integer)
+        return None
 
 
 @dataclass(frozen=True)
@@ -35,13 +117,17 @@ class MmaConfig:
 
     unit: ClassVar[str] = "mma"
     dot_units: int = 16
+    dot: DotConfig = DotConfig()  # noqa: RUF009
+    transpose: bool = False  # Whether B may also arrive by columns.
+    sparse: bool = False
 
     def __post_init__(self) -> None:
-        _require("dot_units", self.dot_units, POWERS_OF_TWO_TO_16)
+        require("dot_units", self.dot_units, POWERS_OF_TWO_TO_16)
 
     @property
     def macs_per_cycle(self) -> int:
-        return self.dot_units * TILE_K
+        """For dense operands of the fastest format."""
+        return self.dot_units * max(rule.group for rule in self.dot.rules.values())
 
 
 @dataclass(frozen=True)
@@ -51,8 +137,8 @@ class SoftmaxConfig:
     max_row: int = 1024  # Rounded up to whole transfers.
 
     def __post_init__(self) -> None:
-        _require("lanes", self.lanes, range(1, 17))
-        _require("max_row", self.max_row, range(1, LONGEST_ROW + 1))
+        require("lanes", self.lanes, range(1, 17))
+        require("max_row", self.max_row, range(1, LONGEST_ROW + 1))
 
     @property
     def max_transfers(self) -> int:
@@ -61,24 +147,29 @@ class SoftmaxConfig:
 
 @dataclass(frozen=True)
 class ConvertConfig:
+    """The converter. Without `roundings`, it has all that its formats allow."""
+
     unit: ClassVar[str] = "convert"
     lanes: int = 4
     formats: tuple[Format, ...] = (E4M3, E5M2, UE5M3)
-    roundings: tuple[Rounding, ...] = tuple(Rounding)
+    roundings: tuple[Rounding, ...] = ()
     generator: bool = True
+    sources: tuple[Format, ...] = (FP32,)
+    scales: bool = False  # A power-of-two scale, given or found for each MX block.
+    packing: bool = False
 
     def __post_init__(self) -> None:
-        _require("lanes", self.lanes, POWERS_OF_TWO_TO_16)
-        if not self.formats or not set(self.formats) <= set(CONVERTER_FORMATS):
-            names = ", ".join(fmt.name for fmt in CONVERTER_FORMATS)
-            raise ValueError(f"formats must be one or more of {names}")
-        if not self.roundings or not all(isinstance(mode, Rounding) for mode in self.roundings):
-            raise ValueError("roundings must be one or more members of Rounding")
-        if Rounding.HOTSWAP in self.roundings and UE5M3 not in self.formats:
+        require("lanes", self.lanes, POWERS_OF_TWO_TO_16)
+        _set_formats(self, "formats", self.formats, CONVERTER_FORMATS)
+        _set_formats(self, "sources", self.sources, CONVERTER_FORMATS)
+        possible = [mode for mode in Rounding if mode is not Rounding.HOTSWAP or UE5M3 in self.formats]
+        if not all(isinstance(mode, Rounding) for mode in self.roundings):
+            raise ValueError("roundings must be members of Rounding")
+        if not set(self.roundings) <= set(possible):
             raise ValueError("rounding hotswap needs the format ue5m3 in the build")
+        object.__setattr__(self, "roundings", tuple(sorted(set(self.roundings or possible))))
 
-
-UnitConfig = DotConfig | MmaConfig | SoftmaxConfig | ConvertConfig
-UNITS: dict[str, type[UnitConfig]] = {
-    config.unit: config for config in (DotConfig, MmaConfig, SoftmaxConfig, ConvertConfig)
-}
+    def roundings_to(self, fmt: Format) -> tuple[Rounding, ...]:
+        if fmt == FP32:
+            return (Rounding.NEAREST_EVEN,)
+        return tuple(mode for mode in self.roundings if mode is not Rounding.HOTSWAP or fmt == UE5M3)

@@ -18,7 +18,7 @@ class Specials(enum.Enum):
 
 @dataclass(frozen=True)
 class Format:
-    """A binary floating-point format with subnormals."""
+    """A binary floating-point format with subnormals, or with no exponent bits an integer."""
 
     name: str
     port_code: int  # Selects the format at a unit's ports.
@@ -29,6 +29,16 @@ class Format:
     specials: Specials
     nan_code: int | None  # What a NaN converts to; for 8-bit formats, the code that AMD writes.
     signed: bool = True
+    ignored_bits: int = 0  # Below the fraction.
+
+    @property
+    def is_integer(self) -> bool:
+        return self.exp_bits == 0
+
+    @property
+    def storage_bits(self) -> int:
+        """The room that one element takes in a memory or at a port."""
+        return 1 << (self.bits - 1).bit_length()
 
     @property
     def magnitude_bits(self) -> int:
@@ -101,16 +111,25 @@ FP16 = Format("fp16", 8, np.float16, 5, 10, 15, Specials.IEEE, 0x7FFF)
 BF16 = Format("bf16", 9, ml_dtypes.bfloat16, 8, 7, 127, Specials.IEEE, 0x7FFF)
 FP32 = Format("fp32", 10, np.float32, 8, 23, 127, Specials.IEEE, 0x7FFF_FFFF)
 FP64 = Format("fp64", 11, np.float64, 11, 52, 1023, Specials.IEEE, 0x7FFF_FFFF_FFFF_FFFF)
+TF32 = Format("tf32", 12, np.float32, 8, 10, 127, Specials.IEEE, None, ignored_bits=13)
+INT8 = Format("int8", 13, np.int8, 0, 7, 0, Specials.NONE, None)
+UINT8 = Format("uint8", 14, np.uint8, 0, 8, 0, Specials.NONE, None, signed=False)
+INT32 = Format("int32", 15, np.int32, 0, 31, 0, Specials.NONE, None)
 
-FORMATS = {
-    fmt.name: fmt for fmt in (E4M3, E5M2, E2M3, E3M2, E2M1, E4M3FNUZ, E5M2FNUZ, UE5M3, FP16, BF16, FP32, FP64)
-}
-PORT_CODE_BITS = 4
+FORMATS = {fmt.name: fmt for fmt in list(globals().values()) if isinstance(fmt, Format)}
+BY_PORT_CODE = {fmt.port_code: fmt for fmt in FORMATS.values()}
+PORT_CODE_BITS = 5
 
 # What each unit can read or write.
-OPERAND_FORMATS = (E4M3,)
+FLOAT_FORMATS = tuple(fmt for fmt in FORMATS.values() if not fmt.is_integer)
+NARROW_FORMATS = tuple(fmt for fmt in FLOAT_FORMATS if fmt.bits <= 8)
+OPERAND_FORMATS = tuple(fmt for fmt in FORMATS.values() if fmt not in (UE5M3, INT32))
 SOFTMAX_FORMATS = (E4M3, FP16)
-CONVERTER_FORMATS = tuple(fmt for fmt in FORMATS.values() if fmt.bits <= 8)
+CONVERTER_FORMATS = (*NARROW_FORMATS, FP16, BF16, FP32)
+
+# A block scale is 2^(code - SCALE_BIAS), shared by SCALE_BLOCK elements: OCP's E8M0.
+SCALE_DTYPE = np.dtype(ml_dtypes.float8_e8m0fnu)
+SCALE_BITS, SCALE_BIAS, SCALE_NAN, SCALE_BLOCK = 8, 127, 0xFF, 32
 
 
 def format_of(dtype: np.dtype) -> Format | None:

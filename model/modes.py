@@ -14,6 +14,14 @@ class Rounding(enum.IntEnum):
         return self in (Rounding.STOCHASTIC, Rounding.HOTSWAP)
 
 
+class BlockScaling(enum.IntEnum):
+    """How an MX block's scale follows from its largest magnitude."""
+
+    OFF = 0
+    FLOOR = 1  # OCP's rule: the largest values may saturate.
+    UP = 2  # One more where that avoids it.
+
+
 class Saturate(enum.IntEnum):
     NONE = 0
     FINITE = 1  # Inf stays non-finite.

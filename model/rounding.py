@@ -15,8 +15,10 @@ def widen(values: np.ndarray) -> np.ndarray:
 
 
 def decode(codes: np.ndarray, fmt: Format) -> np.ndarray:
-    """The float64 values of codes of up to 16 bits."""
-    return _value_table(fmt)[codes]
+    """The float64 values of codes."""
+    if fmt.bits > 16 or fmt.is_integer:
+        return widen((codes >> fmt.ignored_bits << fmt.ignored_bits).view(fmt.dtype))
+    return _value_table(fmt).take(codes)
 
 
 @cache
@@ -53,7 +55,8 @@ def encode(
         dropped = FP32.frac_bits - fmt.frac_bits
         steps += (random >> 32 - dropped) * 2.0**-dropped
     # A carry out of the fraction runs into the exponent field by itself.
-    magnitude = (exponent - fmt.min_exponent << fmt.frac_bits) + steps.astype(np.int32)
+    counter = np.int64 if fmt.bits > 16 else np.int32
+    magnitude = (counter(1) * (exponent - fmt.min_exponent) << fmt.frac_bits) + steps.astype(counter)
 
     clamps = saturate is not Saturate.NONE or rounding is Rounding.TOWARD_ZERO
     magnitude = np.minimum(magnitude, fmt.largest_code if clamps else fmt.overflow_code)

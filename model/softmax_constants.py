@@ -33,3 +33,7 @@ with localcontext(prec=40):
     LOG2E = round(2**LOG2E_BITS / Decimal(2).ln())
     HALVING = Curve(tuple(round(2 ** (CURVE_OUT_BITS - Decimal(n) / 64)) for n in range(65)))  # 2^-x
 RECIPROCAL = Curve(tuple(round(2**CURVE_OUT_BITS / (1 + Fraction(n, 128))) for n in range(129)))  # 1/(1+x)
+
+# Online softmax writes P as E4M3 times 2^P_EXPONENT, and keeps the sum of the rounded P in fixed point.
+P_EXPONENT = 8
+RUNNING_SUM_BITS, RUNNING_SUM_FRACTION_BITS = 48, 24  # In units of 2^P_EXPONENT.

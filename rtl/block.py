@@ -19,6 +19,7 @@ class Block(wiring.Component):
     In an ordinary Amaranth design it elaborates like any other component.
     """
 
+    _MustUse__silence = True  # An instance of a shared module is never elaborated itself.
     identity: tuple[type["Block"], tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

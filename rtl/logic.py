@@ -5,9 +5,6 @@ from functools import reduce
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import data
-
-from bwgmma.model.formats import Format
 
 
 def named(m: Module, name: str, value: Any) -> Any:
@@ -17,23 +14,9 @@ def named(m: Module, name: str, value: Any) -> Any:
     return wire
 
 
-def float_layout(fmt: Format) -> data.StructLayout:
-    return data.StructLayout({"frac": fmt.frac_bits, "exp": fmt.exp_bits, "sign": int(fmt.signed)})
-
-
-def significand(number: data.View) -> Value:
-    """The fraction with its hidden bit."""
-    return Cat(number.frac, number.exp.any())
-
-
-def nominal_exponent(number: data.View) -> Value:
-    """The exponent field, with a subnormal's 0 read as 1."""
-    return Cat(number.exp[0] | ~number.exp.any(), number.exp[1:])
-
-
-def is_nan(number: data.View) -> Value:
-    """For formats with IEEE specials."""
-    return number.exp.all() & number.frac.any()
+def resized(value: Value, width: int) -> Value:
+    """Cut, or extended with zeros."""
+    return Cat(value, Const(0, max(width - len(value), 0)))[:width]
 
 
 def invert_if(condition: Value, value: Value) -> Value:

@@ -1,26 +1,27 @@
 """The BWGMMA array: a tile of B stays in place while rows of A and C stream past it."""
 
-from amaranth.hdl import Cat, Module, Signal, Value
-from amaranth.lib import data, stream
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from bwgmma.model.config import TILE_K, TILE_N, MmaConfig
-from bwgmma.model.formats import E4M3, FP32
+from bwgmma.model.config import TILE_N, MmaConfig
+from bwgmma.model.formats import FP32
 from bwgmma.rtl.block import Block
-from bwgmma.rtl.dot import Dot
-from bwgmma.rtl.logic import named, select
+from bwgmma.rtl.dot.unit import Decoder, DotCore, settings_of
+from bwgmma.rtl.logic import named, one_hot_select, select
+from bwgmma.rtl.stationary import Stationary, b_stream, packings
 from bwgmma.rtl.streams import Queue, count_up, fires, stream_of
 
-B_TRANSFERS = TILE_N  # B arrives as fast as A does: TILE_K codes at a time.
-CODES = data.ArrayLayout(E4M3.bits, TILE_K)
 WORDS = data.ArrayLayout(FP32.bits, TILE_N)
+POSITION_BITS = 2
+ROW_SETTINGS = ("a_format", "c_format", "saturate", "a_scale")
 
 
 class Mma(Block):
-    """`d = c + a @ B` for one row a transfer, profile `exact`.
+    """`d = c + a @ B` for one row of one group a transfer.
 
-    `b` takes a 32x16 tile in row-major order while the tile before it is in use. `i.last` marks a tile's
-    last row; an operation of 16x16x32 is 16 rows. A row takes `16 / dot_units` cycles.
+    `b` takes a tile in row-major order while the tile before it is in use. `i.last` marks a tile's last row;
+    an operation of 16x16x32 is 16 rows. A row takes `16 / dot_units` cycles, and is taken in the last one.
 
     The dot units never stall: a row only starts when its result has a place in the output queue.
     """
@@ -28,69 +29,69 @@ class Mma(Block):
     b: stream.Interface
     i: stream.Interface
     o: stream.Interface
+    working: Signal
 
     def __init__(self, config: MmaConfig) -> None:
-        self._units = config.dot_units
+        self._config = config
         self._steps = TILE_N // config.dot_units
-        self.latency = self._steps + Dot.latency + Queue.latency
+        self._cores = [DotCore(config.dot) for _ in range(config.dot_units)]
+        self.latency = self._cores[0].latency + Queue.latency
+        settings = settings_of(config.dot)
+        row = {
+            "a": config.dot.operand_bits,
+            "c": WORDS,
+            "last": 1,
+            **{name: settings[name] for name in ROW_SETTINGS},
+            "positions": POSITION_BITS * config.macs_per_cycle // config.dot_units * config.sparse,
+        }
         super().__init__(
-            {
-                "b": In(stream_of({"data": CODES})),
-                "i": In(stream_of({"a": CODES, "c": WORDS, "last": 1})),
-                "o": Out(stream_of({"d": WORDS})),
-            }
+            {"b": In(b_stream(config)), "i": In(stream_of(row)), "o": Out(stream_of({"d": WORDS})), "working": Out(1)}
         )
 
     def build(self, m: Module) -> None:
-        row = Signal(self.i.payload.shape(), reset_less=True)
-        working, step = Signal(), Signal(range(self._steps))
-        finishing = named(m, "finishing", working & (step == self._steps - 1))
-        count_up(m, step, self._steps, working)
-        m.d.sync += working.eq(fires(self.i) | (working & ~finishing))
-        with m.If(fires(self.i)):
-            m.d.sync += row.eq(self.i.payload)
-
-        columns, b_ready = self._hold_b(m, retire=finishing & row.last)
-        dots = [Dot() for _ in range(self._units)]
-        for n, dot in enumerate(dots):
-            m.submodules[f"dot{n}"] = dot
-            served = range(n, TILE_N, self._units)
-            m.d.comb += [
-                dot.i.valid.eq(working),
-                dot.i.p.a.eq(row.a),
-                dot.i.p.b.eq(select(step, [columns[column] for column in served])),
-                dot.i.p.c.eq(select(step, [row.c[column] for column in served])),
-            ]
-        has_room = self._queue_results(m, dots[0].o.valid, Cat(dot.o.p.d for dot in dots))
-        m.d.comb += self.i.ready.eq((finishing | ~working) & b_ready & has_room)
-
-    def _hold_b(self, m: Module, retire: Value) -> tuple[list[Signal], Value]:
-        """The columns of the tile in use, and whether a row accepted now will find its tile."""
-        waiting = [Signal(CODES, name=f"b_waiting{n}", reset_less=True) for n in range(B_TRANSFERS)]
-        columns = [Signal(TILE_K * E4M3.bits, name=f"b_column{n}", reset_less=True) for n in range(TILE_N)]
-        b_position, b_complete, b_in_use = Signal(range(B_TRANSFERS)), Signal(), Signal()
-
-        vacant = named(m, "b_vacant", ~b_in_use | retire)
-        swap = named(m, "b_swap", vacant & b_complete)
-        b_ready = named(m, "b_available", ~vacant | b_complete)
-        load = named(m, "b_load", fires(self.b))
-        m.d.comb += self.b.ready.eq(~b_complete | swap)
-        count_up(m, b_position, B_TRANSFERS, load)
-        m.d.sync += [
-            b_in_use.eq(b_ready),
-            b_complete.eq((b_complete & ~swap) | (load & (b_position == B_TRANSFERS - 1))),
+        config, row = self._config, self.i.payload
+        m.submodules.stationary = stationary = Stationary(config)
+        m.submodules.decoder = decoder = Decoder(config.dot)
+        wiring.connect(m, wiring.flipped(self.b), stationary.i)
+        tile, step = stationary.o.payload, Signal(range(self._steps))
+        has_room = self._queue_results(m, self._cores[0].o.valid, Cat(core.o.p.d for core in self._cores))
+        can_work = named(m, "can_work", stationary.o.valid & has_room)
+        count_up(m, step, self._steps, self.working)
+        m.d.comb += [
+            self.working.eq(self.i.valid & can_work),
+            self.i.ready.eq(can_work & (step == self._steps - 1)),
+            stationary.o.ready.eq(fires(self.i) & row.last),
+            decoder.packed.eq(row.a),
+            decoder.format.eq(row.a_format),
         ]
-        for n, part in enumerate(waiting):
-            with m.If(load & (b_position == n)):
-                m.d.sync += part.eq(self.b.p.data)
-        codes = [code for part in waiting for code in part]
-        with m.If(swap):
-            m.d.sync += [column.eq(Cat(codes[n::TILE_N])) for n, column in enumerate(columns)]
-        return columns, b_ready
+        for n, core in enumerate(self._cores):
+            m.submodules[f"core{n}"] = core
+            column, scale, c = (select(step, list(each)[n :: config.dot_units]) for each in (tile.columns, tile.scales, row.c))
+            m.d.comb += [
+                core.i.valid.eq(self.working),
+                core.i.p.a.eq(decoder.decoded),
+                core.i.p.b.eq(self._selected(m, named(m, f"column{n}", column), tile) if config.sparse else column),
+                core.i.p.c.eq(c),
+                core.i.p.b_format.eq(tile.format),
+                core.i.p.b_scale.eq(scale),
+                *(core.i.p[name].eq(row[name]) for name in ROW_SETTINGS),
+            ]
+
+    def _selected(self, m: Module, column: Value, tile: data.View) -> Value:
+        """The elements of a column that A's stored elements meet."""
+        given = self.i.p.positions
+        first_two = Const(0b0100, 2 * POSITION_BITS).replicate(len(given) // (2 * POSITION_BITS))
+        positions = named(m, "positions", Mux(tile.sparse, given, first_two))
+        cases = []
+        for (group, bits), chosen in packings(self._config, tile.format).items():
+            codes = [column[k * bits : (k + 1) * bits] for k in range(2 * group)]
+            picks = (select(positions.word_select(k, POSITION_BITS), codes[k // 2 * 4 :][:4]) for k in range(group))
+            cases.append((chosen, Cat(picks)))
+        return one_hot_select(cases)
 
     def _queue_results(self, m: Module, valid: Value, results: Value) -> Value:
         """Gathers the steps of a row for the output. Returns whether one more row has a place."""
-        places = self.latency // self._steps + 2
+        places = self.latency // self._steps + 3
         m.submodules.results = queue = Queue(WORDS, places)
         gathered = Signal(range(self._steps))
         earlier = Signal(len(results) * (self._steps - 1), reset_less=True)

@@ -1,5 +1,6 @@
 """Pipeline registers and their flow control, written once so that arithmetic holds neither."""
 
+from fractions import Fraction
 from typing import Any
 
 from amaranth.hdl import Module, Signal, Value
@@ -12,19 +13,24 @@ class Pipeline:
     """Describes a datapath stage by stage: `hold` a value, `cut`, and read it back as `.now`.
 
     Registers exist only up to the last stage that reads a value. They have no reset, and load on every
-    cycle unless `advance` is given.
+    cycle unless `advance` is given. A `density` below 1 leaves out cuts, evenly; above 1 it doubles some.
     """
 
-    def __init__(self, m: Module, advance: Value | None = None) -> None:
+    def __init__(self, m: Module, advance: Value | None = None, density: Fraction = Fraction(1)) -> None:
         self.m = m
         self.advance = advance
-        self.stage = 0
+        self.cuts = 0
+        self._density = density
+
+    @property
+    def stage(self) -> int:
+        return int(self.cuts * self._density)
 
     def hold(self, name: str, value: Any) -> "Held":
         return Held(self, name, value)
 
     def cut(self, stages: int = 1) -> None:
-        self.stage += stages
+        self.cuts += stages
 
     def register(self, name: str, value: Any, *, reset: bool = False) -> Any:
         result = Signal.like(value, name=name, reset_less=not reset)

@@ -11,7 +11,7 @@ class Ram(Block):
     """One write port and one synchronous read port; a block RAM or an SRAM macro can take its place.
 
     `read_data` holds its value until the next read. No user reads a word in the cycle that writes it, or
-    relies on a word that it has not written.
+    relies on a word that it has not written. Each bit of `write_enable` covers an equal part of a word.
     """
 
     write_enable: Signal
@@ -21,12 +21,12 @@ class Ram(Block):
     read_address: Signal
     read_data: Signal
 
-    def __init__(self, width: int, depth: int) -> None:
-        self._width, self._depth = width, depth
+    def __init__(self, width: int, depth: int, enables: int = 1) -> None:
+        self._width, self._depth, self._enables = width, depth, enables
         self.bits = width * depth
         super().__init__(
             {
-                "write_enable": In(1),
+                "write_enable": In(enables),
                 "write_address": In(range(depth)),
                 "write_data": In(width),
                 "read_enable": In(1),
@@ -37,7 +37,7 @@ class Ram(Block):
 
     def build(self, m: Module) -> None:
         m.submodules.words = words = memory.Memory(shape=self._width, depth=self._depth, init=[])
-        write, read = words.write_port(), words.read_port()
+        write, read = words.write_port(granularity=self._width // self._enables), words.read_port()
         m.d.comb += [
             write.en.eq(self.write_enable),
             write.addr.eq(self.write_address),

@@ -1,30 +1,20 @@
 """The one rounder into narrow formats, shared by the converter and softmax."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from amaranth.hdl import Cat, Const, Mux, Value, signed
 
-from bwgmma.model.formats import Format
-from bwgmma.rtl.logic import clamp, named, one_hot_select, shift_right_sticky
+from bwgmma.model.formats import FP32, Format
+from bwgmma.rtl.formats import per_format
+from bwgmma.rtl.logic import clamp, named, shift_right_sticky
 from bwgmma.rtl.pipeline import Pipeline
-
-
-def is_format(code: Value, formats: Sequence[Format]) -> Value:
-    return Cat(code == fmt.port_code for fmt in formats).any()
-
-
-def per_format(code: Value, formats: Sequence[Format], value: Callable[[Format], Value | int]) -> Value:
-    """`value(fmt)` for the format that the port code names. A build of one format ignores the code."""
-    if len(formats) == 1:
-        return Value.cast(value(formats[0]))
-    return one_hot_select((code == fmt.port_code, value(fmt)) for fmt in formats)
 
 
 class Truncated:
     """A magnitude cut at the last place of a format chosen at run time, and held for a later stage.
 
     The value is `significand * 2^exponent`, with the point below the significand's top bit. That bit is 1
-    unless the value is far too small for any format.
+    unless the value is below FP32's normal range.
     """
 
     def __init__(
@@ -34,10 +24,11 @@ class Truncated:
         most = max(fmt.frac_bits for fmt in formats)
         spread = most - min(fmt.frac_bits for fmt in formats)
         field = named(m, "field", exponent + per_format(code, formats, lambda fmt: fmt.bias))
-        subnormal = named(m, "subnormal", field < 1)
+        reaches_fp32 = any(fmt.min_exponent == FP32.min_exponent for fmt in formats)
+        subnormal = named(m, "subnormal", (field < 1) | (~significand[-1] & reaches_fp32))
 
         # Formats with fewer fraction bits shift further, so that all have their last place at one wire.
-        padded = Cat(Const(0, spread), significand)
+        padded = Cat(Const(0, max(spread, most + 2 - len(significand))), significand)
         narrower = per_format(code, formats, lambda fmt: most - fmt.frac_bits)
         below = per_format(
             code, formats, lambda fmt: Const(most - fmt.frac_bits + fmt.min_exponent, signed(9))
@@ -60,6 +51,9 @@ class Truncated:
         self.remainder = pipe.hold("remainder", aligned[: -most - 1])  # In steps of the format, below 1.
         self._guard = pipe.hold("guard", self.remainder.now[-1])
         self._sticky = pipe.hold("sticky", lost | self.remainder.now[:-1].any())
+
+    def is_inexact(self) -> Value:
+        return self._guard.now | self._sticky.now
 
     def nearest_even_is_up(self) -> Value:
         return self._guard.now & (self._sticky.now | self.magnitude.now[0])

@@ -43,6 +43,26 @@ def join(
     ]
 
 
+def join_all(m: Module, sink: stream.Interface, *sources: stream.Interface) -> None:
+    """One transfer of each source makes one of the sink."""
+    m.d.comb += sink.valid.eq(Cat(source.valid for source in sources).all())
+    for source in sources:
+        others = [other.valid for other in sources if other is not source]
+        m.d.comb += source.ready.eq(Cat(sink.ready, *others).all())
+
+
+def route(m: Module, source: stream.Interface, *sinks: tuple[stream.Interface, Value | int]) -> None:
+    """Like `fork`, to those sinks whose condition holds. With none, the transfer is dropped."""
+    free = [sink.ready | ~Value.cast(wanted) for sink, wanted in sinks]
+    m.d.comb += source.ready.eq(source.valid & Cat(free).all())  # The conditions mean nothing without it.
+    for n, (sink, wanted) in enumerate(sinks):
+        m.d.comb += sink.valid.eq(Cat(source.valid, wanted, *free[:n], *free[n + 1 :]).all())
+
+
+def assign(m: Module, target: Any, **fields: Any) -> None:
+    m.d.comb += [target[name].eq(value) for name, value in fields.items()]
+
+
 def count_up(m: Module, counter: Signal, limit: int, when: Value) -> None:
     """Counts from 0 to `limit - 1` and starts again."""
     with m.If(when):
@@ -88,3 +108,10 @@ class Queue(Block):
             ram.read_address.eq(head),
             self.o.payload.eq(ram.read_data),
         ]
+
+
+def queue_of(m: Module, name: str, payload: Any, depth: int) -> Queue:
+    """A queue whose input has this payload. The caller makes the handshake."""
+    m.submodules[name] = queue = Queue(payload.shape(), depth)
+    m.d.comb += queue.i.payload.eq(payload)
+    return queue

@@ -1,9 +1,12 @@
 """From a configuration to its hardware."""
 
-from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig, UnitConfig
+from bwgmma.model.builds import UnitConfig
+from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.rtl.tile.unit import Tile
 from bwgmma.rtl.block import Block
-from bwgmma.rtl.convert import Convert
-from bwgmma.rtl.dot import Dot
+from bwgmma.rtl.convert.unit import Convert
+from bwgmma.rtl.dot.unit import Dot
 from bwgmma.rtl.mma import Mma
 from bwgmma.rtl.softmax.unit import Softmax
 
@@ -11,10 +14,12 @@ from bwgmma.rtl.softmax.unit import Softmax
 def make_unit(config: UnitConfig) -> Block:
     match config:
         case DotConfig():
-            return Dot()
+            return Dot(config)
         case MmaConfig():
             return Mma(config)
         case SoftmaxConfig():
             return Softmax(config)
         case ConvertConfig():
             return Convert(config)
+        case TileConfig():
+            return Tile(config)

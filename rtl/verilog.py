@@ -19,7 +19,7 @@ from amaranth.hdl import (
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import data, wiring
 
-from bwgmma.model.config import UnitConfig
+from bwgmma.model.builds import UnitConfig
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.design import Design
 from bwgmma.rtl.ram import Ram
@@ -111,7 +111,6 @@ class _Library:
         fragment = Fragment.get(m, self)
         self._open.pop()
         definition.rtlil, _ = rtlil.convert_fragment(fragment, pins, name, emit_src=False)
-        block._MustUse__used = True  # pyright: ignore[reportAttributeAccessIssue]
         return definition
 
     def instantiate(self, block: Block) -> Instance:

@@ -13,7 +13,11 @@ from bwgmma.tb import icarus, tools
 from bwgmma.tb.verilator import VerilatorBuild
 
 
-def icarus_command(design: Design, language: str, waves: bool) -> list[str | Path]:
+def command(design: Design, simulator: str, language: str, waves: bool) -> list[str | Path]:
+    return _icarus_command(design, language, waves) if simulator == "icarus" else _verilator_command(design, waves)
+
+
+def _icarus_command(design: Design, language: str, waves: bool) -> list[str | Path]:
     program = icarus.build(design, language=language, waves=waves)
     return [
         icarus.runner(),
@@ -25,7 +29,7 @@ def icarus_command(design: Design, language: str, waves: bool) -> list[str | Pat
     ]
 
 
-def verilator_command(design: Design, waves: bool) -> list[str | Path]:
+def _verilator_command(design: Design, waves: bool) -> list[str | Path]:
     main = config.share_dir / "lib" / "verilator" / "verilator.cpp"
     libraries = [
         f"-DCOCOTB_VERSION={version('cocotb')}",  # Only names the executable in the cache.
@@ -37,7 +41,7 @@ def verilator_command(design: Design, waves: bool) -> list[str | Path]:
     return [VerilatorBuild(design, waves=waves).link(main, libraries), *["--trace"] * waves]
 
 
-def environment(top: str, test_module: str, *, verilator: bool) -> dict[str, str]:
+def environment(top: str, test_module: str, simulator: str) -> dict[str, str]:
     # Settings meant for the user's own cocotb tests must not steer ours.
     env = {
         name: value
@@ -51,7 +55,7 @@ def environment(top: str, test_module: str, *, verilator: bool) -> dict[str, str
         "TOPLEVEL_LANG": "verilog",
         "COCOTB_TOPLEVEL": top,
         "COCOTB_TEST_MODULES": test_module,
-        "COCOTB_TRUST_INERTIAL_WRITES": str(int(verilator)),
+        "COCOTB_TRUST_INERTIAL_WRITES": str(int(simulator == "verilator")),
         "COCOTB_REWRITE_ASSERTION_FILES": "",
         "OPENBLAS_NUM_THREADS": "1",
     }

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bwgmma import model, rtl
-from bwgmma.model.config import UnitConfig
+from bwgmma.model.builds import UnitConfig
 from bwgmma.rtl.design import Design
 from bwgmma.tb.cache import cached, digest
 

@@ -5,53 +5,110 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bwgmma.model.config import TILE_K, TILE_M, TILE_N, ConvertConfig, SoftmaxConfig
-from bwgmma.model.formats import Format
+from bwgmma.model.config import TILE_M, TILE_N, ConvertConfig, SoftmaxConfig
+from bwgmma.model.convert import Conversion
+from bwgmma.model.formats import SCALE_BIAS, SCALE_BLOCK, Format
+from bwgmma.model.matrices import Matrices, pack, pad, unpack
+from bwgmma.model.profiles import Product
 from bwgmma.model.softmax_constants import OUT_SCALE_BITS
 from bwgmma.tb.errors import SimulationError
-from bwgmma.tb.job import Job
+from bwgmma.tb.job import Job, as_bytes
 from bwgmma.tb.simulation import Simulation
 
 
-def pad(array: np.ndarray, *multiples: int, fill: float = 0) -> np.ndarray:
-    """The array with its last axes extended to these multiples."""
-    lead = array.ndim - len(multiples)
-    extra = [(0, -size % multiple) for size, multiple in zip(array.shape[lead:], multiples, strict=True)]
-    return np.pad(array, [(0, 0)] * lead + extra, constant_values=fill)
+def _for_ports(simulation: Simulation, values: dict[str, np.ndarray | int]) -> dict[str, np.ndarray]:
+    """Each value at the width of its port. A build that has no port for a setting has only one choice."""
+    fitted = {}
+    for name, value in values.items():
+        if bits := simulation.design.inputs.get(name):
+            fitted[name] = pad(as_bytes(np.array([value], np.uint8) if isinstance(value, int) else value), -(-bits // 8))
+    return fitted
 
 
-def run_dot(simulation: Simulation, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    """E4M3 codes a, b [n, K] and float32 c [n]. Each result returns as the next group's C."""
-    a_groups, b_groups = (
-        pad(x, TILE_K).reshape(len(c), -1, TILE_K).swapaxes(0, 1).reshape(-1, TILE_K) for x in (a, b)
-    )
-    count = len(a_groups)
-    job = Job({"i": count, "o": count}, {"i_a": a_groups, "i_b": b_groups, "i_c": c}, ("i_c", "o_d"))
-    return simulation.run(job)["o_d"][-len(c) :].view("<f4")[:, 0]
+def _settings(product: Product, b_stream: str) -> dict[str, np.ndarray | int]:
+    formats = {"i_a_format": product.a, b_stream + "format": product.b, "i_c_format": product.c}
+    return {name: fmt.port_code for name, fmt in formats.items()} | {"i_saturate": int(product.saturate)}
+
+
+def _scales_by_group(operands: Matrices, group: int) -> tuple[np.ndarray, np.ndarray]:
+    """E8M0 codes [batch, M, groups] and [batch, groups, N]."""
+    batch, m, k = operands.a.shape
+    blocks = np.arange(0, k, group) // SCALE_BLOCK
+    if operands.scales is None:
+        shapes = (batch, m, len(blocks)), (batch, len(blocks), operands.b.shape[2])
+        return np.full(shapes[0], SCALE_BIAS, np.uint8), np.full(shapes[1], SCALE_BIAS, np.uint8)
+    return operands.scales[0].view(np.uint8)[..., blocks], operands.scales[1].view(np.uint8)[:, blocks]
+
+
+def _words(c: np.ndarray) -> np.ndarray:
+    return c.view(f"u{c.itemsize}").astype("<u4")
+
+
+def dot_ports(operands: Matrices, c: np.ndarray, product: Product) -> dict[str, np.ndarray | int]:
+    """The dot unit's inputs for a batch of single results, one group of them all after another."""
+    group, count = product.rule.group, len(c)
+
+    def by_group(codes: np.ndarray, size: int) -> np.ndarray:
+        return pad(codes.reshape(count, -1), size).reshape(count, -1, size).swapaxes(0, 1).reshape(-1, size)
+
+    a_scales, b_scales = _scales_by_group(operands, group)
+    return {
+        "i_a": pack(by_group(operands.a, group), product.a.storage_bits),
+        "i_b": pack(by_group(operands.b, group), product.b.storage_bits),
+        "i_c": _words(c.reshape(-1)),
+        "i_a_scale": by_group(a_scales, 1),
+        "i_b_scale": by_group(b_scales, 1),
+        **_settings(product, "i_b_"),
+    }
+
+
+def run_dot(simulation: Simulation, operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
+    """A batch of single results, c [n, 1, 1]. Each returns as the next group's C."""
+    values = _for_ports(simulation, dot_ports(operands, c, product))
+    count = len(values["i_a"])
+    words = simulation.run(Job({"i": count, "o": count}, values, ("i_c", "o_d")))["o_d"][-len(c) :]
+    return words.view("<u4").astype(product.c.code_dtype).view(c.dtype).reshape(c.shape)
 
 
 def run_gemm(
-    simulation: Simulation, a: np.ndarray, b: np.ndarray, c: np.ndarray, rows: int = TILE_M
+    simulation: Simulation, operands: Matrices, c: np.ndarray, product: Product, rows: int = TILE_M, transposed: bool = False
 ) -> np.ndarray:
-    """E4M3 codes a [batch, M, K], b [batch, K, N] and float32 c [batch, M, N], `rows` of A to a tile of B.
+    """A batch of products on the array, `rows` of A to a tile of B.
 
     K is the outermost loop, so that a result is back long before it is needed as C.
     """
     batch, m, n = c.shape
-    a_tiles, b_tiles, c_tiles = _tiles(a, rows, TILE_K), _tiles(b, TILE_K, TILE_N), _tiles(c, rows, TILE_N)
-    order = (b_tiles.shape[1], *c_tiles.shape[:3])  # k, batch, m, n
-    a_rows = np.broadcast_to(a_tiles.transpose(2, 0, 1, 3, 4)[:, :, :, None], (*order, rows, TILE_K))
-    b_rows = np.broadcast_to(b_tiles.swapaxes(0, 1)[:, :, None], (*order, TILE_K, TILE_N))
+    group, sparse = product.rule.group, operands.positions is not None
+    c_tiles = _tiles(_words(c), rows, TILE_N)
+    order = (-(-operands.a.shape[2] // group), *c_tiles.shape[:3])  # k, batch, m, n
+
+    def by_row(values: np.ndarray, width: int) -> np.ndarray:
+        tiles = _tiles(values, rows, width).transpose(2, 0, 1, 3, 4)[:, :, :, None]
+        return np.broadcast_to(tiles, (*order, rows, width)).reshape(-1, width)
+
+    def by_tile(values: np.ndarray, height: int) -> np.ndarray:
+        tiles = np.broadcast_to(_tiles(values, height, TILE_N).swapaxes(0, 1)[:, :, None], (*order, height, TILE_N))
+        return (tiles.mT if transposed else tiles).reshape(-1, height)
+
+    a_scales, b_scales = _scales_by_group(operands, group)
     values = {
-        "b_data": b_rows.reshape(-1, TILE_K),
-        "i_a": a_rows.reshape(-1, TILE_K),
+        "b_data": pack(by_tile(operands.b, group << sparse), product.b.storage_bits),
+        "b_scale": by_tile(b_scales, 1),
+        "b_transposed": int(transposed),
+        "b_sparse": int(sparse),
+        "i_a": pack(by_row(operands.a, group), product.a.storage_bits),
+        "i_a_scale": by_row(a_scales, 1),
+        "i_positions": 0 if operands.positions is None else pack(by_row(operands.positions, group), 2),
         "i_c": c_tiles.reshape(-1, TILE_N),
         "i_last": np.arange(rows) == rows - 1,
+        **_settings(product, "b_"),
     }
-    count = len(values["i_a"])
-    job = Job({"b": len(values["b_data"]), "i": count, "o": count}, values, ("i_c", "o_d"))
-    d_tiles = simulation.run(job)["o_d"][-len(values["i_c"]) :].view("<f4").reshape(c_tiles.shape)
-    return d_tiles.swapaxes(2, 3).reshape(batch, c_tiles.shape[1] * rows, -1)[:, :m, :n]
+    ports = _for_ports(simulation, values)
+    count = len(ports["i_a"])
+    job = Job({"b": len(ports["b_data"]), "i": count, "o": count}, ports, ("i_c", "o_d"))
+    d_tiles = simulation.run(job)["o_d"][-len(ports["i_c"]) :].view("<u4").reshape(c_tiles.shape)
+    d = d_tiles.swapaxes(2, 3).reshape(batch, c_tiles.shape[1] * rows, -1)[:, :m, :n]
+    return d.astype(product.c.code_dtype).view(c.dtype)
 
 
 def _tiles(matrices: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -100,10 +157,8 @@ def run_softmax(simulation: Simulation, groups: Sequence[SoftmaxRows]) -> list[n
     ]
 
 
-def run_convert_words(
-    simulation: Simulation, x: np.ndarray, **fields: np.ndarray | int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The instruction form: float32 x [transfers, lanes] to words and each transfer's error flag.
+def run_convert_words(simulation: Simulation, x: np.ndarray, **fields: np.ndarray | int) -> dict[str, np.ndarray]:
+    """The instruction form: words x [transfers, lanes] to words `y`, `error` flags and, if built, `scale`.
 
     `fields` are the other input ports without their prefix, as one value or one a transfer; the rest are 0.
     """
@@ -111,45 +166,49 @@ def run_convert_words(
     for name, bits in simulation.design.inputs.items():
         if name not in ("i_x", "i_valid", "o_ready"):
             given = np.atleast_1d(fields.pop(name.removeprefix("i_"), 0))
-            if name in ("i_random", "i_dest"):
-                values[name] = np.broadcast_to(
-                    given.astype(np.uint32), x.shape if given.ndim > 1 else x[:1].shape
-                )
+            if name in ("i_random", "i_dest", "i_scale"):
+                lane = np.uint8 if name == "i_scale" else np.uint32
+                values[name] = np.broadcast_to(given.astype(lane), x.shape if given.ndim > 1 else x[:1].shape)
             else:
                 values[name] = given.astype(f"u{-(-bits // 8)}")
     if fields:
         raise ValueError(f"this converter has no port for {', '.join(fields)}")
     outputs = simulation.run(Job({"i": len(x), "o": len(x)}, values))
-    return outputs["o_y"].view("<u4"), outputs["o_error"][:, 0].astype(bool)
+    return {name[2:]: each.view("<u4") if name == "o_y" else each[:, 0] for name, each in outputs.items()}
 
 
 def run_convert(
     simulation: Simulation,
-    x: np.ndarray,
-    fmt: Format,
-    rounding: int,
-    saturate: int,
-    *,
+    codes: np.ndarray,
+    how: Conversion,
     random: np.ndarray | None = None,
-    seed: int | None = None,
-    offset: int = 0,
-) -> np.ndarray:
-    """The codes of a flat float32 array. With `seed`, the unit's own generator gives the random bits."""
-    assert isinstance(simulation.config, ConvertConfig)
-    lanes = simulation.config.lanes
-    fields: dict[str, np.ndarray | int] = {
-        "format": fmt.port_code,
-        "rounding": rounding,
-        "saturate": saturate,
-    }
-    skipped = 0 if seed is None else offset % lanes  # The generator starts at a multiple of the lanes.
-    rows = pad(np.pad(x, (skipped, 0)), lanes).reshape(-1, lanes)
-    if seed is not None:
-        index = np.arange(len(rows), dtype=np.uint64) * np.uint64(lanes) + np.uint64(offset - skipped)
-        fields |= {"seeded": 1, "seed": seed, "index": index}
+    scales: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """As `model.convert.convert_codes`. With a seed, the unit's own generator gives the random bits."""
+    config = simulation.config
+    assert isinstance(config, ConvertConfig)
+    lanes = config.lanes
+    skipped = 0 if how.seed is None else how.offset % lanes  # The generator starts at a multiple of the lanes.
+
+    def in_lanes(values: np.ndarray) -> np.ndarray:
+        return pad(np.pad(values, (skipped, 0)), lanes).reshape(-1, lanes)
+
+    x = in_lanes(codes).astype(np.uint32)
+    fields: dict[str, np.ndarray | int] = {"format": how.fmt.port_code, "rounding": how.rounding, "saturate": how.saturate}
+    if len(config.sources) > 1:
+        fields["source"] = how.source.port_code
+    if config.scales or how.blocks or scales is not None:
+        fields |= {"scale": SCALE_BIAS if scales is None else in_lanes(scales), "mx": how.blocks}
+    if config.packing:
+        fields["packed"] = 1
+    if how.seed is not None:
+        index = np.arange(len(x), dtype=np.uint64) * np.uint64(lanes) + np.uint64(how.offset - skipped)
+        fields |= {"seeded": 1, "seed": how.seed, "index": index}
     elif random is not None:
-        fields["random"] = pad(random, lanes).reshape(-1, lanes)
-    words, errors = run_convert_words(simulation, rows, **fields)
-    if errors.any():
-        raise SimulationError(f"this build of the converter refused {fmt.name} in that mode")
-    return words.reshape(-1)[skipped : skipped + len(x)].astype(np.uint8)
+        fields["random"] = in_lanes(random)
+    outputs = run_convert_words(simulation, x, **fields)
+    if outputs["error"].any():
+        raise SimulationError(f"this build of the converter refused {how.fmt.name} in that mode")
+    words = unpack(outputs["y"].view(np.uint8), how.fmt.storage_bits)[:, :lanes] if config.packing else outputs["y"]
+    result = words.reshape(-1)[skipped : skipped + len(codes)].astype(how.fmt.code_dtype)
+    return result, outputs["scale"][:: SCALE_BLOCK // lanes] if how.blocks else None

@@ -49,43 +49,52 @@ def run(
 ) -> str:
     """The program's output. It is stopped if it neither ends nor prints for `silence` seconds."""
     name = Path(command[0]).name
-    try:
-        process = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            process_group=0,
-        )
-    except OSError as error:
-        raise ToolError(f"cannot run {name}: {error.strerror}") from None
     lines: list[str] = []
-    with process:
-        try:
-            assert process.stdout is not None
-            pending = b""
-            while True:
-                _wait_for_output(name, process.stdout, silence)
-                chunk = os.read(process.stdout.fileno(), 1 << 16)
-                *complete, pending = (pending + (chunk or b"\n")).split(b"\n")
-                for line in complete:
-                    lines.append(line.decode(errors="replace"))
-                    if on_line:
-                        on_line(lines[-1])
-                if not chunk:
-                    break
-        except BaseException:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise
+    with started(command, cwd, env, subprocess.PIPE) as process:
+        assert process.stdout is not None
+        pending = b""
+        while True:
+            wait_for_output(name, process.stdout, silence)
+            chunk = os.read(process.stdout.fileno(), 1 << 16)
+            *complete, pending = (pending + (chunk or b"\n")).split(b"\n")
+            for line in complete:
+                lines.append(line.decode(errors="replace"))
+                if on_line:
+                    on_line(lines[-1])
+            if not chunk:
+                break
+        process.wait()
     if process.returncode:
         raise ToolError(f"{name} {_ending(process.returncode)}: {likely_cause(lines)}")
     return "\n".join(lines)
 
 
-def _wait_for_output(name: str, pipe: IO[bytes], silence: float) -> None:
+@contextlib.contextmanager
+def started(
+    command: Sequence[str | Path],
+    cwd: Path | None,
+    env: Mapping[str, str] | None,
+    output: int | IO[bytes],
+    pipes: Sequence[int] = (),
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A program that is killed, with its children, if it still runs when the block ends."""
+    try:
+        process = subprocess.Popen(
+            command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT,
+            process_group=0, pass_fds=pipes,
+        )
+    except OSError as error:
+        raise ToolError(f"cannot run {Path(command[0]).name}: {error.strerror}") from None
+    with process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def wait_for_output(name: str, pipe: IO[bytes], silence: float = SILENCE_SECONDS) -> None:
     deadline = time.monotonic() + silence
     while not _stopping.is_set():
         if select.select([pipe], [], [], 0.2)[0]:

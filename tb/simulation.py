@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bwgmma.model.config import UnitConfig
+from bwgmma.model.builds import UnitConfig
 from bwgmma.rtl.design import Design
 from bwgmma.tb import process, verilator
 from bwgmma.tb.designs import design_of
@@ -59,10 +59,8 @@ class Simulation:
             return [program, *verilator.power_up_arguments(0)]
         from bwgmma.tb import cocotb_launch
 
-        if self.simulator == "icarus":
-            return cocotb_launch.icarus_command(self.design, self._language, bool(self._waves))
-        command = cocotb_launch.verilator_command(self.design, bool(self._waves))
-        return [*command, *verilator.power_up_arguments(self._traffic.seed)]
+        power_up = verilator.power_up_arguments(self._traffic.seed) if self.simulator == "verilator" else []
+        return [*cocotb_launch.command(self.design, self.simulator, self._language, bool(self._waves)), *power_up]
 
     def run(self, job: Job) -> dict[str, np.ndarray]:
         """The bytes of each output port, one row a transfer."""
@@ -106,7 +104,7 @@ class Simulation:
         setup = {"traffic": traffic, "inputs": self.design.inputs, "outputs": self.design.outputs}
         (folder / "player.json").write_text(json.dumps(setup))
         return cocotb_launch.environment(
-            self.design.top, "bwgmma.tb.player", verilator=self.simulator == "verilator"
+            self.design.top, "bwgmma.tb.player", self.simulator
         )
 
     def _keep_waves(self, folder: Path) -> None:

@@ -11,6 +11,7 @@ from bwgmma.model.formats import FP32
 from bwgmma.rtl import logic
 from bwgmma.rtl.adder import SplitSum, split_product
 from bwgmma.rtl.block import Block
+from bwgmma.rtl.formats import nominal_exponent, significand
 from bwgmma.rtl.logic import named
 from bwgmma.rtl.pipeline import Pipeline, StreamPipeline
 from bwgmma.rtl.softmax.curve import Interpolator
@@ -59,10 +60,10 @@ class ExponentialLane(Block):
         swap = named(m, "swap", maximum.sign | (score.exp > maximum.exp))
         large = SCORE(named(m, "large_operand", Mux(swap, score, maximum)))
         small = SCORE(named(m, "small_operand", Mux(swap, maximum, score)))
-        large_exp = named(m, "large_exp", logic.nominal_exponent(large))
-        apart = pipe.hold("apart", (large_exp - logic.nominal_exponent(small))[: FP32.exp_bits])
-        large_bits = pipe.hold("large_bits", logic.significand(large))
-        small_bits = pipe.hold("small_bits", logic.significand(small))
+        large_exp = named(m, "large_exp", nominal_exponent(large))
+        apart = pipe.hold("apart", (large_exp - nominal_exponent(small))[: FP32.exp_bits])
+        large_bits = pipe.hold("large_bits", significand(large))
+        small_bits = pipe.hold("small_bits", significand(small))
         exponent_sum = pipe.hold("exponent_sum", large_exp + self.scale_exp)
         pipe.cut()
 

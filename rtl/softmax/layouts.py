@@ -4,7 +4,7 @@ from amaranth.lib import data
 
 from bwgmma.model import softmax_constants as const
 from bwgmma.model.formats import FP32
-from bwgmma.rtl.logic import float_layout
+from bwgmma.rtl.formats import float_layout
 
 SCORE = float_layout(FP32)
 MANTISSA_BITS = const.CURVE_OUT_BITS + 1

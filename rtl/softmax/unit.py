@@ -6,19 +6,20 @@ from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.config import SoftmaxConfig
 from bwgmma.model.formats import E4M3, FP16, PORT_CODE_BITS, SOFTMAX_FORMATS
-from bwgmma.model.softmax_constants import OUT_SCALE_BITS
+from bwgmma.model.softmax_constants import CURVE_OUT_BITS, OUT_SCALE_BITS
 from bwgmma.rtl.block import Block
+from bwgmma.rtl.formats import is_format, per_format
 from bwgmma.rtl.logic import named
-from bwgmma.rtl.rounder import is_format, per_format
 from bwgmma.rtl.softmax.exponential import Exponential
 from bwgmma.rtl.softmax.layouts import SCORE, WEIGHT
 from bwgmma.rtl.softmax.maximum import RowMaximum
 from bwgmma.rtl.softmax.scaling import FACTOR, Scaling
 from bwgmma.rtl.softmax.total import Reciprocal, RowSum
-from bwgmma.rtl.streams import Queue, fires, fork, join, stream_of
+from bwgmma.rtl.streams import Queue, assign, fires, fork, join, route, stream_of
 
 # What the output needs to know of a row. `whole` is clear on all but the last piece of a row that was cut.
-ROW = data.StructLayout({"format": PORT_CODE_BITS, "out_scale": signed(OUT_SCALE_BITS), "nan": 1, "whole": 1})
+ROW = {"format": PORT_CODE_BITS, "out_scale": signed(OUT_SCALE_BITS), "nan": 1, "whole": 1}
+CARRIED = data.StructLayout({"maximum": SCORE, "nan": 1, "correction": WEIGHT})
 ROW_QUEUE_DEPTH = 4  # Enough to pass one row a cycle.
 
 
@@ -27,22 +28,29 @@ class Softmax(Block):
 
     A row's `scale`, `out_scale` and `format` are those of its last transfer. A row that holds NaN or +Inf,
     has settings out of range, or is longer than the build allows comes out as NaN.
+
+    In an `online` build a row may be marked so. It is then not divided by its sum, and its first transfer
+    holds the maximum of earlier blocks: that one leaves by `carried`, as the new maximum and its own weight.
     """
 
     i: stream.Interface
     o: stream.Interface
+    carried: stream.Interface
 
-    def __init__(self, config: SoftmaxConfig) -> None:
-        self._config = config
+    def __init__(self, config: SoftmaxConfig, *, online: bool = False) -> None:
+        self._config, self._online = config, online
+        self._row = data.StructLayout({**ROW, "online": int(online), "maximum": SCORE.size * online})
         scores = {
             "scores": data.ArrayLayout(SCORE, config.lanes),
             "last": 1,
             "scale": SCORE,
             "out_scale": signed(OUT_SCALE_BITS),
             "format": PORT_CODE_BITS,
+            "online": int(online),
         }
-        probabilities = {"p": FP16.bits * config.lanes, "last": 1}
-        super().__init__({"i": In(stream_of(scores)), "o": Out(stream_of(probabilities))})
+        probabilities = {"p": FP16.bits * config.lanes, "last": 1, "online": int(online)}
+        ports = {"i": In(stream_of(scores)), "o": Out(stream_of(probabilities))}
+        super().__init__(ports | ({"carried": Out(stream.Signature(CARRIED))} if online else {}))
 
     def build(self, m: Module) -> None:
         scores, maxima = self._find_maxima(m)
@@ -65,7 +73,7 @@ class Softmax(Block):
             with m.If(ends):
                 m.d.sync += was_cut.eq(~given.last)
 
-        settings = data.StructLayout({"scale": SCORE, "row": ROW})
+        settings = data.StructLayout({"scale": SCORE, "row": self._row})
         m.submodules.maximum = maximum = RowMaximum(self._config.lanes, settings)
         m.submodules.maxima = maxima = Queue(maximum.o.payload.shape(), ROW_QUEUE_DEPTH)
         scores = self._row_buffer(m, "scores", SCORE, maximum.latency)
@@ -80,8 +88,9 @@ class Softmax(Block):
             maximum.i.p.tag.scale.eq(given.scale),
             row.format.eq(given.format),
             row.out_scale.eq(given.out_scale),
-            row.nan.eq(was_cut | ~given.last | ~_settings_in_range(given)),
+            row.nan.eq(was_cut | ~given.last | ~settings_in_range(given.scale, given.out_scale, given.format)),
             row.whole.eq(given.last),
+            row.online.eq(given.online),
         ]
         return scores.o, maxima.o
 
@@ -90,12 +99,12 @@ class Softmax(Block):
     ) -> tuple[stream.Interface, stream.Interface]:
         lanes = self._config.lanes
         m.submodules.exponential = exponential = Exponential(
-            lanes, data.StructLayout({"row": ROW, "last": 1})
+            lanes, data.StructLayout({"row": self._row, "last": 1})
         )
-        m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, ROW)
-        m.submodules.reciprocal = reciprocal = Reciprocal(total.width, ROW)
+        m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, self._row)
+        m.submodules.reciprocal = reciprocal = Reciprocal(total.width, self._row)
         m.submodules.factors = factors = Queue(
-            data.StructLayout({"factor": FACTOR, "row": ROW}), ROW_QUEUE_DEPTH
+            data.StructLayout({"factor": FACTOR, "row": self._row}), ROW_QUEUE_DEPTH
         )
         weights = self._row_buffer(m, "weights", WEIGHT, total.latency + reciprocal.latency)
 
@@ -106,6 +115,7 @@ class Softmax(Block):
             exponential.i.p.scale.eq(maxima.p.tag.scale),
             exponential.i.p.tag.row.eq(maxima.p.tag.row),
             exponential.i.p.tag.row.nan.eq(maxima.p.tag.row.nan | maxima.p.invalid),
+            exponential.i.p.tag.row.maximum.eq(maxima.p.maximum),
             exponential.i.p.tag.last.eq(scores.p.last),
         ]
         fork(m, exponential.o, total.i, weights.i)
@@ -120,22 +130,24 @@ class Softmax(Block):
         fork(m, reciprocal.o, factors.i)
         inverse, row = reciprocal.o.p.inverse, reciprocal.o.p.tag
         m.d.comb += [
-            factors.i.p.factor.mantissa.eq(inverse.mantissa),
-            factors.i.p.factor.exponent.eq(row.out_scale - inverse.octaves),
+            factors.i.p.factor.mantissa.eq(Mux(row.online, 1 << CURVE_OUT_BITS, inverse.mantissa)),
+            factors.i.p.factor.exponent.eq(row.out_scale - Mux(row.online, 0, inverse.octaves)),
             factors.i.p.row.eq(row),
         ]
         return weights.o, factors.o
 
     def _scale(self, m: Module, weights: stream.Interface, factors: stream.Interface) -> None:
-        tag = data.StructLayout({"bytes": 1, "nan": 1, "last": 1})
+        tag = data.StructLayout({"bytes": 1, "nan": 1, "last": 1, "online": int(self._online)})
         m.submodules.scaling = scaling = Scaling(self._config.lanes, tag)
         row = factors.p.row
-        join(m, weights, factors, scaling.i, release=weights.p.last)
+        joined = self._split_off_carried(m, weights, row, scaling.i) if self._online else scaling.i
+        join(m, weights, factors, joined, release=weights.p.last)
         m.d.comb += [
             scaling.i.p.weights.eq(weights.p.lanes),
             scaling.i.p.factor.eq(factors.p.factor),
             scaling.i.p.format.eq(row.format),
             scaling.i.p.tag.bytes.eq(is_format(row.format, [E4M3])),
+            scaling.i.p.tag.online.eq(row.online),
             scaling.i.p.tag.nan.eq(row.nan),
             scaling.i.p.tag.last.eq(weights.p.last & row.whole),
         ]
@@ -145,14 +157,21 @@ class Softmax(Block):
             for fmt in (E4M3, FP16)
         )
         fork(m, scaling.o, self.o)
-        m.d.comb += [self.o.p.p.eq(Mux(result.tag.bytes, narrow, wide)), self.o.p.last.eq(result.tag.last)]
+        assign(m, self.o.p, p=Mux(result.tag.bytes, narrow, wide), last=result.tag.last, online=result.tag.online)
+
+    def _split_off_carried(self, m: Module, weights: stream.Interface, row: data.View, rest: stream.Interface) -> stream.Interface:
+        joined, starts_row = stream_of({}).create(path=("joined",)), Signal(init=1)
+        with m.If(fires(weights)):
+            m.d.sync += starts_row.eq(weights.p.last)
+        is_carried = named(m, "is_carried", starts_row & row.online)
+        route(m, joined, (self.carried, is_carried), (rest, ~is_carried))
+        assign(m, self.carried.p, maximum=row.maximum, nan=row.nan, correction=weights.p.lanes[0])
+        return joined
 
 
-def _settings_in_range(given: data.View) -> Value:
-    scale_is_normal = ~given.scale.sign & given.scale.exp.any() & ~given.scale.exp.all()
+def settings_in_range(scale: data.View, out_scale: Value, code: Value) -> Value:
+    scale_is_normal = ~scale.sign & scale.exp.any() & ~scale.exp.all()
     format_holds_out_scale = per_format(
-        given.format,
-        SOFTMAX_FORMATS,
-        lambda fmt: (given.out_scale >= fmt.tiny_exponent) & (given.out_scale <= fmt.max_exponent),
+        code, SOFTMAX_FORMATS, lambda fmt: (out_scale >= fmt.tiny_exponent) & (out_scale <= fmt.max_exponent)
     )
     return scale_is_normal & format_holds_out_scale

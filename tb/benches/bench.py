@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bwgmma.model.config import UnitConfig
+from bwgmma.model.builds import UnitConfig
 from bwgmma.model.formats import Format
-from bwgmma.model.rounding import widen
+from bwgmma.model.rounding import decode
 from bwgmma.rtl.design import Design
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.simulation import SIMULATORS, Simulation
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.memory import GlobalMemory
+from bwgmma.tb.tile.link import TileLink
 from bwgmma.tb.traffic import Traffic
 
 SHOWN_MISMATCHES = 3
@@ -30,7 +34,7 @@ class Run:
     compared: int = 0
     mismatches: int = 0
     failures: list[str] = field(default_factory=list)
-    _simulations: list[Simulation] = field(default_factory=list)
+    _simulations: list[Simulation | TileLink] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.seed)
@@ -48,19 +52,23 @@ class Run:
     def passed(self) -> bool:
         return self.compared > 0 and not self.failures
 
-    def simulation(self, config: UnitConfig, *, language: str = "2005", resets: int = 1) -> Simulation:
-        """The unit between a source that idles and a sink that stalls."""
+    def _options(self, config: UnitConfig, language: str) -> dict[str, Any]:
+        """A source that idles, a sink that stalls, and a false start."""
         number = len(self._simulations)
-        simulation = Simulation(
-            config,
-            self.simulator,
-            traffic=Traffic(idle=0.2, stall=0.3, resets=resets, seed=self.seed * 1000 + number),
-            language=language,
-            waves=self.waves and self.waves / f"{self.bench}-{self.simulator}-{config.unit}{number}",
-            design=self.design_of(config),
-        )
-        self._simulations.append(simulation)
+        return {
+            "traffic": Traffic(idle=0.2, stall=0.3, resets=1, seed=self.seed * 1000 + number),
+            "language": language,
+            "waves": self.waves and self.waves / f"{self.bench}-{self.simulator}-{config.unit}{number}",
+            "design": self.design_of(config),
+        }
+
+    def simulation(self, config: UnitConfig, *, language: str = "2005") -> Simulation:
+        self._simulations.append(simulation := Simulation(config, self.simulator, **self._options(config, language)))
         return simulation
+
+    def tile(self, config: TileConfig, memory: GlobalMemory, *, cocotb: bool = True) -> TileLink:
+        self._simulations.append(link := TileLink(config, self.simulator, memory, cocotb=cocotb, **self._options(config, "2012")))
+        return link
 
     def compare(
         self,
@@ -95,6 +103,6 @@ def show(bits: np.ndarray | np.generic, fmt: Format | None) -> str:
     words = [f"{code:0{2 * codes.itemsize}X}" for code in codes]
     if fmt is not None:
         words = [
-            f"{word}={value:.9g}" for word, value in zip(words, widen(codes.view(fmt.dtype)), strict=True)
+            f"{word}={value:.9g}" for word, value in zip(words, decode(codes, fmt), strict=True)
         ]
     return " ".join(words)

@@ -1,11 +1,15 @@
 """Random and directed cases for the converter. Every setting changes from each transfer to the next."""
 
+import itertools
+
 import numpy as np
 
 from bwgmma.model import convert as model
 from bwgmma.model.config import ConvertConfig
-from bwgmma.model.formats import FORMATS, FP32, PORT_CODE_BITS, UE5M3, Format
-from bwgmma.model.modes import Rounding, Saturate
+from bwgmma.model.formats import BF16, BY_PORT_CODE, FP32, FP64, PORT_CODE_BITS, SCALE_BIAS, SCALE_BLOCK, Format
+from bwgmma.model.matrices import pack, pad
+from bwgmma.model.modes import BlockScaling, Rounding, Saturate
+from bwgmma.tb.benches.dot_cases import random_scales
 from bwgmma.model.rounding import decode
 from bwgmma.model.threefry import random_words
 from bwgmma.tb.benches.bench import Index, Run, show
@@ -27,8 +31,8 @@ def hard_inputs(rng: np.random.Generator, fmt: Format, *shape: int) -> np.ndarra
     part = np.choose(
         rng.integers(0, 4, shape), [np.zeros(shape), np.full(shape, 0.5), 1 - 2.0 ** -rng.integers(1, 12, shape), rng.random(shape)]
     )
-    near = (levels[below] + part * np.diff(levels)[below]).astype(np.float32).view(np.uint32)
-    in_range = (2 ** rng.uniform(fmt.tiny_exponent - 26, fmt.max_exponent + 3, shape)).astype(np.float32)
+    near = np.minimum(levels[below] + part * np.diff(levels)[below], FP32.largest).astype(np.float32).view(np.uint32)
+    in_range = (2 ** rng.uniform(fmt.tiny_exponent - 26, min(fmt.max_exponent + 3, FP32.max_exponent), shape)).astype(np.float32)
     kinds = [
         near + rng.choice([0, 0, 1, 2**32 - 1], shape).astype(np.uint32),
         in_range.view(np.uint32),
@@ -47,17 +51,35 @@ def hard_words(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
     return np.choose(rng.integers(0, len(kinds), x.shape), kinds)
 
 
+def _source_codes(rng: np.random.Generator, source: Format, fmt: Format, *shape: int) -> np.ndarray:
+    if source == FP32:
+        return hard_inputs(rng, fmt if fmt != FP32 else BF16, *shape).view(np.uint32)
+    return rng.integers(0, 2**source.bits, shape, np.uint32)
+
+
 def random_requests(rng: np.random.Generator, config: ConvertConfig, count: int) -> tuple[np.ndarray, Fields]:
     """A few of them ask for what the build lacks."""
     shape = (count, config.lanes)
-    choice = rng.integers(0, len(config.formats), count)
-    x = np.stack([hard_inputs(rng, fmt, *shape) for fmt in config.formats])[choice, np.arange(count)]
-    codes = np.array([fmt.port_code for fmt in config.formats])[choice]
+    # An MX block keeps one source and format, so those change from one block to the next.
+    transfers = SCALE_BLOCK // config.lanes if config.scales else 1
+    assert count % transfers == 0
+
+    def blockwise(choices: int) -> np.ndarray:
+        return np.repeat(rng.integers(0, choices, count // transfers), transfers)
 
     def seldom(rare: np.ndarray, usual: np.ndarray) -> np.ndarray:
-        return np.where(rng.random(count) < 0.02, rare, usual)
+        return np.where((rng.random(count) < 0.02) & (mx == 0), rare, usual)
 
-    rounding = rng.integers(0, np.where(codes == UE5M3.port_code, len(Rounding), Rounding.HOTSWAP))
+    sources = [*config.sources, *[FP32] * (len(config.sources) // 2 if FP32 in config.sources else 0)]
+    pairs = [(source, fmt) for source in sources for fmt in config.formats]
+    choice, x = blockwise(len(pairs)), np.zeros(shape, np.uint32)
+    mx = blockwise(6) % 5 % 3 * (blockwise(2) & config.scales)
+    rounding = np.zeros(count, int)
+    for n, (source, fmt) in enumerate(pairs):
+        rows = np.flatnonzero(choice == n)
+        x[rows] = _source_codes(rng, source, fmt, len(rows), config.lanes)
+        rounding[rows] = rng.choice(config.roundings_to(fmt), len(rows))
+    source_codes, codes = np.array([[each.port_code for each in pair] for pair in pairs])[choice].T
     fields = {
         "random": hard_words(rng, x),
         "dest": rng.integers(0, 2**32, shape, np.uint32),
@@ -69,39 +91,48 @@ def random_requests(rng: np.random.Generator, config: ConvertConfig, count: int)
         "byte_sel": rng.integers(0, 4, count),
     }
     if config.generator:
-        index = rng.integers(0, 2**64, count, np.uint64) >> rng.choice(
-            np.array([0, 31, 56], np.uint64), count
-        )
+        index = rng.integers(0, 2**64, count, np.uint64) >> rng.choice(np.array([0, 31, 56], np.uint64), count)
         fields["seeded"] = rng.random(count) < 0.3
         fields["seed"] = rng.integers(0, 2**32, count, np.uint32)
         fields["index"] = seldom(index, index - index % np.uint64(config.lanes))
+    if len(config.sources) > 1:
+        fields["source"] = seldom(rng.integers(FP64.port_code, 2**PORT_CODE_BITS, count), source_codes)
+    if config.scales:
+        scales = random_scales(rng, *shape).view(np.uint8)
+        fields |= {"scale": np.where(rng.random((count, 1)) < 0.5, SCALE_BIAS, scales), "mx": mx}
+    if config.packing:
+        fields["packed"] = rng.random(count) < 0.3
     return x, fields
 
 
-def expected(config: ConvertConfig, x: np.ndarray, fields: Fields) -> tuple[np.ndarray, np.ndarray]:
-    """The model's words and error flags."""
+def expected(config: ConvertConfig, x: np.ndarray, fields: Fields) -> Fields:
+    """The model's outputs."""
+    none = np.zeros(len(x), int)
     random, valid = fields["random"].copy(), np.ones(len(x), bool)
-    for n in np.flatnonzero(fields.get("seeded", [])):
+    for n in np.flatnonzero(fields.get("seeded", none)):
         valid[n] = fields["index"][n] % config.lanes == 0
         if valid[n]:
             random[n] = random_words(int(fields["seed"][n]), int(fields["index"][n]), config.lanes)
-    source = model.modify(x, neg=fields["neg"][:, None], absolute=fields["abs"][:, None])
-    words, error = fields["dest"].copy(), np.ones(len(x), bool)
-    for fmt in config.formats:
-        for rounding in config.roundings:
-            if rounding is Rounding.HOTSWAP and fmt != UE5M3:
-                continue
-            for saturate in Saturate:
-                mode = (fields["format"] == fmt.port_code) & (fields["rounding"] == rounding)
-                rows = valid & mode & (fields["saturate"] == saturate)
-                codes = model.convert(source[rows], fmt, rounding, saturate, random[rows])
-                words[rows] = model.merge_byte(words[rows], codes, fields["byte_sel"][rows, None])
-                error[rows] = False
-    return words, error
+    scales = fields.get("scale", np.full(x.shape, SCALE_BIAS)).astype(np.uint8)
+    words, error = fields["dest"].copy(), np.ones(len(x), np.uint8)
+    for source, fmt in itertools.product(config.sources, config.formats):
+        pair = (fields.get("source", source.port_code) == source.port_code) & (fields["format"] == fmt.port_code)
+        values = model.modify(x.astype(source.code_dtype) & 2**source.bits - 1, source, neg=fields["neg"][:, None], absolute=fields["abs"][:, None])
+        for scaling in (BlockScaling.FLOOR, BlockScaling.UP):
+            rows = pair & (fields.get("mx", none) == scaling)
+            found = model.block_scales(values[rows].reshape(-1, SCALE_BLOCK), fmt, scaling)
+            scales[rows] = np.repeat(found, SCALE_BLOCK).reshape(-1, config.lanes)
+        for rounding, saturate in itertools.product(config.roundings_to(fmt), Saturate):
+            rows = valid & pair & (fields["rounding"] == rounding) & (fields["saturate"] == saturate)
+            codes = model.convert(model.scaled(values[rows], scales[rows], source, fmt), fmt, rounding, saturate, random[rows])
+            merged = model.merge_byte(words[rows], codes, fields["byte_sel"][rows, None])
+            packed = pad(pack(codes, fmt.storage_bits), 4 * config.lanes).view("<u4") if rows.any() else merged
+            words[rows], error[rows] = np.where(fields.get("packed", none)[rows, None], packed, merged), 0
+    return {"y": words, "error": error} | ({"scale": scales[:, 0]} if config.scales else {})
 
 
 def describe(x: np.ndarray, fields: Fields, index: Index) -> str:
-    formats = {fmt.port_code: fmt.name for fmt in FORMATS.values()}
+    formats = {code: fmt.name for code, fmt in BY_PORT_CODE.items()}
     values = {name: int(each[index[: each.ndim]].flat[0]) for name, each in fields.items()}
     target, rounding = formats.get(values.pop("format"), "no format"), Rounding(values.pop("rounding"))
     mode = f"to {target}, {rounding.name.lower()}"
@@ -112,10 +143,9 @@ def describe(x: np.ndarray, fields: Fields, index: Index) -> str:
 
 def check_requests(run: Run, unit: Simulation, x: np.ndarray, fields: Fields) -> None:
     assert isinstance(unit.config, ConvertConfig)
-    words, error = run_convert_words(unit, x, **fields)
-    wanted_words, wanted_error = expected(unit.config, x, fields)
-    run.compare("converted word", words, wanted_words, None, lambda index: describe(x, fields, index))
-    run.compare("error flag", error, wanted_error, None, lambda index: describe(x, fields, index))
+    outputs = run_convert_words(unit, x, **fields)
+    for name, wanted in expected(unit.config, x, fields).items():
+        run.compare(f"o_{name}", outputs[name], wanted, None, lambda index: describe(x, fields, index))
 
 
 def run(run: Run) -> None:

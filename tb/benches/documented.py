@@ -3,7 +3,8 @@
 import numpy as np
 
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N, ConvertConfig, MmaConfig, SoftmaxConfig
-from bwgmma.model.formats import CONVERTER_FORMATS, E4M3, FP16
+from bwgmma.model.formats import NARROW_FORMATS, E4M3, FP16
+from bwgmma.model.matrices import Matrices
 from bwgmma.tb.benches import convert
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.benches.products import check_gemm
@@ -27,7 +28,7 @@ def _attention(run: Run) -> None:
     a, b = tiles([ONE, ONE], np.uint8, TILE_M, TILE_K), tiles([TWO, ONE], np.uint8, TILE_K, TILE_N)
     c = tiles([1, 0], np.float32, TILE_M, TILE_N)
     wanted = tiles([0x4282_0000, 0x4200_0000], np.uint32, TILE_M, TILE_N)
-    _, scores = check_gemm(run, "65.0, and scores of 32.0", array, a, b, c, wanted=wanted)
+    _, scores = check_gemm(run, "65.0, and scores of 32.0", array, Matrices(a, b), c, wanted=wanted)
 
     rows = np.hstack([scores, scores])  # A row of P spans two tiles of scores.
     wanted = [np.full(rows.shape, 0x10, np.uint8), np.full(rows.shape, 0x2800, np.uint16)]
@@ -35,14 +36,14 @@ def _attention(run: Run) -> None:
     p, _ = check_softmax(run, "P = 1/32", run.simulation(SoftmaxConfig()), groups, wanted)
 
     check_gemm(
-        run, "P V = 1.0", array, p[None], b[1:], c[1:], wanted=tiles([0x3F80_0000], np.uint32, TILE_M, TILE_N)
+        run, "P V = 1.0", array, Matrices(p[None], b[1:]), c[1:], wanted=tiles([0x3F80_0000], np.uint32, TILE_M, TILE_N)
     )
 
 
 def _conversions(run: Run) -> None:
     """Each case in every lane and every byte. The default build lacks FNUZ, so a second one takes those."""
     default = ConvertConfig()
-    for config in (default, ConvertConfig(formats=CONVERTER_FORMATS)):
+    for config in (default, ConvertConfig(formats=NARROW_FORMATS)):
         cases = [
             case for case in worked_conversions() if (case.fmt in default.formats) == (config is default)
         ]
@@ -61,7 +62,7 @@ def _conversions(run: Run) -> None:
             "saturate": saturate,
             "byte_sel": byte_sel,
         }
-        words, _ = run_convert_words(run.simulation(config), x, **fields)
+        words = run_convert_words(run.simulation(config), x, **fields)["y"]
         wanted = fields["dest"].copy()
         wanted.view(np.uint8).reshape(*x.shape, 4)[np.arange(len(x)), :, byte_sel] = codes[:, None]
         fields["random"] = random

@@ -1,45 +1,90 @@
 """Random and directed cases for the dot unit and the array."""
 
+import dataclasses
+import itertools
+
 import numpy as np
 
 from bwgmma.model import dot as model
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N, DotConfig, MmaConfig
-from bwgmma.model.formats import E4M3, FP32
+from bwgmma.model.formats import FP32, INT32
+from bwgmma.model.matrices import Matrices
+from bwgmma.model.profiles import Product
 from bwgmma.model.rounding import decode
 from bwgmma.tb import operations
 from bwgmma.tb.benches import dot_cases
-from bwgmma.tb.benches.bench import Run, show
+from bwgmma.tb.benches.bench import Index, Run, show
 from bwgmma.tb.simulation import Simulation
 
 
-def describe(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> str:
-    return f"a {show(a, E4M3)}\nb {show(b, E4M3)}\nc {show(c, FP32)}"
+def describe(operands: Matrices, c: np.ndarray, product: Product, index: Index) -> str:
+    batch, m, n = index
+    lines = [
+        f"{product.a.name} x {product.b.name} + {product.c.name} under {product.rule.name}",
+        f"a {show(operands.a[batch, m], product.a)}",
+        f"b {show(operands.b[batch, :, n], product.b)}",
+        f"c {show(c[index], product.c)}",
+    ]
+    if operands.scales:
+        lines.append(f"scales {show(operands.scales[0][batch, m], None)} and {show(operands.scales[1][batch, :, n], None)}")
+    if operands.positions is not None:
+        lines.append(f"positions {operands.positions[batch, m]}")
+    return "\n".join(lines)
+
+
+def products_of(config: DotConfig) -> list[Product]:
+    """Everything that a build can compute."""
+    choices = itertools.product(config.formats, config.formats, (*config.accumulators, INT32), (False, True))
+    return list(dict.fromkeys(product for choice in choices if (product := config.product(*choice))))
+
+
+def random_dots(
+    rng: np.random.Generator, count: int, product: Product, *, scales: bool = False, groups: int = 1
+) -> tuple[Matrices, np.ndarray]:
+    length = groups * product.rule.group
+    a, b, c = dot_cases.random_cases(rng, count, product, length)
+    operands = Matrices(a[:, None], b[..., None])
+    return (with_scales(rng, operands) if scales and product.rule.takes_scales else operands), c[:, None, None]
+
+
+def with_scales(rng: np.random.Generator, operands: Matrices) -> Matrices:
+    (batch, m, k), n = operands.a.shape, operands.b.shape[2]
+    blocks = -(-k // operands.scale_block)
+    scales = dot_cases.random_scales(rng, batch, m, blocks), dot_cases.random_scales(rng, batch, blocks, n)
+    return dataclasses.replace(operands, scales=scales)
+
+
+def check_dot(
+    run: Run, unit: Simulation, operands: Matrices, c: np.ndarray, product: Product, wanted: np.ndarray | None = None
+) -> None:
+    d = operations.run_dot(unit, operands, c, product)
+    wanted = model.gemm(operands, c, product) if wanted is None else wanted
+    run.compare("dot", d, wanted, product.c, lambda index: describe(operands, c, product, index))
 
 
 def run_dot(run: Run) -> None:
-    worked, results = dot_cases.worked()
-    a, b, c = dot_cases.random_cases(run.rng, 500 if run.is_slow else 20_000)
-    wanted = np.concatenate([results, model.dot(a, b, c).view(np.uint32)])
-    a, b, c = (np.concatenate(pair) for pair in zip(worked, (a, b, c), strict=True))
-    d = operations.run_dot(run.simulation(DotConfig()), a, b, c)
-    run.compare("dot", d, wanted, FP32, lambda n: describe(a[n], b[n], c[n]))
+    (a, b, c), results = dot_cases.worked()
+    unit, default = run.simulation(DotConfig()), model.DEFAULT
+    check_dot(run, unit, Matrices(a[:, None], b[..., None]), c[:, None, None], default, results[:, None, None])
+    check_dot(run, unit, *random_dots(run.rng, 500 if run.is_slow else 20_000, default), default)
 
 
 def check_gemm(
     run: Run,
     what: str,
     array: Simulation,
-    a: np.ndarray,
-    b: np.ndarray,
+    operands: Matrices,
     c: np.ndarray,
+    product: Product = model.DEFAULT,
     *,
     wanted: np.ndarray | None = None,
     rows: int = TILE_M,
+    transposed: bool = False,
 ) -> np.ndarray:
     """The RTL's result for a batch of matrices, after comparing it with `wanted` or the model's."""
-    d = operations.run_gemm(array, a, b, c, rows)
-    wanted = model.gemm(a, b, c) if wanted is None else wanted
-    run.compare(what, d, wanted, FP32, lambda i: describe(a[i[0], i[1]], b[i[0], :, i[2]], c[i]))
+    d = operations.run_gemm(array, operands, c, product, rows, transposed)
+    wanted = model.gemm(operands, c, product) if wanted is None else wanted
+    run.compare(what, d, wanted, product.c, lambda index: describe(operands, c, product, index))
     return d
 
 
@@ -47,23 +92,28 @@ def run_mma(run: Run) -> None:
     rng = run.rng
     if run.is_slow:
         array = run.simulation(MmaConfig(dot_units=2), language="2012")
-        check_gemm(run, "tile", array, *_random_tiles(rng, 1, TILE_M, TILE_K))
-        check_gemm(run, "short tiles", array, *_random_tiles(rng, 2, 3, 2 * TILE_K), rows=3)
+        check_gemm(run, "tile", array, *random_tiles(rng, 1, TILE_M, TILE_K))
+        check_gemm(run, "short tiles", array, *random_tiles(rng, 2, 3, 2 * TILE_K), rows=3)
         return
     array = run.simulation(MmaConfig())
-    check_gemm(run, "tiles", array, *_random_tiles(rng, 60, TILE_M, TILE_K))
-    check_gemm(run, "chains", array, *_random_tiles(rng, 4, TILE_M, 5 * TILE_K))
-    check_gemm(run, "short tiles", array, *_random_tiles(rng, 20, 1, TILE_K), rows=1)
-    check_gemm(run, "long tiles", array, *_random_tiles(rng, 2, 70, TILE_K), rows=70)
+    check_gemm(run, "tiles", array, *random_tiles(rng, 60, TILE_M, TILE_K))
+    check_gemm(run, "chains", array, *random_tiles(rng, 4, TILE_M, 5 * TILE_K))
+    check_gemm(run, "short tiles", array, *random_tiles(rng, 20, 1, TILE_K), rows=1)
+    check_gemm(run, "long tiles", array, *random_tiles(rng, 2, 70, TILE_K), rows=70)
 
     # Each corner case takes a place on a diagonal, so that it meets one dot unit after another.
     worked, _ = dot_cases.worked()
     cases = dot_cases.random_cases(rng, 60 * TILE_M - len(worked[2]))
     a, b, c = (np.concatenate(pair).reshape(60, TILE_M, -1) for pair in zip(worked, cases, strict=True))
-    check_gemm(run, "corners", array, a, b.swapaxes(1, 2), np.repeat(c, TILE_N, axis=2))
+    check_gemm(run, "corners", array, Matrices(a, b.mT), np.repeat(c, TILE_N, axis=2))
 
 
-def _random_tiles(rng: np.random.Generator, batch: int, m: int, k: int) -> dot_cases.Cases:
+def random_tiles(
+    rng: np.random.Generator, batch: int, m: int, k: int, product: Product = model.DEFAULT, *, n: int = TILE_N, sparse: bool = False
+) -> tuple[Matrices, np.ndarray]:
     """No two rows or columns are alike, so a transposed or permuted tile cannot pass."""
-    a, b = dot_cases.finite_codes(rng, batch, m, k), dot_cases.finite_codes(rng, batch, k, TILE_N)
-    return a, b, dot_cases.addends(rng, decode(a, E4M3) @ decode(b, E4M3))
+    octaves = 8 if product.c == FP32 else 3  # So that few sums overflow.
+    a = dot_cases.finite_codes(rng, batch, m, k, fmt=product.a, octaves=octaves)
+    b = dot_cases.finite_codes(rng, batch, k << sparse, n, fmt=product.b, octaves=octaves)
+    positions = rng.integers(0, 4, a.shape, np.uint8) if sparse else None
+    return Matrices(a, b, positions=positions), dot_cases.addends(rng, decode(a, product.a) @ decode(b[:, :k], product.b), product.c)

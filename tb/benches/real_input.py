@@ -7,8 +7,8 @@ import numpy as np
 from bwgmma.model import convert as model
 from bwgmma.model.config import ConvertConfig, MmaConfig, SoftmaxConfig
 from bwgmma.model.formats import E4M3, FP32
-from bwgmma.model.modes import Rounding, Saturate
-from bwgmma.model.threefry import random_words
+from bwgmma.model.matrices import Matrices
+from bwgmma.model.modes import Rounding
 from bwgmma.tb.benches.bench import Run, show
 from bwgmma.tb.benches.products import check_gemm
 from bwgmma.tb.benches.softmax import check_softmax
@@ -36,21 +36,19 @@ def run(run: Run) -> None:
     for x, rounding in zip(
         qkv, (Rounding.NEAREST_EVEN, Rounding.NEAREST_EVEN, Rounding.STOCHASTIC), strict=True
     ):
-        got = run_convert(converter, x.reshape(-1), E4M3, rounding, Saturate.FINITE, seed=run.seed).reshape(
-            x.shape
-        )
-        random = random_words(run.seed, 0, x.size).reshape(x.shape)
-        wanted = model.convert(x, E4M3, rounding, Saturate.FINITE, random)
+        how = model.Conversion(E4M3, rounding, seed=run.seed)
+        source = x.reshape(-1).view(np.uint32)
+        got, wanted = (each[0].reshape(x.shape) for each in (run_convert(converter, source, how), model.convert_codes(source, how)))
         run.compare("quantised", got, wanted, E4M3, lambda i, x=x: f"x {show(x[i], FP32)}")
         codes.append(got[None])
     q, k, v = codes
 
     array, scale = run.simulation(MmaConfig()), qkv.shape[-1] ** -0.5
     mask = np.triu(np.full((1, TOKENS, TOKENS), -np.inf, np.float32), 1)
-    [scores] = check_gemm(run, "Q K^T", array, q, k.swapaxes(1, 2), mask)
+    [scores] = check_gemm(run, "Q K^T", array, Matrices(q, k.mT), mask)
     rows = SoftmaxRows(scores, E4M3, scale, P_EXPONENT)
     [p] = check_softmax(run, "P", run.simulation(SoftmaxConfig()), [rows])
-    [out] = check_gemm(run, "P V", array, p[None], v, np.zeros(v.shape, np.float32))
+    [out] = check_gemm(run, "P V", array, Matrices(p[None], v), np.zeros(v.shape, np.float32))
 
     exact_scores = scale * qkv[0].astype(np.float64) @ qkv[1].T + mask[0]
     weights = np.exp(exact_scores - exact_scores.max(axis=1, keepdims=True))

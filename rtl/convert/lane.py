@@ -6,14 +6,14 @@ from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.formats import FP16, FP32, PORT_CODE_BITS, UE5M3, Format
 from bwgmma.model.modes import Rounding, Saturate
-from bwgmma.rtl import logic
 from bwgmma.rtl.adder import SplitSum
 from bwgmma.rtl.block import Block
+from bwgmma.rtl.formats import float_layout, is_nan, nominal_exponent, per_format, significand
 from bwgmma.rtl.logic import named
 from bwgmma.rtl.pipeline import Pipeline
-from bwgmma.rtl.rounder import Truncated, per_format
+from bwgmma.rtl.rounder import Truncated
 
-SOURCE = logic.float_layout(FP32)
+SOURCE = float_layout(FP32)
 MODE = {"format": PORT_CODE_BITS, "rounding": 2, "saturate": 2}
 
 
@@ -35,19 +35,20 @@ class ConvertLane(Block):
                 "x": In(SOURCE),
                 "random": In(32),
                 "mode": In(data.StructLayout(MODE)),
-                "code": Out(8),
+                "code": Out(max(8, *(fmt.bits for fmt in formats))),
             }
         )
 
     def build(self, m: Module) -> None:
         pipe = Pipeline(m, self.advance)
-        x, formats = self.x, self._formats
+        x = self.x
+        formats = tuple(fmt for fmt in self._formats if fmt != FP32) or (FP16,)
         mode, sign = pipe.hold("mode", self.mode), pipe.hold("sign", x.sign)
-        nan, non_finite = pipe.hold("nan", logic.is_nan(x)), pipe.hold("non_finite", x.exp.all())
-        # An FP32 subnormal is far below every format, so its hidden bit only has to mark it as non-zero.
-        cut = Truncated(
-            pipe, logic.significand(x), x.exp - Const(FP32.bias, 9).as_signed(), formats, mode.now.format
-        )
+        nan, non_finite = pipe.hold("nan", is_nan(x)), pipe.hold("non_finite", x.exp.all())
+        whole = pipe.hold("whole", Cat(x.frac, x.exp))
+        # To most formats an FP32 subnormal is so small that its exact exponent does not matter.
+        field = nominal_exponent(x) if any(fmt.min_exponent == FP32.min_exponent for fmt in formats) else x.exp
+        cut = Truncated(pipe, significand(x), field - Const(FP32.bias, 9).as_signed(), formats, mode.now.format)
         # The noise covers the bits that a normal number loses, and no more.
         width = len(cut.remainder.now)
         covered = per_format(
@@ -70,6 +71,9 @@ class ConvertLane(Block):
         clamps = named(m, "clamps", Mux(non_finite.now, mode.now.saturate == Saturate.ALL, clamps))
 
         def finish(fmt: Format) -> Value:
+            if fmt == FP32:
+                magnitude = Mux(non_finite.now & clamps, fmt.largest_code, whole.now)
+                return Mux(nan.now, fmt.magnitude_mask, Cat(magnitude, sign.now))
             truncated = cut.magnitude.now
             overflows = (
                 cut.too_large.now | (truncated > fmt.largest_code) | (up & (truncated == fmt.largest_code))
@@ -85,7 +89,7 @@ class ConvertLane(Block):
                 code = Mux(sign.now, 0, magnitude)
             return Mux(nan.now, fmt.largest_code if fmt.nan_code is None else fmt.nan_code, code)
 
-        code = per_format(mode.now.format, formats, finish)
+        code = per_format(mode.now.format, self._formats, finish)
         if noisy is not None:
             code = Mux(self._is(mode.now, Rounding.HOTSWAP) & ~nan.now, _hotswap(m, noisy.join()), code)
         result = pipe.hold("code", code)
@@ -122,4 +126,4 @@ def _hotswap(m: Module, noisy_bits: Value) -> Value:
     top = Mux((noisy.exp > FP32.bias + UE5M3.max_exponent) | kept.all(), UE5M3.largest_code, truncated)
     quiet_fp16_nan = 0x7E00 >> extra - 1
     code = Mux(past_fp16, top, Mux(noisy.exp > rebias, normal[:8], subnormal))
-    return Mux(logic.is_nan(noisy), quiet_fp16_nan, code)
+    return Mux(is_nan(noisy), quiet_fp16_nan, code)

@@ -1,0 +1,49 @@
+"""Matrix products under every rule, vectorised. `scalar` has the same rules one number at a time."""
+
+import numpy as np
+
+from bwgmma.model import profiles
+from bwgmma.model.dot import aligned, cdna3, exact
+from bwgmma.model.dot.factors import factors_of
+from bwgmma.model.matrices import Matrices
+from bwgmma.model.profiles import Product
+from bwgmma.model.rounding import decode, widen
+
+DEFAULT = Product()
+
+
+def gemm(operands: Matrices, c: np.ndarray, product: Product = DEFAULT) -> np.ndarray:
+    """`c + a @ b` for c [batch, M, N] in the accumulator's dtype."""
+    if operands.positions is not None:
+        return gemm(operands.gathered(), c.reshape(-1, 1, c.shape[-1]), product).reshape(c.shape)
+    if isinstance(product.rule, profiles.Integer):
+        return _integer(operands, c, product)
+    with np.errstate(all="ignore"):
+        if (quick := exact.in_place(operands, c, product)) is not None:
+            return quick
+        accumulate = {
+            profiles.Exact: exact.accumulate,
+            profiles.Aligned: aligned.accumulate,
+            profiles.Interleaved: aligned.accumulate_interleaved,
+            profiles.Runs: aligned.accumulate_runs,
+            profiles.Cdna3: cdna3.accumulate,
+        }[type(product.rule)]
+        total = accumulate(*factors_of(operands, product), widen(c), product)
+        d = total.astype(c.dtype)
+    d.view(product.c.code_dtype)[np.isnan(total)] = product.c.nan_code
+    return d
+
+
+def dot(a: np.ndarray, b: np.ndarray, c: np.ndarray, product: Product = DEFAULT) -> np.ndarray:
+    """`c[n] + a[n] . b[n]` for codes a, b [n, K]."""
+    return gemm(Matrices(a[:, None], b[..., None]), c[:, None, None], product)[:, 0, 0]
+
+
+def _integer(operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
+    a, b = decode(operands.a, product.a), decode(operands.b, product.b)
+    if not product.saturate:
+        return (c + (a @ b).astype(np.int64)).astype(c.dtype)
+    limits, total, group = np.iinfo(c.dtype), widen(c), product.rule.group
+    for k in range(0, a.shape[-1], group):
+        total = np.clip(total + a[..., k : k + group] @ b[:, k : k + group], limits.min, limits.max)
+    return total.astype(c.dtype)

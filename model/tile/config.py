@@ -1,0 +1,66 @@
+"""Build parameters of the tile."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from bwgmma.model.config import POWERS_OF_TWO_TO_16, ConvertConfig, DotConfig, MmaConfig, require
+from bwgmma.model.formats import CONVERTER_FORMATS, FORMATS, FP32, INT32, Format
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class TileConfig:
+    """The converter makes E4M3, E5M2, UE5M3 and the array's formats, or with `convert_all` anything from anything."""
+
+    unit: ClassVar[str] = "tile"
+    dot_units: int = 16
+    dot: DotConfig = DotConfig()  # noqa: RUF009
+    sparse: bool = False
+    lanes: int = 8  # Of softmax, and of rescaling.
+    tmem_kib: int = 32
+    smem_kib: int = 64
+    reset_format: Format | None = None  # Of A, B and P. None gives the first of the build.
+    convert_all: bool = False
+    generator: bool = True
+
+    def __post_init__(self) -> None:
+        require("dot_units", self.dot_units, POWERS_OF_TWO_TO_16)
+        require("lanes", self.lanes, POWERS_OF_TWO_TO_16)
+        require("tmem_kib", self.tmem_kib, tuple(2**n for n in range(1, 9)))
+        require("smem_kib", self.smem_kib, tuple(2**n for n in range(11)))
+        chosen = self.reset_format or self.dot.formats[0]
+        chosen = FORMATS.get(chosen, chosen) if isinstance(chosen, str) else chosen
+        if chosen not in self.dot.formats:
+            built = ", ".join(fmt.name for fmt in self.dot.formats)
+            raise ValueError(f"the reset format must be one of the build's ({built}), not {getattr(chosen, 'name', chosen)}")
+        object.__setattr__(self, "reset_format", chosen)
+
+    @property
+    def tmem_bytes(self) -> int:
+        return self.tmem_kib * KIB
+
+    @property
+    def smem_bytes(self) -> int:
+        return self.smem_kib * KIB
+
+    @property
+    def regions(self) -> int:
+        """Equal parts of TMEM with banks of their own. A slow array leaves enough cycles for all in one."""
+        return 4 if self.dot_units >= 4 and self.tmem_kib >= 16 else 1
+
+    @property
+    def accumulators(self) -> tuple[Format, ...]:
+        return self.dot.accumulators + (INT32,) * self.dot.has_integers
+
+    @property
+    def array(self) -> MmaConfig:
+        return MmaConfig(self.dot_units, self.dot, transpose=True, sparse=self.sparse)
+
+    @property
+    def converter(self) -> ConvertConfig:
+        wanted = {*ConvertConfig().formats, *(fmt for fmt in self.dot.formats if fmt != FP32)}
+        formats = tuple(fmt for fmt in CONVERTER_FORMATS if fmt in wanted or self.convert_all)
+        sources = CONVERTER_FORMATS if self.convert_all else (FP32, *self.dot.accumulators)
+        lanes = min(max(self.lanes, 2), 4)  # Two FP4 codes make a byte.
+        return ConvertConfig(lanes, formats, (), self.generator, sources, scales=self.convert_all, packing=True)

@@ -1,0 +1,156 @@
+"""What each instruction does to the memories. Each checks everything before it changes anything."""
+
+import numpy as np
+
+from bwgmma.model import attention, convert, dot, softmax
+from bwgmma.model.config import TILE_K, TILE_M, TILE_N
+from bwgmma.model.formats import BY_PORT_CODE, E4M3, FP32, SCALE_BIAS, SCALE_DTYPE, SOFTMAX_FORMATS, UE5M3, Format
+from bwgmma.model.matrices import Matrices, pack, unpack
+from bwgmma.model.modes import BlockScaling, Rounding, Saturate
+from bwgmma.model.softmax_constants import RUNNING_SUM_BITS
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.isa import FRAGMENT, MOST_ROWS, SMEM_BASE, STATE_BYTES, Fault, reset_settings
+from bwgmma.model.tile.memory import GlobalMemory
+from bwgmma.model.tile.spans import Refused, Span, check, require
+
+STATE = np.dtype([("maximum", "<f4"), ("correction", "<f4"), ("total", "<u8")])
+C_ELEMENTS, A_ELEMENTS = TILE_M * TILE_N, TILE_M * TILE_K
+SCORE_TILE = 4 * C_ELEMENTS
+
+
+class Engines:
+    def __init__(self, config: TileConfig, memory: GlobalMemory) -> None:
+        self.config, self.memory = config, memory
+        self.settings = reset_settings(config)
+        # Not zeros, so that a program which relies on unwritten memory fails here too.
+        self.tmem, self.smem = (np.full(size, 0xA5, np.uint8) for size in (config.tmem_bytes, config.smem_bytes))
+
+    def in_tmem(self, address: int, size: int) -> Span:
+        return Span(self.tmem, address, size)
+
+    def local(self, address: int, size: int, alignment: int = FRAGMENT) -> Span:
+        return Span(*((self.smem, address - SMEM_BASE) if address >= SMEM_BASE else (self.tmem, address)), size, alignment)
+
+    def _format(self, setting: str, built: tuple[Format, ...]) -> Format:
+        fmt = BY_PORT_CODE.get(self.settings[setting])
+        if fmt is None or fmt not in built:
+            raise Refused(Fault.FORMAT)
+        return fmt
+
+    def multiply(self, a_address: int, b_address: int, c_address: int, *, from_zero: bool) -> None:
+        config, settings = self.config, self.settings
+        a_format, b_format = (self._format(name, config.dot.formats) for name in ("a_format", "b_format"))
+        c_format = self._format("c_format", config.accumulators)
+        product = config.dot.product(a_format, b_format, c_format, bool(settings["integer_saturate"]))
+        scaled, sparse = settings["scaled"], settings["sparse"]
+        if not product or (sparse and not config.sparse) or (scaled and not (config.dot.scales and product.rule.takes_scales)):
+            raise Refused(Fault.FORMAT)
+        a = self.in_tmem(a_address, A_ELEMENTS * a_format.storage_bits // 8)
+        b = Span(self.smem, b_address - SMEM_BASE, (A_ELEMENTS << sparse) * b_format.storage_bits // 8)
+        c = self.in_tmem(c_address, C_ELEMENTS * c_format.storage_bits // 8)
+        scales = [self.in_tmem(settings[name], TILE_M) for name in ("a_scales", "b_scales")] * scaled
+        positions = [self.in_tmem(settings["positions"], A_ELEMENTS // 4)] * sparse
+        check(c, [a, b, *scales, *positions])
+
+        b_codes = b.codes(b_format)
+        operands = Matrices(
+            a.codes(a_format).reshape(1, TILE_M, TILE_K),
+            b_codes.reshape(1, TILE_N, -1).mT if settings["b_transposed"] else b_codes.reshape(1, -1, TILE_N),
+            (scales[0].data.view(SCALE_DTYPE)[None, :, None], scales[1].data.view(SCALE_DTYPE)[None, None]) if scales else None,
+            unpack(positions[0].data, 2).reshape(1, TILE_M, TILE_K) if positions else None,
+        )
+        addend = np.zeros(C_ELEMENTS, c_format.dtype) if from_zero else c.numbers(c_format)
+        depth = -(-settings["depth"] // product.rule.group) * product.rule.group
+        c.store(dot.gemm(operands.span(0, depth), addend.reshape(1, TILE_M, TILE_N), product))
+
+    def copy(self, local: Span, address: int, rows: int, stride: int, *, inward: bool) -> None:
+        row_bytes = local.size // max(rows, 1)
+        require(1 <= rows <= MOST_ROWS and row_bytes, Fault.VALUE)
+        require(not (address | row_bytes | stride) % FRAGMENT and not local.start % FRAGMENT, Fault.MISALIGNED)
+        require(address + (rows - 1) * stride + row_bytes <= SMEM_BASE, Fault.RANGE)
+        check(local)
+        addresses = (address + stride * np.arange(rows)[:, None] + np.arange(0, row_bytes, FRAGMENT)).reshape(-1)
+        exists = self.memory.holds(addresses)
+        near, far = local.data.reshape(-1, FRAGMENT), self.memory.bytes.reshape(-1, FRAGMENT)
+        if inward:
+            near[:] = 0  # What our bus models give with an error.
+            near[exists] = far[addresses[exists] // FRAGMENT]
+        else:
+            far[addresses[exists] // FRAGMENT] = near[exists]
+        require(exists.all(), Fault.BUS)
+
+    def _scale(self) -> float:
+        scale = float(np.uint32(self.settings["scale"] & FP32.magnitude_mask).view(np.float32))
+        require(self.settings["scale"] < FP32.overflow_code and scale >= 2.0**FP32.min_exponent, Fault.VALUE)
+        return scale
+
+    def _tile_pair(self, address: int, size: int) -> list[Span]:
+        return [self.in_tmem(address + offset, size) for offset in (0, FRAGMENT * self.settings["stride"])]
+
+    def softmax(self, scores_address: int, p_address: int) -> None:
+        fmt, out_exponent = self._format("p_format", SOFTMAX_FORMATS), self.settings["out_scale"]
+        scale = self._scale()
+        require(fmt.tiny_exponent <= out_exponent <= fmt.max_exponent, Fault.VALUE)
+        tiles, p = self._tile_pair(scores_address, SCORE_TILE), self.in_tmem(p_address, A_ELEMENTS * fmt.bits // 8)
+        check(p, tiles)
+        scores = np.hstack([tile.numbers(FP32).reshape(TILE_M, TILE_N) for tile in tiles])
+        p.store(softmax.softmax(scores, fmt, scale, out_exponent).astype(fmt.code_dtype))
+
+    def online_softmax(self, scores_address: int, result_address: int, previous_address: int | None) -> None:
+        settings, scale = self.settings, self._scale()
+        tiles = -(-settings["keys"] // TILE_K)
+        scores = self.in_tmem(scores_address, 2 * tiles * SCORE_TILE)
+        result = self.in_tmem(result_address, STATE_BYTES + tiles * A_ELEMENTS)
+        mask = [self.in_tmem(settings["mask"], STATE_BYTES * -(-tiles // 4))] * settings["masked"]
+        previous = [] if previous_address is None else [self.in_tmem(previous_address, STATE_BYTES)]
+        check(result, [scores, *mask], previous)
+
+        state = previous[0].data.view(STATE).copy() if previous else np.array([(-np.inf, 0, 0)] * TILE_M, STATE)
+        keys = np.arange(tiles * TILE_K)
+        visible = (keys < settings["keys"]) & (keys <= np.arange(TILE_M)[:, None] + settings["diagonal"])
+        if mask:
+            visible &= unpack(mask[0].data.reshape(TILE_M, -1), 1)[:, : len(keys)].astype(bool)
+        rows = np.hstack(list(scores.numbers(FP32).reshape(-1, TILE_M, TILE_N)))
+        masked = np.where(visible, rows, np.float32(-np.inf))
+        step = attention.softmax_step(masked, state["maximum"], state["total"] % 2**RUNNING_SUM_BITS, scale)
+        state["maximum"], state["correction"], state["total"] = step.maximum, step.correction, step.total
+        result.store(state.view(np.uint8), step.p.reshape(TILE_M, tiles, TILE_K).swapaxes(0, 1))
+
+    def scale_rows(self, address: int, state_address: int, count: int, *, divide: bool) -> None:
+        require(1 <= count <= MOST_ROWS, Fault.VALUE)
+        tiles, source = self.in_tmem(address, count * SCORE_TILE), self.in_tmem(state_address, STATE_BYTES)
+        check(tiles, [source])
+        values, state = tiles.numbers(FP32).reshape(count, TILE_M, TILE_N), source.data.view(STATE)
+        if divide:
+            tiles.store(attention.normalize(values, state["total"] % 2**RUNNING_SUM_BITS))
+        else:
+            tiles.store(attention.rescale(values, state["correction"]))
+
+    def convert(self, source_address: int, result_address: int, rows: int | None) -> None:
+        """Without `rows`, two tiles."""
+        settings, built = self.settings, self.config.converter
+        source, fmt = self._format("convert_from", built.sources), self._format("convert_to", built.formats)
+        rounding, blocks = Rounding(settings["rounding"]), BlockScaling(settings["mx"])
+        require(rounding in built.roundings_to(fmt) and (built.generator or not rounding.is_random), Fault.FORMAT)
+        require(built.scales or (not blocks and settings["convert_scale"] == SCALE_BIAS), Fault.FORMAT)
+        count = TILE_M if rows is None else rows
+        require(1 <= count <= MOST_ROWS, Fault.VALUE)
+        size = count * TILE_K * source.storage_bits // 8
+        sources = self._tile_pair(source_address, size // 2) if rows is None else [self.in_tmem(source_address, size)]
+        result = self.in_tmem(result_address, count * (TILE_K * fmt.storage_bits // 8 + bool(blocks)))
+        check(result, sources)
+
+        codes = np.hstack([span.codes(source).reshape(count, -1) for span in sources]).reshape(-1)
+        offset = TILE_K * settings["random_row"]
+        how = convert.Conversion(fmt, rounding, Saturate(settings["saturate"]), settings["seed"], offset, source, blocks)
+        converted, scales = convert.convert_codes(codes, how, scales=np.full(len(codes), settings["convert_scale"]))
+        result.store(pack(converted, fmt.storage_bits), *([] if scales is None else [scales]))
+
+    def convert_word(self, source: int, random: int, word: int, flags: dict[str, int]) -> int:
+        rounding = Rounding(self.settings["word_rounding"])
+        if rounding is Rounding.HOTSWAP and not flags["clamp"]:
+            rounding = Rounding.STOCHASTIC  # The hotswap sequence stands in for the UE5M3 form alone.
+        x, bits, dest = np.array([[source], [random], [word]], np.uint32)
+        value = convert.modify(x, FP32, neg=bool(flags["neg"]), absolute=bool(flags["abs"]))
+        code = convert.convert(value, UE5M3 if flags["clamp"] else E4M3, rounding, Saturate(self.settings["saturate"]), bits)
+        return int(convert.merge_byte(dest, code, flags["byte_sel"])[0])

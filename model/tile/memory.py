@@ -1,0 +1,42 @@
+"""Global memory, in a sparse file that a simulator and a CPU emulator can map as well."""
+
+import mmap
+import tempfile
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+
+from bwgmma.model.tile.isa import FRAGMENT, SMEM_BASE
+
+PAGE = 4096
+
+
+class GlobalMemory:
+    """Zeros at first. Only `ranges` exist, rounded outward to fragments; elsewhere the bus gives an error."""
+
+    def __init__(self, ranges: Iterable[range]) -> None:
+        self.ranges = [range(each.start // FRAGMENT * FRAGMENT, -(-each.stop // FRAGMENT) * FRAGMENT) for each in ranges]
+        top = max((each.stop for each in self.ranges), default=0)
+        if top > SMEM_BASE:
+            raise ValueError(f"global memory must end below SMEM at {SMEM_BASE:#x}, not at {top:#x}")
+        self._file = tempfile.NamedTemporaryFile(prefix="bwgmma-memory-")  # noqa: SIM115
+        self._file.truncate((top // PAGE + 1) * PAGE)
+        self.path = self._file.name
+        self.bytes = np.frombuffer(mmap.mmap(self._file.fileno(), 0), np.uint8)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def holds(self, addresses: np.ndarray) -> np.ndarray:
+        return np.any([(addresses >= each.start) & (addresses < each.stop) for each in self.ranges], axis=0)
+
+    def write(self, address: int, values: np.ndarray | bytes) -> None:
+        data = np.frombuffer(values if isinstance(values, bytes) else np.ascontiguousarray(values).tobytes(), np.uint8)
+        self.bytes[address : address + len(data)] = data
+
+    def read(self, address: int, size: int) -> np.ndarray:
+        return self.bytes[address : address + size].copy()

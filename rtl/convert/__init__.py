@@ -1,0 +1,1 @@
+"""The converter: scaling, rounding, random bits and MX blocks."""

@@ -1,0 +1,130 @@
+"""The AXI4-Lite subordinate: SMEM, the registers, and the window through which any CPU can issue instructions."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.model.tile import registers
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.isa import LANES, SMEM_BASE
+from bwgmma.model.tile.registers import OFFSET_BITS, REGISTER_BASE, REGISTERS
+from bwgmma.rtl.block import Block
+from bwgmma.rtl.logic import named, one_hot_select
+from bwgmma.rtl.streams import assign, fires, stream_of
+from bwgmma.rtl.tile.axi import AXI_LITE, OKAY, SLVERR
+from bwgmma.rtl.tile.banks import FRAGMENT_BITS
+from bwgmma.rtl.tile.decoder import REQUEST
+from bwgmma.rtl.tile.plan import Origin
+from bwgmma.rtl.tile.status import INDEX_BITS
+
+ANSWER = stream_of({"data": FRAGMENT_BITS, "origin": 2})
+
+
+class Control(Block):
+    """One read and one write at a time. `request` is valid from the cycle after the bus has handed it over.
+
+    `passed` pulses as an instruction from the window is dispatched without owing an answer.
+    """
+
+    bus: Any
+    request: stream.Interface
+    answer: stream.Interface
+    passed: Signal
+    status: Signal
+    index: Signal
+    value: Signal
+    clear: Signal
+    zero: Signal
+
+    def __init__(self, config: TileConfig) -> None:
+        self._smem_bytes = config.smem_bytes
+        super().__init__(
+            {
+                "bus": In(wiring.Signature(AXI_LITE)), "request": Out(stream.Signature(REQUEST)), "answer": In(ANSWER),
+                "passed": In(1), "status": In(2), "index": Out(INDEX_BITS), "value": In(32), "clear": Out(1), "zero": Out(1),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        window = {name: Signal(LANES if name == "mask" else 32, name=f"window_{name}", init=value) for name, value in registers.WINDOW_RESET.items()}
+        answer, unanswered = Signal(FRAGMENT_BITS), Signal(6)
+        answered = named(m, "answered", self.answer.valid & (self.answer.p.origin == Origin.WINDOW))
+        with m.If(answered):
+            m.d.sync += answer.eq(self.answer.p.data)
+        issued = fires(self.request) & (self.request.p.origin == Origin.WINDOW)
+        m.d.sync += unanswered.eq(unanswered + issued - answered - self.passed)
+        m.d.comb += self.answer.ready.eq(1)
+
+        writes = self._write(m, window)
+        readable: dict[str, Value] = {**window, "status": self.status}
+        readable |= {f"answer_{lane}": answer.word_select(lane, 32) for lane in range(LANES)}
+        self._read(m, readable, answer_is_due=unanswered.any() | writes, may_request=~writes)
+
+    def _capture(self, m: Module, channel: str, value: Value, when: Value, release: Value) -> tuple[Signal, Signal]:
+        held, full = Signal(len(value), name=f"{channel}_held", reset_less=True), Signal(name=f"{channel}_full")
+        ready, valid = (getattr(self.bus, channel + name) for name in ("ready", "valid"))
+        m.d.comb += ready.eq(~full & when)
+        with m.If(~full):
+            m.d.sync += held.eq(value)
+        m.d.sync += full.eq((full & ~release) | (valid & ready))
+        return held, full
+
+    def _write(self, m: Module, window: dict[str, Signal]) -> Value:
+        """Returns whether a write offers a request."""
+        bus, finished = self.bus, Signal(name="write_finished")
+        word_address, has_address = self._capture(m, "aw", bus.awaddr[2:OFFSET_BITS], ~bus.bvalid, finished)
+        held, has_data = self._capture(m, "w", Cat(bus.wdata, bus.wstrb), ~bus.bvalid, finished)
+        offset, value, strobes = word_address.shift_left(2), held[:32], held[32:]
+        present, in_smem = named(m, "write_present", has_address & has_data), named(m, "write_in_smem", offset < REGISTER_BASE)
+        hits = {name: named(m, f"writes_{name}", present & strobes.all() & _is_at(offset, name)) for name, each in REGISTERS.items() if "w" in each.access}
+        requests = named(m, "write_requests", (present & in_smem) | hits["instruction"])
+        m.d.comb += finished.eq(present & (~requests | self.request.ready))
+        with m.If(requests):
+            m.d.comb += self.request.valid.eq(1)
+            with m.If(in_smem):
+                assign(m, self.request.p, origin=Origin.BUS_WRITE, rs1=SMEM_BASE | offset, mask=strobes, rs2=value)
+            with m.Else():
+                rs2 = Cat(window[f"rs2_{lane}"] for lane in range(LANES))
+                assign(m, self.request.p, origin=Origin.WINDOW, word=value, rs2=rs2, **{name: window[name] for name in ("mask", "rs1", "rd")})
+        for name, register in window.items():
+            with m.If(hits[name]):
+                m.d.sync += register.eq(value)
+        m.d.comb += [
+            self.clear.eq(hits["control"] & (value & registers.CLEAR_FAULT).any()),
+            self.zero.eq(hits["control"] & (value & registers.ZERO_COUNTERS).any()),
+        ]
+        with m.If(finished):
+            exists = (offset < self._smem_bytes) | Cat(hits.values()).any()
+            m.d.sync += [bus.bvalid.eq(1), bus.bresp.eq(Mux(exists, OKAY, SLVERR))]
+        with m.Elif(bus.bready):
+            m.d.sync += bus.bvalid.eq(0)
+        return requests
+
+    def _read(self, m: Module, readable: dict[str, Value], answer_is_due: Value, may_request: Value) -> None:
+        bus, finished, requested = self.bus, Signal(name="read_finished"), Signal()
+        word_address, present = self._capture(m, "ar", bus.araddr[2:OFFSET_BITS], ~bus.rvalid, finished)
+        offset = word_address.shift_left(2)
+        in_smem = named(m, "read_in_smem", offset < REGISTER_BASE)
+        requests = named(m, "read_requests", present & in_smem & ~requested & may_request)
+        with m.If(requests):
+            m.d.comb += self.request.valid.eq(1)
+            assign(m, self.request.p, origin=Origin.BUS_READ, rs1=SMEM_BASE | offset)
+        m.d.sync += requested.eq((requested | (requests & self.request.ready)) & ~finished)
+
+        hits = {name: named(m, f"reads_{name}", _is_at(offset, name)) for name, each in REGISTERS.items() if "r" in each.access}
+        in_status = Cat(hit for name, hit in hits.items() if name not in readable).any()
+        waits = answer_is_due & Cat(hit for name, hit in hits.items() if name.startswith("answer")).any()
+        arrived = self.answer.valid & (self.answer.p.origin == Origin.BUS_READ)
+        m.d.comb += [self.index.eq(word_address), finished.eq(present & Mux(in_smem, arrived, ~waits))]
+        cases = [(in_smem, self.answer.p.data[:32]), (in_status, self.value), *((hits[name], value) for name, value in readable.items())]
+        with m.If(finished):
+            exists = (offset < self._smem_bytes) | Cat(hits.values()).any()
+            m.d.sync += [bus.rvalid.eq(1), bus.rdata.eq(one_hot_select(cases)), bus.rresp.eq(Mux(exists, OKAY, SLVERR))]
+        with m.Elif(bus.rready):
+            m.d.sync += bus.rvalid.eq(0)
+
+
+def _is_at(offset: Value, name: str) -> Value:
+    return offset == Const(registers.address_of(name))

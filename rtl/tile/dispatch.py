@@ -1,0 +1,101 @@
+"""From checked commands to the engines' queues, in order; and from there to the engines, when it is safe."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.model.tile.isa import LANES, Fault
+from bwgmma.model.tile.registers import ENGINES
+from bwgmma.rtl.block import Block
+from bwgmma.rtl.logic import named
+from bwgmma.rtl.streams import Queue, assign, fires, stream_of
+from bwgmma.rtl.tile.decoder import decoded_layout
+from bwgmma.rtl.tile.plan import CULPRIT, Chore, Origin, Plan
+from bwgmma.rtl.tile.scoreboard import COPIES, Scoreboard
+from bwgmma.rtl.tile.status import INDEX_BITS
+
+SCALAR = ENGINES.index("scalar")
+WATCHED = ("under_way", "occupied", "array_waits_for")
+
+
+class Dispatch(Block):
+    """A faulted instruction goes to `refusal`, and to the scalar engine if it owes an answer.
+
+    `read_register` and `clear_fault` are carried out here, once everything before them is over.
+    """
+
+    i: stream.Interface
+    refusal: stream.Interface
+    done: Signal
+    settled: Signal
+    index: Signal
+    value: Signal
+    clear: Signal
+    passed: Signal
+    queue_full: Signal
+    under_way: Signal
+    occupied: Signal
+    array_waits_for: Signal
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        super().__init__(
+            {
+                "i": In(stream.Signature(decoded_layout(plan))),
+                **{engine: Out(stream.Signature(layout)) for engine, layout in plan.commands.items()},
+                "refusal": Out(stream_of({"cause": 3, "culprit": CULPRIT})),
+                "done": In(len(ENGINES)), "settled": In(1), "index": Out(INDEX_BITS), "value": In(32),
+                **{name: Out(1) for name in ("clear", "passed", "queue_full")},
+                **{name: Out(len(ENGINES)) for name in WATCHED},
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        given, plan = self.i.payload, self._plan
+        m.submodules.scoreboard = board = Scoreboard(plan)
+        refused = named(m, "refused", given.fault != Fault.NONE)
+        engines = named(m, "engines", Mux(refused, given.scalar.answers << SCALAR, given.engines))
+        quiet, count = Signal(), Signal(32)
+        fits = named(m, "fits", (engines & ~board.has_room) == 0)
+        may_go = named(m, "may_go", fits & (quiet | ~(given.read_register | given.clear_fault)))
+        goes = named(m, "goes", fires(self.i))
+        m.d.sync += [quiet.eq(~board.occupied.any() & self.settled & ~goes), count.eq(count + goes)]
+        culprit = Cat(given.word, count)
+        assign(m, self.refusal.p, cause=given.fault, culprit=culprit)
+        m.d.comb += [
+            self.i.ready.eq(~self.i.valid | (may_go & (self.refusal.ready | ~refused))),
+            self.refusal.valid.eq(self.i.valid & refused & may_go),
+            self.clear.eq(goes & given.clear_fault),
+            self.passed.eq(goes & (given.scalar.origin == Origin.WINDOW) & ~given.scalar.answers),
+            self.queue_full.eq(self.i.valid & ~fits),
+            self.index.eq(given.scalar.data[2:]),
+            board.add.eq(Mux(goes, engines, 0)),
+            board.footprint.eq(given.footprint),
+            board.waits.eq(given.waits),
+            board.done.eq(self.done),
+            *(getattr(self, name).eq(getattr(board, name)) for name in WATCHED),
+        ]
+        for n, engine in enumerate(ENGINES):
+            m.submodules[f"{engine}_queue"] = queue = Queue(plan.commands[engine], plan.entries[engine])
+            port: stream.Interface = getattr(self, engine)
+            m.d.comb += [
+                queue.i.valid.eq(board.add[n]),
+                queue.i.payload.eq(self._scalar_command(m, refused) if n == SCALAR else given.command),
+                port.payload.eq(queue.o.payload),
+                port.valid.eq(queue.o.valid & board.may_start[n]),
+                queue.o.ready.eq(port.ready & board.may_start[n]),
+                board.start[n].eq(fires(port)),
+            ]
+            if engine in COPIES:
+                m.d.comb += queue.i.p.culprit.eq(culprit)
+
+    def _scalar_command(self, m: Module, refused: Any) -> data.View:
+        given = self.i.payload
+        command = named(m, "scalar_command", given.scalar)
+        with m.If(refused):
+            assign(m, command, chore=Chore.NOTHING, data=-1)
+        with m.Elif(given.read_register):
+            m.d.comb += command.data.eq(self.value.replicate(LANES))
+        return command

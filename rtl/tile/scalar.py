@@ -1,0 +1,71 @@
+"""The scalar engine: single words and fragments, and every answer, one instruction at a time."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.model.formats import E4M3, UE5M3
+from bwgmma.model.modes import Rounding
+from bwgmma.model.tile.isa import LANES
+from bwgmma.rtl.convert.lane import SOURCE, ConvertLane
+from bwgmma.rtl.logic import named
+from bwgmma.rtl.streams import assign, fires, stream_of
+from bwgmma.rtl.tile.banks import FRAGMENT_BITS
+from bwgmma.rtl.tile.plan import Chore, Engine, Plan
+
+# A command's data for `convert_word`.
+WORD_CONVERSION = data.StructLayout(
+    {"x": SOURCE, "random": 32, "word": 32, "byte_sel": 2, "neg": 1, "abs": 1, "clamp": 1, "rounding": 2, "saturate": 2}
+)
+
+
+class ScalarEngine(Engine):
+    """`settled` says that the status shows every fault so far. An answer waits for that."""
+
+    source: Any
+    target: Any
+    answer: stream.Interface
+    settled: Signal
+
+    def __init__(self, plan: Plan) -> None:
+        own = {"answer": Out(stream_of({"data": FRAGMENT_BITS, "origin": 2})), "settled": In(1)}
+        super().__init__(plan.engine("scalar", {"source": 1}, {"target": 1}, plan.local_bits) | own)
+
+    def build(self, m: Module) -> None:
+        given, begun = self.command.payload, Signal()
+        # A read's data comes when it comes, so nothing starts until the answer's register is free.
+        starts = named(m, "starts", self.command.valid & ~begun & ~self.answer.valid & self.settled)
+        assign(m, self.source.request.p, address=given.address, wanted=1)
+        assign(m, self.target.request.p, address=given.address, strobes=given.strobes, data=given.data, last=1)
+        converting = Signal(ConvertLane.latency)
+        m.d.sync += converting.eq(Cat(starts & (given.chore == Chore.CONVERT), converting))
+        finished = self.source.arrived | self.target.finished | converting[-1] | (starts & (given.chore == Chore.NOTHING))
+        m.d.comb += [
+            self.source.request.valid.eq(starts & (given.chore == Chore.READ)),
+            self.target.request.valid.eq(starts & (given.chore == Chore.WRITE)),
+            self.done.eq(finished),
+            self.command.ready.eq(self.done),
+        ]
+        m.d.sync += begun.eq((begun | starts) & ~self.done)  # Its ports are idle, so they take the request at once.
+
+        word = self.source.data.word_select(given.lane, 32)
+        fetched = Mux(given.one_word, word.replicate(LANES), self.source.data)
+        result = Mux(self.source.arrived, fetched, Mux(converting[-1], self._converted(m, given.data).replicate(LANES), given.data))
+        held = Signal(len(self.answer.payload.as_value()), reset_less=True)
+        m.d.comb += self.answer.payload.eq(held)
+        with m.If(self.done):
+            m.d.sync += [self.answer.valid.eq(given.answers), held.eq(Cat(result, given.origin))]
+        with m.Elif(fires(self.answer)):
+            m.d.sync += self.answer.valid.eq(0)
+
+    def _converted(self, m: Module, bits: Any) -> Any:
+        given = WORD_CONVERSION(bits[: WORD_CONVERSION.size])
+        m.submodules.lane = lane = ConvertLane((E4M3, UE5M3), tuple(Rounding))
+        # The hotswap sequence stands in for the UE5M3 form alone.
+        rounding = Mux((given.rounding == Rounding.HOTSWAP) & ~given.clamp, Rounding.STOCHASTIC, given.rounding)
+        assign(m, lane.mode, format=Mux(given.clamp, UE5M3.port_code, E4M3.port_code), rounding=rounding, saturate=given.saturate)
+        assign(m, lane.x, frac=given.x.frac, exp=given.x.exp, sign=(given.x.sign & ~given.abs) ^ given.neg)
+        m.d.comb += [lane.advance.eq(1), lane.random.eq(given.random)]
+        return Cat(Mux(given.byte_sel == n, lane.code, given.word.word_select(n, 8)) for n in range(4))

@@ -1,0 +1,107 @@
+"""The ordering rule: an instruction starts once no earlier one that touches its memory is left."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.model.tile.registers import ENGINES
+from bwgmma.rtl.block import Block
+from bwgmma.rtl.logic import named, one_hot_select
+from bwgmma.rtl.streams import count_up
+from bwgmma.rtl.tile.decoder import overlap
+from bwgmma.rtl.tile.plan import Plan
+
+COPIES = ("load", "store")
+# These read and write in the order of their instructions, so they never wait for themselves.
+ORDERLY = (*COPIES, "scalar")
+
+
+@dataclass
+class _Entry:
+    engine: str
+    valid: Signal
+    footprint: Any
+    taken: Value  # Whether the instruction being added goes here.
+
+
+class Scoreboard(Block):
+    """Each vector has a bit for each engine.
+
+    `add` enters an instruction, which later waits for the entries that it conflicts with now, or with `waits`
+    for all of them. One that is added to two engines is the scalar engine's answer for the other's work.
+    """
+
+    add: Signal
+    footprint: data.View
+    waits: Signal
+    start: Signal
+    done: Signal
+    has_room: Signal
+    may_start: Signal
+    under_way: Signal
+    occupied: Signal
+    array_waits_for: Signal
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        vectors = {name: In(len(ENGINES)) for name in ("add", "start", "done")}
+        vectors |= {name: Out(len(ENGINES)) for name in ("has_room", "may_start", "under_way", "occupied", "array_waits_for")}
+        super().__init__({"footprint": In(plan.footprint), "waits": In(1), **vectors})
+
+    def build(self, m: Module) -> None:
+        entries = {engine: self._ring(m, n, engine) for n, engine in enumerate(ENGINES)}
+        every = [entry for ring in entries.values() for entry in ring]
+        valid = named(m, "valid", Cat(entry.valid for entry in every))
+        conflicts = named(m, "conflicts", Cat(self._conflicts(entry) for entry in every) & valid)
+        for n, (engine, ring) in enumerate(entries.items()):
+            possible = Cat(Const(entry.engine != engine or engine not in ORDERLY) for entry in every)
+            awaited = conflicts
+            if engine == "scalar":
+                awaited = Mux(self.waits, valid, conflicts) | Cat(entry.taken for entry in every)
+            waiting = [Signal(len(every), name=f"{engine}{k}_awaits") for k in range(len(ring))]
+            for entry, each in zip(ring, waiting, strict=True):
+                m.d.sync += each.eq(Mux(entry.taken, awaited, each & valid) & possible)
+
+            following, started = Signal(range(len(ring)), name=f"{engine}_next"), Signal(range(len(ring) + 1), name=f"{engine}_started")
+            count_up(m, following, len(ring), self.start[n])
+            m.d.sync += started.eq(started + self.start[n] - self.done[n])
+            m.d.comb += [
+                self.may_start[n].eq(one_hot_select((following == k, each == 0) for k, each in enumerate(waiting))),
+                self.under_way[n].eq(started.any()),
+                self.occupied[n].eq(Cat(entry.valid for entry in ring).any()),
+            ]
+            if engine == "array":
+                blockers = named(m, "blockers", one_hot_select((following == k, each) for k, each in enumerate(waiting)))
+                by_engine = (Cat(bit for bit, entry in zip(blockers, every, strict=True) if entry.engine == name).any() for name in ENGINES)
+                m.d.comb += self.array_waits_for.eq(Cat(by_engine))
+
+    def _ring(self, m: Module, n: int, engine: str) -> list[_Entry]:
+        size = self._plan.entries[engine]
+        head, tail = Signal(range(size), name=f"{engine}_head"), Signal(range(size), name=f"{engine}_tail")
+        count_up(m, tail, size, self.add[n])
+        count_up(m, head, size, self.done[n])
+        ring = []
+        for k in range(size):
+            footprint = Signal(self._plan.footprint, name=f"{engine}{k}_footprint", reset_less=True)
+            entry = _Entry(engine, Signal(name=f"{engine}{k}_valid"), footprint, named(m, f"{engine}{k}_taken", self.add[n] & (tail == k)))
+            m.d.sync += entry.valid.eq(entry.taken | (entry.valid & ~(self.done[n] & (head == k))))
+            with m.If(~entry.valid):
+                m.d.sync += footprint.eq(self.footprint)
+            ring.append(entry)
+        m.d.comb += self.has_room[n].eq(one_hot_select((tail == k, ~entry.valid) for k, entry in enumerate(ring)))
+        return ring
+
+    def _conflicts(self, entry: _Entry) -> Value:
+        new, old = self.footprint, entry.footprint
+        found = [overlap(new.write, old.reads[n]) for n in self._plan.read_spans[entry.engine]]
+        if entry.engine != "store":
+            same_write = overlap(new.write, old.write)
+            if entry.engine == "array":  # The array itself keeps operations on one C in order.
+                same_write &= ~(self.add[ENGINES.index("array")] & (new.write == old.write))
+            found += [same_write, *(overlap(each, old.write) for each in new.reads)]
+        if entry.engine in COPIES:
+            found.append(overlap(new.far, old.far))
+        return Cat(found).any()

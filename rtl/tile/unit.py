@@ -1,0 +1,144 @@
+"""The tile's top level."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.registers import ENGINES
+from bwgmma.rtl.block import Block
+from bwgmma.rtl.logic import named
+from bwgmma.rtl.streams import Queue, assign, fires, route, stream_of
+from bwgmma.rtl.tile import memories
+from bwgmma.rtl.tile.array import ArrayEngine
+from bwgmma.rtl.tile.axi import AXI_LITE, AXI_READ, AXI_WRITE
+from bwgmma.rtl.tile.banks import FRAGMENT_BITS
+from bwgmma.rtl.tile.control import Control
+from bwgmma.rtl.tile.copies import LoadEngine, StoreEngine
+from bwgmma.rtl.tile.decoder import REQUEST, Decoder
+from bwgmma.rtl.tile.dispatch import Dispatch
+from bwgmma.rtl.tile.plan import OPERANDS, Origin, Plan
+from bwgmma.rtl.tile.scalar import ScalarEngine
+from bwgmma.rtl.tile.softmax import SoftmaxEngine
+from bwgmma.rtl.tile.status import Status
+from bwgmma.rtl.tile.vector import VectorEngine
+
+REQUESTS_QUEUED = 4
+
+
+class Tile(Block):
+    """`i` takes instructions and `o` gives their answers, in order. No output depends on an input in the same cycle.
+
+    `busy` is set while the tile has work left, and `activity` has a bit for each engine that is at work.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+    m_axi: Any
+    s_axil: Any
+    irq: Signal
+    busy: Signal
+    activity: Signal
+
+    def __init__(self, config: TileConfig) -> None:
+        self._plan = Plan(config)
+        super().__init__(
+            {
+                "i": In(stream_of(OPERANDS)),
+                "o": Out(stream_of({"data": FRAGMENT_BITS})),
+                "m_axi": Out(wiring.Signature(AXI_WRITE | AXI_READ)),
+                "s_axil": In(wiring.Signature(AXI_LITE)),
+                "irq": Out(1),
+                "busy": Out(1),
+                "activity": Out(len(ENGINES)),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        plan = self._plan
+        m.submodules.control = control = Control(plan.config)
+        m.submodules.requests = requests = Queue(REQUEST, REQUESTS_QUEUED)
+        m.submodules.decoder = decoder = Decoder(plan)
+        m.submodules.dispatch = dispatch = Dispatch(plan)
+        m.submodules.status = status = Status(plan.config)
+        array, load, store = ArrayEngine(plan), LoadEngine(plan), StoreEngine(plan)
+        softmax, vector, scalar = SoftmaxEngine(plan), VectorEngine(plan), ScalarEngine(plan)
+        engines = dict(zip(ENGINES, (array, load, store, softmax, vector, scalar), strict=True))
+        for name, engine in engines.items():
+            m.submodules[name] = engine
+            wiring.connect(m, getattr(dispatch, name), engine.command)
+        bank_conflict = memories.attach(
+            m,
+            plan,
+            tmem={
+                "reads": [*(getattr(array, name) for name in array.tmem_reads), softmax.scores, vector.source],
+                "writes": [array.d, softmax.p, softmax.state, *(getattr(vector, name) for name in vector.tmem_writes)],
+            },
+            smem={"reads": [array.b], "writes": []},
+            either={"reads": [store.local, scalar.source], "writes": [load.local, scalar.target]},
+        )
+        for source, sink in (
+            (wiring.flipped(self.s_axil), control.bus),
+            (requests.o, decoder.i),
+            (decoder.o, dispatch.i),
+            (dispatch.refusal, status.refusal),
+            (load.error, status.load_error),
+            (store.error, status.store_error),
+        ):
+            wiring.connect(m, source, sink)
+        for bus in (load.bus, store.bus):
+            for name, member in bus.signature.members.items():
+                inner, outer = getattr(bus, name), getattr(self.m_axi, name)
+                m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+
+        # What the bus has already handed over goes before the instruction port.
+        from_bus, to_port = control.request.valid, scalar.answer.p.origin == Origin.PORT
+        route(m, scalar.answer, (self.o, to_port), (control.answer, ~to_port))
+        just_taken = Signal()
+        m.d.sync += just_taken.eq(fires(requests.i))
+        in_front = Cat(from_bus, just_taken, requests.o.valid, decoder.busy)
+        m.d.comb += [
+            requests.i.valid.eq(from_bus | self.i.valid),
+            requests.i.payload.eq(Mux(from_bus, control.request.payload, self.i.payload)),
+            control.request.ready.eq(requests.i.ready),
+            self.i.ready.eq(requests.i.ready & ~from_bus),
+            self.o.p.data.eq(scalar.answer.p.data),
+            control.answer.payload.eq(scalar.answer.payload),
+            control.passed.eq(dispatch.passed),
+            control.status.eq(Cat(self.busy, status.faulted)),
+            control.value.eq(status.values[0]),
+            dispatch.value.eq(status.values[1]),
+            dispatch.done.eq(Cat(engine.done for engine in engines.values())),
+            dispatch.settled.eq(status.settled),
+            scalar.settled.eq(status.settled),
+            status.indices.eq(Cat(control.index, dispatch.index)),
+            status.clear.eq(control.clear | dispatch.clear),
+            status.zero.eq(control.zero),
+            self.irq.eq(status.faulted),
+            self.busy.eq(Cat(in_front, dispatch.occupied, scalar.answer.valid, ~status.settled).any()),
+        ]
+        at_work = Cat(array.working, dispatch.under_way[1:-1], scalar.command.valid)
+        m.d.sync += self.activity.eq(at_work)
+        assign(
+            m,
+            status.events,
+            cycles=1,
+            instructions=fires(dispatch.i),
+            **{f"{name}_busy": busy for name, busy in zip(ENGINES, at_work, strict=True)},
+            **_why_idle(m, array.working, dispatch),
+            queue_full=dispatch.queue_full,
+            bank_conflict=bank_conflict,
+            bus_read_wait=load.waiting,
+            bus_write_wait=store.waiting,
+        )
+
+
+def _why_idle(m: Module, working: Value, dispatch: Dispatch) -> dict[str, Value]:
+    """Exactly one cause for each cycle in which the array does not work."""
+    blockers = dispatch.array_waits_for
+    causes = {f"array_after_{name}": blockers[n] & ~blockers[:n].any() for n, name in enumerate(ENGINES)}
+    causes["array_operands"] = dispatch.occupied[0] & ~blockers.any()
+    causes["array_no_work"] = ~dispatch.occupied[0] & ~blockers.any()
+    return {name: named(m, name, cause & ~working) for name, cause in causes.items()}
