@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bwgmma.model.config import DotConfig
+from bwgmma.model.formats import E4M3, FP16
 from bwgmma.model.tile import registers
 from bwgmma.model.tile.assembler import disassemble
 from bwgmma.model.tile.config import KIB, TileConfig
@@ -17,7 +19,7 @@ from bwgmma.tb.benches.programs import CODES, ProgramWriter, shape
 from bwgmma.tb.tile.link import TileLink
 
 DUMP = 0x4000_0000
-SMALL = TileConfig(dot_units=1, lanes=1, tmem_kib=4, smem_kib=1)
+SMALL = TileConfig(1, DotConfig((E4M3, FP16)), lanes=1, tmem_kib=8, smem_kib=2, reset_format=FP16)
 BETWEEN_CHECKS = 4000
 
 

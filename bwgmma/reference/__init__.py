@@ -1,0 +1,1 @@
+"""Files that are generated from the tables of instructions and registers."""
