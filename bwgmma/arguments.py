@@ -80,7 +80,10 @@ def floats(name: str, value: Any) -> tuple[np.ndarray, Format]:
 def integers(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
     """Whole numbers of any type, as this one."""
     result, limits = array(name, value), np.iinfo(dtype)
-    if result.dtype.kind not in "iuf" or not ((result >= limits.min) & (result <= limits.max) & (result == np.round(result))).all():
+    if (
+        result.dtype.kind not in "iuf"
+        or not ((result >= limits.min) & (result <= limits.max) & (result == np.round(result))).all()
+    ):
         raise ValueError(f"{name} must hold whole numbers from {limits.min} to {limits.max}")
     return result.astype(dtype)
 
@@ -92,7 +95,9 @@ def numbers(name: str, value: Any, *, integers: bool = True) -> tuple[np.ndarray
         hint = "; view codes as their ml_dtypes type" if result.dtype.kind in "uV" else ""
         if result.dtype.name == "float8_e4m3":
             hint = "; E4M3 is ml_dtypes.float8_e4m3fn"
-        raise TypeError(f"{name} has the dtype {result.dtype}, which is not a supported {'' if integers else 'float '}format{hint}")
+        raise TypeError(
+            f"{name} has the dtype {result.dtype}, which is not a supported {'' if integers else 'float '}format{hint}"
+        )
     if fmt.bits < 8 and (result.view(np.uint8) >> fmt.bits).any():
         raise ValueError(f"{name} holds codes that do not fit the {fmt.bits} bits of {fmt.name}")
     return result, fmt
@@ -110,6 +115,4 @@ def broadcast(name: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarr
     try:
         return np.broadcast_to(values, shape)
     except ValueError:
-        raise ValueError(
-            f"{name} has the shape {values.shape}, which does not broadcast to {shape}"
-        ) from None
+        raise ValueError(f"{name} has the shape {values.shape}, which does not broadcast to {shape}") from None

@@ -37,7 +37,9 @@ class Backend(ABC):
         return Progress(f"{operation} on {self.name}", shown=self._shows_progress)
 
     @abstractmethod
-    def convert(self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
+    def convert(
+        self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None
+    ) -> Converted:
         """As `model.convert.convert_codes`."""
 
     @abstractmethod
@@ -57,7 +59,11 @@ class Backend(ABC):
 
 
 def convert_in_pieces(
-    convert: Callable[..., Converted], pieces: Iterable[slice], codes: np.ndarray, how: Conversion, *each: np.ndarray | None
+    convert: Callable[..., Converted],
+    pieces: Iterable[slice],
+    codes: np.ndarray,
+    how: Conversion,
+    *each: np.ndarray | None,
 ) -> Converted:
     result, scales = np.empty(len(codes), how.fmt.code_dtype), np.empty(len(codes) // SCALE_BLOCK, np.uint8)
     for part in pieces:
@@ -78,7 +84,9 @@ class Model(Backend):
         available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self._threads = threads or available or 1
 
-    def convert(self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
+    def convert(
+        self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None
+    ) -> Converted:
         with self._progress("convert") as progress:
             return convert_in_pieces(convert_codes, progress.pieces(len(codes), PIECE), codes, how, random, scales)
 

@@ -10,7 +10,17 @@ from bwgmma import arguments
 from bwgmma.backend import Backend, Converted
 from bwgmma.model.convert import Conversion
 from bwgmma.model.formats import (
-    BF16, CONVERTER_FORMATS, FP16, FP32, FP64, NARROW_FORMATS, SCALE_BIAS, SCALE_BLOCK, SCALE_DTYPE, UE5M3, Format,
+    BF16,
+    CONVERTER_FORMATS,
+    FP16,
+    FP32,
+    FP64,
+    NARROW_FORMATS,
+    SCALE_BIAS,
+    SCALE_BLOCK,
+    SCALE_DTYPE,
+    UE5M3,
+    Format,
 )
 from bwgmma.model.matrices import pad
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
@@ -58,7 +68,9 @@ def _divided(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
         return np.where(np.isinf(values), values, np.clip(values / scales, -FP64.largest, FP64.largest))
 
 
-def _conversion(fmt: Format, rounding: str, saturate: str, random: object, seed: int | None, offset: int, size: int) -> Conversion:
+def _conversion(
+    fmt: Format, rounding: str, saturate: str, random: object, seed: int | None, offset: int, size: int
+) -> Conversion:
     mode = arguments.named_mode("rounding", rounding, Rounding)
     if mode is Rounding.HOTSWAP and fmt != UE5M3:
         raise ValueError(f"rounding hotswap gives ue5m3 only, not {fmt.name}")
@@ -77,7 +89,12 @@ def _conversion(fmt: Format, rounding: str, saturate: str, random: object, seed:
 
 
 def _run(
-    engine: Backend, values: np.ndarray, source: Format, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None
+    engine: Backend,
+    values: np.ndarray,
+    source: Format,
+    how: Conversion,
+    random: np.ndarray | None,
+    scales: np.ndarray | None,
 ) -> Converted:
     if not values.size:
         return np.empty(0, how.fmt.code_dtype), np.empty(0, np.uint8)
@@ -168,15 +185,24 @@ def quantize_mx(
     return np.moveaxis(codes, -1, axis), np.moveaxis(scales, -1, axis)
 
 
-def dequantize_mx(codes: ArrayLike, scales: ArrayLike, *, axis: int = -1, backend: str | Backend = "model") -> np.ndarray:
+def dequantize_mx(
+    codes: ArrayLike, scales: ArrayLike, *, axis: int = -1, backend: str | Backend = "model"
+) -> np.ndarray:
     """The float32 values of what `quantize_mx` gives."""
-    values, each = arguments.floats("codes", codes)[0], arguments.array("scales", scales)
-    shape = list(values.shape)
-    shape[axis] = -(-shape[_axis(axis, values.ndim)] // SCALE_BLOCK)
-    if each.shape != tuple(shape) or values.itemsize != 1:
-        raise ValueError(f"codes must be of 8 bits or fewer, with scales of the shape {tuple(shape)}, not {each.shape}")
-    spread = np.take(each, np.arange(values.shape[axis]) // SCALE_BLOCK, axis)
+    values, fmt = arguments.floats("codes", codes)
+    if fmt not in NARROW_FORMATS:
+        raise TypeError(f"codes must have a format of 8 bits or fewer, not {fmt.name}")
+    spread = spread_scales(arguments.array("scales", scales), values.shape, axis)
     return convert(values, FP32.name, saturate="none", scale=spread, backend=backend)
+
+
+def spread_scales(scales: np.ndarray, shape: tuple[int, ...], axis: int) -> np.ndarray:
+    """Each block's scale for each of its elements."""
+    wanted = list(shape)
+    wanted[axis] = -(-shape[_axis(axis, len(shape))] // SCALE_BLOCK)
+    if scales.shape != tuple(wanted):
+        raise ValueError(f"the scales of an array {shape} must have the shape {tuple(wanted)}, not {scales.shape}")
+    return np.take(scales, np.arange(shape[axis]) // SCALE_BLOCK, axis)
 
 
 def _axis(axis: int, ndim: int) -> int:

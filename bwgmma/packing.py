@@ -17,7 +17,10 @@ def pack(x: ArrayLike) -> np.ndarray:
 
 def unpack(data: ArrayLike, fmt: str) -> np.ndarray:
     """The reverse of `pack`. An odd number of FP4 codes comes back with a +0 at its end."""
-    chosen, stored = arguments.named_format("fmt", fmt, FORMATS.values()), np.atleast_1d(arguments.array("data", data))
+    chosen, stored = (
+        arguments.named_format("fmt", fmt, FORMATS.values()),
+        np.atleast_1d(arguments.array("data", data)),
+    )
     if stored.dtype != np.uint8 or 8 * stored.shape[-1] % chosen.storage_bits:
         raise TypeError(f"data must be uint8, with a whole number of {chosen.name} codes along its last axis")
     return arguments.numbers("data", matrices.unpack(stored, chosen.storage_bits).view(chosen.dtype))[0]

@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 
 from bwgmma import arguments
 from bwgmma.backend import Backend
-from bwgmma.model.config import LONGEST_ROW
 from bwgmma.model.attention import Attention
+from bwgmma.model.config import LONGEST_ROW
 from bwgmma.model.formats import E4M3, FP32, FP64, SOFTMAX_FORMATS
 from bwgmma.model.profiles import Product, Profile
 from bwgmma.model.softmax_constants import RUNNING_SUM_BITS, RUNNING_SUM_FRACTION_BITS
@@ -17,12 +17,7 @@ MOST_KEYS_IN_ALL = 2 ** (RUNNING_SUM_BITS - RUNNING_SUM_FRACTION_BITS) - 1
 
 
 def softmax(
-    scores: ArrayLike,
-    *,
-    to: str = "e4m3",
-    scale: float = 1.0,
-    out_scale: float = 1.0,
-    backend: str | Backend = "model",
+    scores: ArrayLike, *, to: str = "e4m3", scale: float = 1.0, out_scale: float = 1.0, backend: str | Backend = "model"
 ) -> np.ndarray:
     """`out_scale * softmax(scale * scores)` along the last axis, as `e4m3` or `fp16`.
 
@@ -32,9 +27,7 @@ def softmax(
     engine = backend_of(backend)
     values, source = arguments.floats("scores", scores)
     if source == FP64:
-        raise TypeError(
-            "scores are float64, but softmax reads float32: round them with astype(numpy.float32)"
-        )
+        raise TypeError("scores are float64, but softmax reads float32: round them with astype(numpy.float32)")
     if values.ndim == 0:
         raise ValueError("scores must have at least one axis")
     if values.shape[-1] > LONGEST_ROW:
@@ -92,13 +85,17 @@ def attention(
         return np.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:])
 
     codes = (by_head(x.view(np.uint8)) for x in (queries, keys, values))
-    masks, diagonal = None if visible is None else by_head(visible), lengths[1] - lengths[0] if causal else None
-    return engine.attention(Attention(next(codes), next(codes), next(codes), masks, diagonal, scale, block, *products)).reshape(shape)
+    masks, diagonal = (None if visible is None else by_head(visible), lengths[1] - lengths[0] if causal else None)
+    return engine.attention(
+        Attention(next(codes), next(codes), next(codes), masks, diagonal, scale, block, *products)
+    ).reshape(shape)
 
 
 def attention_shape(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> tuple[int, ...]:
     if min(len(q), len(k), len(v)) < 2 or q[-1] != k[-1] or k[-2] != v[-2] or not q[-1]:
-        raise ValueError(f"q, k and v must have the shapes (..., Lq, d), (..., Lk, d) and (..., Lk, dv), not {q}, {k} and {v}")
+        raise ValueError(
+            f"q, k and v must have the shapes (..., Lq, d), (..., Lk, d) and (..., Lk, dv), not {q}, {k} and {v}"
+        )
     if max(q[-1], v[-1]) > WIDEST_HEAD:
         raise ValueError(f"the head size is {max(q[-1], v[-1])}, past the limit of {WIDEST_HEAD}")
     if k[-2] > MOST_KEYS_IN_ALL:

@@ -6,7 +6,19 @@ from numpy.typing import ArrayLike
 from bwgmma import arguments
 from bwgmma.backend import Backend
 from bwgmma.conversion import convert
-from bwgmma.model.formats import BF16, E4M3, FP16, FP32, FP64, INT32, OPERAND_FORMATS, SCALE_BLOCK, SCALE_DTYPE, TF32, Format
+from bwgmma.model.formats import (
+    BF16,
+    E4M3,
+    FP16,
+    FP32,
+    FP64,
+    INT32,
+    OPERAND_FORMATS,
+    SCALE_BLOCK,
+    SCALE_DTYPE,
+    TF32,
+    Format,
+)
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import FP4, Product, Profile, Runs, profile_of
 from bwgmma.model.rounding import widen
@@ -42,7 +54,9 @@ def dot(
     product = _product(profile, a_fmt, b_fmt, c_fmt, saturate, scales, block)
     if not left.size:
         return given.copy()
-    operands = Matrices(left[:, None], right[..., None], scales and (scales[0][:, None], scales[1][..., None]), None, block)
+    operands = Matrices(
+        left[:, None], right[..., None], scales and (scales[0][:, None], scales[1][..., None]), None, block
+    )
     d = engine.dot(operands, _in_format(given, product.c, engine)[:, None, None], product)
     return _in_format(d[:, 0, 0], c_fmt, engine)
 
@@ -79,7 +93,9 @@ def gemm(
     (left, a_fmt), (right, b_fmt) = operand("a", a, a_format, engine), operand("b", b, b_format, engine)
     places = None if positions is None else _positions(positions, left.shape)
     shape = product_shape(left.shape, right.shape, sparse=places is not None)
-    given, c_fmt = arguments.numbers("c", np.zeros((), np.int32 if a_fmt.is_integer else np.float32) if c is None else c)
+    given, c_fmt = arguments.numbers(
+        "c", np.zeros((), np.int32 if a_fmt.is_integer else np.float32) if c is None else c
+    )
     kept = c_fmt if accumulate is None else arguments.named_format("accumulate", accumulate, (FP32, FP16))
     result_fmt = (kept if c is None else c_fmt) if to is None else arguments.named_format("to", to, RESULT_FORMATS)
     if (INT32 in (c_fmt, kept) and (exponent or to or accumulate)) or (c_fmt == FP64 and (to or accumulate)):
@@ -109,7 +125,9 @@ def product_shape(a: tuple[int, ...], b: tuple[int, ...], *, sparse: bool = Fals
         raise ValueError("a and b must each have at least one axis")
     inner = b[-min(len(b), 2)]
     if a[-1] << sparse != inner:
-        raise ValueError(f"a {a} {'stands for' if sparse else 'has'} {a[-1] << sparse} columns, but b {b} has {inner} rows")
+        raise ValueError(
+            f"a {a} {'stands for' if sparse else 'has'} {a[-1] << sparse} columns, but b {b} has {inner} rows"
+        )
     try:
         batch = np.broadcast_shapes(a[:-2], b[:-2])
     except ValueError:
@@ -132,12 +150,21 @@ def _batched(
         return np.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:])
 
     scales = scales and (flat(scales[0], True), flat(scales[1], False))
-    return Matrices(flat(a, True), flat(b, False), scales, None if positions is None else flat(np.atleast_2d(positions), True), block)
+    return Matrices(
+        flat(a, True),
+        flat(b, False),
+        scales,
+        None if positions is None else flat(np.atleast_2d(positions), True),
+        block,
+    )
 
 
-def operand(name: str, value: ArrayLike, wanted: str | None, engine: Backend) -> tuple[np.ndarray, Format]:
+def operand(
+    name: str, value: ArrayLike, wanted: str | None, engine: Backend, option: str = ""
+) -> tuple[np.ndarray, Format]:
     """Its codes and their format."""
-    target = None if wanted is None else arguments.named_format(f"{name}_format", wanted, OPERAND_FORMATS)
+    option = option or f"{name}_format"
+    target = None if wanted is None else arguments.named_format(option, wanted, OPERAND_FORMATS)
     if target and target.is_integer:
         return arguments.integers(name, value, target.dtype).view(np.uint8), target
     values, fmt = arguments.floats(name, value) if target else arguments.numbers(name, value)
@@ -151,7 +178,7 @@ def operand(name: str, value: ArrayLike, wanted: str | None, engine: Backend) ->
         values = convert(values, target.name, backend=engine)
     fmt = target or fmt
     if fmt not in OPERAND_FORMATS:
-        raise TypeError(f"{name} is {fmt.name}, which is not an operand format; {name}_format converts it to one")
+        raise TypeError(f"{name} is {fmt.name}, which is not an operand format; {option} converts it to one")
     return values.view(fmt.code_dtype), fmt
 
 
@@ -172,18 +199,29 @@ def _scales(
         return None, SCALE_BLOCK
     left, right = np.atleast_1d(arguments.array("a_scales", a_scales)), arguments.array("b_scales", b_scales)
     if left.dtype != right.dtype or left.dtype not in (SCALE_DTYPE, E4M3.dtype):
-        raise TypeError(f"scales must both be float8_e8m0fnu, or both float8_e4m3fn, not {left.dtype} and {right.dtype}")
+        raise TypeError(
+            f"scales must both be float8_e8m0fnu, or both float8_e4m3fn, not {left.dtype} and {right.dtype}"
+        )
     block = Runs.run if left.shape[-1] == -(-a[-1] // Runs.run) > -(-a[-1] // SCALE_BLOCK) else SCALE_BLOCK
     count = -(-a[-1] // block)
     b_shape = list(b)
     b_shape[b_axis] = count
     if right.ndim == 1 and b_axis == -2 and b[-1] == 1:
         right = right[:, None]
-    return (arguments.broadcast("a_scales", left, (*a[:-1], count)), arguments.broadcast("b_scales", right, tuple(b_shape))), block
+    return (
+        arguments.broadcast("a_scales", left, (*a[:-1], count)),
+        arguments.broadcast("b_scales", right, tuple(b_shape)),
+    ), block
 
 
 def _product(
-    profile: str | Profile, a: Format, b: Format, c: Format, saturate: bool, scales: tuple[np.ndarray, ...] | None, block: int
+    profile: str | Profile,
+    a: Format,
+    b: Format,
+    c: Format,
+    saturate: bool,
+    scales: tuple[np.ndarray, ...] | None,
+    block: int,
 ) -> Product:
     chosen = profile_of(profile)
     is_nvfp4 = scales is not None and (block != SCALE_BLOCK or scales[0].dtype != SCALE_DTYPE)

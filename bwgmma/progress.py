@@ -37,7 +37,7 @@ class Progress:
         """Slices of `range(count)`. Calls may be nested."""
         start, share = self._start, self._share
         for part in slices(count, size):
-            self._start, self._share = start + share * part.start / count, share * (part.stop - part.start) / count
+            self._start, self._share = (start + share * part.start / count, share * (part.stop - part.start) / count)
             yield part
             self.report(1.0)
         self._start, self._share = start, share

@@ -45,7 +45,9 @@ def smallest_dot(products: Iterable[Product], *, scales: bool = False) -> DotCon
     named = profiles.PROFILES.get(name)
     fits = named and all(dict(named.rules).get(fmt) == rule for fmt, rule in rules.items())
     accumulators = {FP32 if product.c.is_integer else product.c for product in products}
-    return DotConfig(tuple(rules), named if named and fits else Profile(name, tuple(rules.items())), tuple(accumulators), scales)
+    return DotConfig(
+        tuple(rules), named if named and fits else Profile(name, tuple(rules.items())), tuple(accumulators), scales
+    )
 
 
 class Simulator(Backend):
@@ -84,7 +86,9 @@ class Simulator(Backend):
             yield simulation, progress
         self.cycles += simulation.cycles
 
-    def convert(self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
+    def convert(
+        self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None
+    ) -> Converted:
         is_plain = how.fmt in ConvertConfig().formats and how.source == FP32 and scales is None and not how.blocks
         config = dataclasses.replace(ConvertConfig() if is_plain else FULL_CONVERTER, lanes=self._lanes)
         with self._running("convert", config) as (simulation, progress):
@@ -103,12 +107,17 @@ class Simulator(Backend):
         scales = operands.scales if operands else None
         needed = smallest_dot(products, scales=bool(scales))
         if operands and scales and (operands.scale_block != SCALE_BLOCK or scales[0].dtype != SCALE_DTYPE):
-            raise ValueError("the hardware takes one E8M0 scale for each 32 elements; other scales exist in the model only")
+            raise ValueError(
+                "the hardware takes one E8M0 scale for each 32 elements; other scales exist in the model only"
+            )
         if not self._is_pinned:
             return needed
         built = self._tile.dot
         for product in products:
-            if built.product(product.a, product.b, product.c, product.saturate) != product or needed.scales > built.scales:
+            if (
+                built.product(product.a, product.b, product.c, product.saturate) != product
+                or needed.scales > built.scales
+            ):
                 wanted = f"{'scaled ' * needed.scales}{product.a.name} x {product.b.name} + {product.c.name}"
                 raise ValueError(f"this tile was built without {wanted} under {product.rule.name}")
         return built
@@ -122,7 +131,7 @@ class Simulator(Backend):
         return d
 
     def _tile_for(self, products: list[Product], operands: Matrices | None = None) -> TileConfig:
-        dot, sparse = self._dot_for(products, operands), operands is not None and operands.positions is not None
+        dot, sparse = (self._dot_for(products, operands), operands is not None and operands.positions is not None)
         self.macs_per_cycle = self._tile.dot_units * products[0].rule.group
         if not self._is_pinned:
             return dataclasses.replace(self._tile, dot=dot, sparse=sparse, reset_format=None)

@@ -35,9 +35,7 @@ def record() -> dict[str, np.ndarray]:
         block.attn.c_attn.register_forward_hook(lambda _module, _inputs, out: projections.append(out[0]))
     with torch.no_grad():
         model(tokens[:, :TOKENS])
-    heads = [
-        qkv.reshape(TOKENS, 3, model.config.n_head, -1)[:, :, 2 * n] for n, qkv in enumerate(projections)
-    ]
+    heads = [qkv.reshape(TOKENS, 3, model.config.n_head, -1)[:, :, 2 * n] for n, qkv in enumerate(projections)]
     stacked = torch.stack(heads).numpy().astype(np.float16)
     return {name: stacked[:, :, n] for n, name in enumerate("qkv")}
 

@@ -29,7 +29,7 @@ def softmax_step(scores: np.ndarray, maximum: np.ndarray, total: np.ndarray, sca
     """One more block of float32 scores [..., keys], after blocks that left this maximum and total."""
     with_old = np.concatenate([maximum[..., None], scores], axis=-1)
     values, bits = widen(with_old), with_old.view(np.int32)
-    invalid = ~(values < np.inf).all(axis=-1)
+    invalid = np.asarray(~(values < np.inf).all(axis=-1))
     order = np.where(bits < 0, bits ^ FP32.magnitude_mask, bits)  # Puts -0 below +0.
     largest = np.take_along_axis(with_old, order.argmax(axis=-1, keepdims=True), axis=-1)
     visible = np.isfinite(values) & ~invalid[..., None]
@@ -40,12 +40,17 @@ def softmax_step(scores: np.ndarray, maximum: np.ndarray, total: np.ndarray, sca
     p = encode(weights[..., 1:] * 2**const.P_EXPONENT, E4M3)
     p[invalid] = E4M3.magnitude_mask
 
-    factor, step = (mantissa[..., 0] * 2**const.CURVE_OUT_BITS).astype(np.uint64), np.uint64(const.CURVE_OUT_BITS)
+    factor, step = ((mantissa[..., 0] * 2**const.CURVE_OUT_BITS).astype(np.uint64), np.uint64(const.CURVE_OUT_BITS))
     high, low = np.divmod(total, np.uint64(1) << step)  # The whole product would need 67 bits.
     kept = high * factor + (low * factor >> step) >> octaves[..., 0].astype(np.uint64)
     added = np.nan_to_num(decode(p, E4M3), nan=NAN_WEIGHT).sum(axis=-1)
     total = kept + np.ldexp(added, const.RUNNING_SUM_FRACTION_BITS - const.P_EXPONENT).astype(np.uint64)
-    return Step(p, np.where(invalid, NAN, largest[..., 0]), weights[..., 0].astype(np.float32), total % 2**const.RUNNING_SUM_BITS)
+    return Step(
+        p,
+        np.where(invalid, NAN, largest[..., 0]),
+        weights[..., 0].astype(np.float32),
+        total % 2**const.RUNNING_SUM_BITS,
+    )
 
 
 def rescale(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -109,7 +114,9 @@ def attention(job: Attention) -> np.ndarray:
         if job.mask is not None:
             visible = visible & job.mask[:, rows, start:stop]
         scores = pad(np.where(visible, scores, np.float32(-np.inf)), TILE_K, fill=-np.inf)
-        p, maximum[:, rows], correction, total[:, rows] = softmax_step(scores, maximum[:, rows], total[:, rows], job.scale)
+        p, maximum[:, rows], correction, total[:, rows] = softmax_step(
+            scores, maximum[:, rows], total[:, rows], job.scale
+        )
         out[:, rows] = rescale(out[:, rows], correction)
         v = pad(job.v[:, start:stop], TILE_K, 1)
         for key in range(0, min(stop, queries + diagonal) - start, TILE_K):

@@ -79,7 +79,9 @@ class DotConfig:
     def __post_init__(self) -> None:
         profile = profile_of(self.profile)
         usual = [fmt for fmt in profile.formats if fmt not in (FP32, FP64)]
-        _set_formats(self, "formats", self.formats or (usual if profile.name in profiles.GPUS else usual[:1]), OPERAND_FORMATS)
+        _set_formats(
+            self, "formats", self.formats or (usual if profile.name in profiles.GPUS else usual[:1]), OPERAND_FORMATS
+        )
         _set_formats(self, "accumulators", self.accumulators, (FP32, FP16))
         object.__setattr__(self, "profile", profile)
         object.__setattr__(self, "scales", bool(self.scales) or profiles.MX in self.rules.values())
@@ -117,7 +119,7 @@ class MmaConfig:
 
     unit: ClassVar[str] = "mma"
     dot_units: int = 16
-    dot: DotConfig = DotConfig()  # noqa: RUF009
+    dot: DotConfig = DotConfig()
     transpose: bool = False  # Whether B may also arrive by columns.
     sparse: bool = False
 

@@ -43,7 +43,9 @@ def scaled(values: np.ndarray, scales: np.ndarray, source: Format, fmt: Format) 
     """E8M0 codes multiply on the way to a wider format, and otherwise divide."""
     exponent = scales.astype(np.int32) - SCALE_BIAS
     with np.errstate(invalid="ignore"):
-        exact = np.where(scales == SCALE_NAN, np.nan, np.ldexp(values, exponent if fmt.bits > source.bits else -exponent))
+        exact = np.where(
+            scales == SCALE_NAN, np.nan, np.ldexp(values, exponent if fmt.bits > source.bits else -exponent)
+        )
     return exact if fmt == FP32 else narrow_to_odd(exact)
 
 

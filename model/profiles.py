@@ -159,7 +159,9 @@ def custom(group: int = 32, align_bits: int = 25, kept_bits: int = 23, rounding:
         raise ValueError(f"a custom profile's rounding must be {' or '.join(CUSTOM_ROUNDINGS)}, not {rounding!r}")
     name = "custom:" + ",".join(f"{key}={value}" for key, value in (given | {"rounding": rounding}).items())
     mode = CUSTOM_ROUNDINGS[rounding]
-    return _profile(name, Aligned(name, int(group), TENSOR_FLOATS, BOTH, int(align_bits), int(kept_bits), rounding=mode))
+    return _profile(
+        name, Aligned(name, int(group), TENSOR_FLOATS, BOTH, int(align_bits), int(kept_bits), rounding=mode)
+    )
 
 
 def profile_of(profile: str | Profile) -> Profile:

@@ -20,6 +20,7 @@ class Block(wiring.Component):
     """
 
     _MustUse__silence = True  # An instance of a shared module is never elaborated itself.
+    latency: int
     identity: tuple[type["Block"], tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

@@ -96,6 +96,11 @@ def clamp(value: Value, bits: int) -> Value:
     return Mux(value[-1], 0, Mux(value[bits:-1].any(), (1 << bits) - 1, value[:bits]))
 
 
+def word_at(index: Value, value: Value, width: int) -> Value:
+    """One of the `2^len(index)` words in a value."""
+    return select(index, [value[n * width : (n + 1) * width] for n in range(1 << len(index))])
+
+
 def select(index: Value, choices: Sequence[Value]) -> Value:
     """`choices[index]` as a tree of multiplexers, for a power-of-two number of choices."""
     if len(choices) == 1:

@@ -66,7 +66,9 @@ class Mma(Block):
         ]
         for n, core in enumerate(self._cores):
             m.submodules[f"core{n}"] = core
-            column, scale, c = (select(step, list(each)[n :: config.dot_units]) for each in (tile.columns, tile.scales, row.c))
+            column, scale, c = (
+                select(step, list(each)[n :: config.dot_units]) for each in (tile.columns, tile.scales, row.c)
+            )
             m.d.comb += [
                 core.i.valid.eq(self.working),
                 core.i.p.a.eq(decoder.decoded),

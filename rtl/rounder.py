@@ -30,9 +30,7 @@ class Truncated:
         # Formats with fewer fraction bits shift further, so that all have their last place at one wire.
         padded = Cat(Const(0, max(spread, most + 2 - len(significand))), significand)
         narrower = per_format(code, formats, lambda fmt: most - fmt.frac_bits)
-        below = per_format(
-            code, formats, lambda fmt: Const(most - fmt.frac_bits + fmt.min_exponent, signed(9))
-        )
+        below = per_format(code, formats, lambda fmt: Const(most - fmt.frac_bits + fmt.min_exponent, signed(9)))
         underflow = clamp(named(m, "underflow", below - exponent), len(padded).bit_length())
         distance = named(m, "distance", Mux(subnormal, underflow, narrower))
         aligned, lost = shift_right_sticky(m, "aligned", padded, distance)
@@ -41,9 +39,7 @@ class Truncated:
         exponent_field = named(m, "exponent_field", Mux(subnormal, 0, field[:-1]))
         self.magnitude = pipe.hold(
             "truncated",
-            per_format(
-                code, formats, lambda fmt: Cat(steps[: fmt.frac_bits], exponent_field[: fmt.exp_bits])
-            ),
+            per_format(code, formats, lambda fmt: Cat(steps[: fmt.frac_bits], exponent_field[: fmt.exp_bits])),
         )
         self.too_large = pipe.hold(
             "too_large", per_format(code, formats, lambda fmt: exponent_field[fmt.exp_bits :].any())

@@ -36,7 +36,7 @@ def _with_replications(module: str) -> str:
 
 def _without_unread_wires(module: str) -> str:
     """Amaranth names every field of every structure; most of those wires have no reader."""
-    definition = re.compile(rf"  (?:wire (?:\[\S+\] )?({NAME}) ?;|assign ({NAME}) +=.*;)\n")
+    definition = re.compile(rf"  (?:wire (?:signed )?(?:\[\S+\] )?({NAME}) ?;|assign ({NAME}) +=.*;)\n")
     lines = [(line, definition.fullmatch(line)) for line in module.splitlines(keepends=True)]
     mentions = Counter(re.findall(NAME, module))
     while True:

@@ -1,7 +1,7 @@
 """The array's tile of B: one in use, and the next one loading behind it."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
@@ -56,7 +56,7 @@ class Stationary(Block):
     def __init__(self, config: MmaConfig) -> None:
         self._config = config
         port = b_stream(config)
-        given = data.Layout.cast(port.members["payload"].shape)
+        given: Any = port.members["payload"].shape
         tile = {
             "columns": data.ArrayLayout(given["data"].width, TILE_N),
             "scales": data.ArrayLayout(given["scale"].width, TILE_N),

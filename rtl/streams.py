@@ -29,11 +29,7 @@ def fork(m: Module, source: stream.Interface, *sinks: stream.Interface) -> None:
 
 
 def join(
-    m: Module,
-    each: stream.Interface,
-    shared: stream.Interface,
-    sink: stream.Interface,
-    release: Value | int = 1,
+    m: Module, each: stream.Interface, shared: stream.Interface, sink: stream.Interface, release: Value | int = 1
 ) -> None:
     """Each transfer of `each` waits for one of `shared`, which is taken along when `release` holds."""
     m.d.comb += [

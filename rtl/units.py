@@ -3,12 +3,12 @@
 from bwgmma.model.builds import UnitConfig
 from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig
 from bwgmma.model.tile.config import TileConfig
-from bwgmma.rtl.tile.unit import Tile
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.convert.unit import Convert
 from bwgmma.rtl.dot.unit import Dot
 from bwgmma.rtl.mma import Mma
 from bwgmma.rtl.softmax.unit import Softmax
+from bwgmma.rtl.tile.unit import Tile
 
 
 def make_unit(config: UnitConfig) -> Block:

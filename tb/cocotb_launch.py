@@ -19,14 +19,7 @@ def command(design: Design, simulator: str, language: str, waves: bool) -> list[
 
 def _icarus_command(design: Design, language: str, waves: bool) -> list[str | Path]:
     program = icarus.build(design, language=language, waves=waves)
-    return [
-        icarus.runner(),
-        "-n",
-        "-m",
-        config.lib_entry("vpi", "icarus"),
-        program,
-        "-fst" if waves else "-none",
-    ]
+    return [icarus.runner(), "-n", "-m", config.lib_entry("vpi", "icarus"), program, "-fst" if waves else "-none"]
 
 
 def _verilator_command(design: Design, waves: bool) -> list[str | Path]:
@@ -43,11 +36,7 @@ def _verilator_command(design: Design, waves: bool) -> list[str | Path]:
 
 def environment(top: str, test_module: str, simulator: str) -> dict[str, str]:
     # Settings meant for the user's own cocotb tests must not steer ours.
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("COCOTB_", "GPI_", "PYTEST_"))
-    }
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("COCOTB_", "GPI_", "PYTEST_"))}
     return env | {
         "GPI_USERS": f"{_libpython()};{config.pygpi_entry_point()}",
         "PYGPI_PYTHON_BIN": sys.executable,

@@ -73,9 +73,7 @@ class StreamSink(_Stream):
             if self._ready is not None:
                 self._ready.value = ready
             await self._edge
-            offer = (
-                {name: read(signal) for name, signal in self._payload.items()} if read(self._valid) else None
-            )
+            offer = {name: read(signal) for name, signal in self._payload.items()} if read(self._valid) else None
             if waiting is not None and offer != waiting:
                 raise ProtocolError(f"output {len(received)} changed while it was stalled")
             waiting = None if ready else offer

@@ -12,9 +12,7 @@ WAVES_FILE = "dump.fst"
 def build(design: Design, *, language: str = "2005", waves: bool = False) -> Path:
     """A program for `vvp`, compiled as this generation of Verilog."""
     tool = tools.find(tools.ICARUS)
-    dump = (
-        f'module waves; initial begin $dumpfile("{WAVES_FILE}"); $dumpvars(0, {design.top}); end endmodule\n'
-    )
+    dump = f'module waves; initial begin $dumpfile("{WAVES_FILE}"); $dumpvars(0, {design.top}); end endmodule\n'
     source = "`timescale 1ns/1ps\n" + design.text + dump * waves
 
     def make(folder: Path) -> None:

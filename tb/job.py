@@ -52,11 +52,7 @@ class Job:
         return 2000 + 2 * max(self.transfers.values())
 
     def save(self, folder: Path, design: Design) -> None:
-        ports = {
-            name: size
-            for stream in self.sources
-            for name, size in payload_ports(design.inputs, stream).items()
-        }
+        ports = {name: size for stream in self.sources for name, size in payload_ports(design.inputs, stream).items()}
         if ports.keys() != self.values.keys():
             raise ValueError(f"{design.top} has the ports {sorted(ports)}, not {sorted(self.values)}")
         for name, size in ports.items():
@@ -65,10 +61,7 @@ class Job:
                 raise ValueError(f"the values of {name} do not match its {bits} bits")
             values.tofile(folder / f"{name}.bin")
         lines = [f"stream {stream} {count}" for stream, count in self.transfers.items()]
-        lines += [
-            f"patience {self.patience}",
-            *(["feedback " + " ".join(self.feedback)] if self.feedback else []),
-        ]
+        lines += [f"patience {self.patience}", *(["feedback " + " ".join(self.feedback)] if self.feedback else [])]
         (folder / "job.txt").write_text("\n".join(lines) + "\n")
 
     @classmethod

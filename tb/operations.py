@@ -11,23 +11,26 @@ from bwgmma.model.formats import SCALE_BIAS, SCALE_BLOCK, Format
 from bwgmma.model.matrices import Matrices, pack, pad, unpack
 from bwgmma.model.profiles import Product
 from bwgmma.model.softmax_constants import OUT_SCALE_BITS
+from bwgmma.rtl.design import Design
 from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.job import Job, as_bytes
 from bwgmma.tb.simulation import Simulation
 
 
-def _for_ports(simulation: Simulation, values: dict[str, np.ndarray | int]) -> dict[str, np.ndarray]:
+def for_ports(design: Design, values: dict[str, np.ndarray | int]) -> dict[str, np.ndarray]:
     """Each value at the width of its port. A build that has no port for a setting has only one choice."""
     fitted = {}
     for name, value in values.items():
-        if bits := simulation.design.inputs.get(name):
-            fitted[name] = pad(as_bytes(np.array([value], np.uint8) if isinstance(value, int) else value), -(-bits // 8))
+        if bits := design.inputs.get(name):
+            fitted[name] = pad(
+                as_bytes(np.array([value], np.uint8) if isinstance(value, int) else value), -(-bits // 8)
+            )
     return fitted
 
 
 def _settings(product: Product, b_stream: str) -> dict[str, np.ndarray | int]:
     formats = {"i_a_format": product.a, b_stream + "format": product.b, "i_c_format": product.c}
-    return {name: fmt.port_code for name, fmt in formats.items()} | {"i_saturate": int(product.saturate)}
+    return {**{name: fmt.port_code for name, fmt in formats.items()}, "i_saturate": int(product.saturate)}
 
 
 def _scales_by_group(operands: Matrices, group: int) -> tuple[np.ndarray, np.ndarray]:
@@ -64,14 +67,19 @@ def dot_ports(operands: Matrices, c: np.ndarray, product: Product) -> dict[str, 
 
 def run_dot(simulation: Simulation, operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
     """A batch of single results, c [n, 1, 1]. Each returns as the next group's C."""
-    values = _for_ports(simulation, dot_ports(operands, c, product))
+    values = for_ports(simulation.design, dot_ports(operands, c, product))
     count = len(values["i_a"])
     words = simulation.run(Job({"i": count, "o": count}, values, ("i_c", "o_d")))["o_d"][-len(c) :]
     return words.view("<u4").astype(product.c.code_dtype).view(c.dtype).reshape(c.shape)
 
 
 def run_gemm(
-    simulation: Simulation, operands: Matrices, c: np.ndarray, product: Product, rows: int = TILE_M, transposed: bool = False
+    simulation: Simulation,
+    operands: Matrices,
+    c: np.ndarray,
+    product: Product,
+    rows: int = TILE_M,
+    transposed: bool = False,
 ) -> np.ndarray:
     """A batch of products on the array, `rows` of A to a tile of B.
 
@@ -103,7 +111,7 @@ def run_gemm(
         "i_last": np.arange(rows) == rows - 1,
         **_settings(product, "b_"),
     }
-    ports = _for_ports(simulation, values)
+    ports = for_ports(simulation.design, values)
     count = len(ports["i_a"])
     job = Job({"b": len(ports["b_data"]), "i": count, "o": count}, ports, ("i_c", "o_d"))
     d_tiles = simulation.run(job)["o_d"][-len(ports["i_c"]) :].view("<u4").reshape(c_tiles.shape)
@@ -131,13 +139,9 @@ def run_softmax(simulation: Simulation, groups: Sequence[SoftmaxRows]) -> list[n
     """The codes of each group, all sent back to back. Rows are filled up with -Inf, which has no effect."""
     assert isinstance(simulation.config, SoftmaxConfig)
     lanes = simulation.config.lanes
-    scores = [
-        pad(group.scores, lanes, fill=-np.inf).reshape(len(group.scores), -1, lanes) for group in groups
-    ]
+    scores = [pad(group.scores, lanes, fill=-np.inf).reshape(len(group.scores), -1, lanes) for group in groups]
     counts = [rows.size // lanes for rows in scores]
-    last = np.concatenate(
-        [np.tile(np.arange(rows.shape[1]) == rows.shape[1] - 1, len(rows)) for rows in scores]
-    )
+    last = np.concatenate([np.tile(np.arange(rows.shape[1]) == rows.shape[1] - 1, len(rows)) for rows in scores])
     settings = {
         "i_scale": np.array([group.scale for group in groups], np.float32),
         "i_out_scale": np.array([group.out_exponent % 2**OUT_SCALE_BITS for group in groups], np.uint8),
@@ -157,13 +161,10 @@ def run_softmax(simulation: Simulation, groups: Sequence[SoftmaxRows]) -> list[n
     ]
 
 
-def run_convert_words(simulation: Simulation, x: np.ndarray, **fields: np.ndarray | int) -> dict[str, np.ndarray]:
-    """The instruction form: words x [transfers, lanes] to words `y`, `error` flags and, if built, `scale`.
-
-    `fields` are the other input ports without their prefix, as one value or one a transfer; the rest are 0.
-    """
+def converter_ports(design: Design, x: np.ndarray, **fields: np.ndarray | int) -> dict[str, np.ndarray]:
+    """`fields` are the other input ports without their prefix, as one value or one a transfer; the rest are 0."""
     values = {"i_x": x}
-    for name, bits in simulation.design.inputs.items():
+    for name, bits in design.inputs.items():
         if name not in ("i_x", "i_valid", "o_ready"):
             given = np.atleast_1d(fields.pop(name.removeprefix("i_"), 0))
             if name in ("i_random", "i_dest", "i_scale"):
@@ -173,7 +174,12 @@ def run_convert_words(simulation: Simulation, x: np.ndarray, **fields: np.ndarra
                 values[name] = given.astype(f"u{-(-bits // 8)}")
     if fields:
         raise ValueError(f"this converter has no port for {', '.join(fields)}")
-    outputs = simulation.run(Job({"i": len(x), "o": len(x)}, values))
+    return values
+
+
+def run_convert_words(simulation: Simulation, x: np.ndarray, **fields: np.ndarray | int) -> dict[str, np.ndarray]:
+    """The instruction form: words x [transfers, lanes] to words `y`, `error` flags and, if built, `scale`."""
+    outputs = simulation.run(Job({"i": len(x), "o": len(x)}, converter_ports(simulation.design, x, **fields)))
     return {name[2:]: each.view("<u4") if name == "o_y" else each[:, 0] for name, each in outputs.items()}
 
 
@@ -194,7 +200,11 @@ def run_convert(
         return pad(np.pad(values, (skipped, 0)), lanes).reshape(-1, lanes)
 
     x = in_lanes(codes).astype(np.uint32)
-    fields: dict[str, np.ndarray | int] = {"format": how.fmt.port_code, "rounding": how.rounding, "saturate": how.saturate}
+    fields: dict[str, np.ndarray | int] = {
+        "format": how.fmt.port_code,
+        "rounding": how.rounding,
+        "saturate": how.saturate,
+    }
     if len(config.sources) > 1:
         fields["source"] = how.source.port_code
     if config.scales or how.blocks or scales is not None:

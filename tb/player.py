@@ -20,9 +20,7 @@ QUIET_CYCLES = 40  # Longer than any pipeline, so that a surplus output would sh
 
 
 class Player:
-    def __init__(
-        self, dut: Any, job: Job, traffic: Traffic, inputs: dict[str, int], outputs: dict[str, int]
-    ) -> None:
+    def __init__(self, dut: Any, job: Job, traffic: Traffic, inputs: dict[str, int], outputs: dict[str, int]) -> None:
         self._dut, self._job = dut, job
         self._rng = random.Random(traffic.seed)
         self._noise = None if "icarus" in str(cocotb.SIM_NAME).lower() else random.Random(traffic.seed)
@@ -46,9 +44,7 @@ class Player:
         self._dut.rst.value = 0
         self._received = []
         drivers = [source.send(self._transfers(name), self._noise) for name, source in self._sources.items()]
-        self._tasks = [
-            cocotb.start_soon(self._guard(each)) for each in (*drivers, self._sink.receive(self._received))
-        ]
+        self._tasks = [cocotb.start_soon(self._guard(each)) for each in (*drivers, self._sink.receive(self._received))]
 
     async def reach_mid_flight(self) -> None:
         name = self._job.sources[-1]
@@ -85,9 +81,7 @@ class Player:
             if finished():
                 return cycles
             cycles += 1
-            if (
-                count := len(self._received) + sum(source.sent for source in self._sources.values())
-            ) != moved:
+            if (count := len(self._received) + sum(source.sent for source in self._sources.values())) != moved:
                 moved, last_move = count, cycles
             if cycles - last_move > self._job.patience:
                 raise ProtocolError(f"the unit hangs at cycle {last_move}")

@@ -80,8 +80,14 @@ def started(
     """A program that is killed, with its children, if it still runs when the block ends."""
     try:
         process = subprocess.Popen(
-            command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT,
-            process_group=0, pass_fds=pipes,
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+            pass_fds=pipes,
         )
     except OSError as error:
         raise ToolError(f"cannot run {Path(command[0]).name}: {error.strerror}") from None
@@ -106,9 +112,7 @@ def wait_for_output(name: str, pipe: IO[bytes], silence: float = SILENCE_SECONDS
 
 def likely_cause(lines: Sequence[str]) -> str:
     printed = [line.strip() for line in lines if line.strip()]
-    return next(
-        (line for line in printed if "error" in line.lower()), printed[-1] if printed else "no output"
-    )
+    return next((line for line in printed if "error" in line.lower()), printed[-1] if printed else "no output")
 
 
 def _ending(status: int) -> str:

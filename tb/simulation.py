@@ -81,9 +81,7 @@ class Simulation:
             folder = Path(name)
             job.save(folder, self.design)
             try:
-                log = process.run(
-                    self._command, cwd=folder, env=self._prepare_player(folder), on_line=on_line
-                )
+                log = process.run(self._command, cwd=folder, env=self._prepare_player(folder), on_line=on_line)
             finally:
                 self._keep_waves(folder)
                 if errors:
@@ -103,9 +101,7 @@ class Simulation:
         traffic = dataclasses.asdict(self._traffic) | {"seed": self._traffic.seed + self._runs}
         setup = {"traffic": traffic, "inputs": self.design.inputs, "outputs": self.design.outputs}
         (folder / "player.json").write_text(json.dumps(setup))
-        return cocotb_launch.environment(
-            self.design.top, "bwgmma.tb.player", self.simulator
-        )
+        return cocotb_launch.environment(self.design.top, "bwgmma.tb.player", self.simulator)
 
     def _keep_waves(self, folder: Path) -> None:
         if self._waves:

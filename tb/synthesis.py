@@ -53,9 +53,13 @@ class Synthesis:
             depth=int(_figure(r"length=(\d+)", report)),
         )
 
-    def netlist(self) -> Path:
-        """The Verilog of the gates that `gates` counts, without the RAMs' modules."""
-        return self._mapped_to_gates() / "netlist.v"
+    def netlist(self) -> str:
+        """The Verilog of the gates that `gates` counts, with the RAMs as they were."""
+        rams = (
+            re.findall(rf"^module {name}\(.*?^endmodule\n", self._design.text, re.MULTILINE | re.DOTALL)
+            for name in self._design.ram_modules
+        )
+        return (self._mapped_to_gates() / "netlist.v").read_text() + "".join(found[0] for found in rams)
 
     def cells(self, liberty: Path) -> Cells:
         library = liberty.read_bytes()
@@ -92,10 +96,13 @@ class Synthesis:
                 "dfflegalize -cell $_DFF_P_ x -cell $_DLATCH_P_ x",
                 "abc -g cmos2 -script ./map.abc",
                 "opt_clean -purge",
-                "write_verilog -noattr netlist.v",
+                "design -save mapped",
                 *self._drop_rams(),
                 "tee -o report.txt stat -tech cmos",
                 "tee -a report.txt ltp -noff",
+                "design -load mapped",
+                "splitnets",  # A simulator would pass a whole vector on for each bit that changes.
+                "write_verilog -noattr netlist.v",
             )
 
         return cached(f"{self._key}-gates", make)

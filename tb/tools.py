@@ -92,9 +92,7 @@ async def _install(packages: tuple[str, ...], prefix: Path) -> None:
 
 def _version(program: Path, requirement: Requirement) -> str:
     try:
-        banner = process.run(
-            [program, requirement.version_flag], env=Tool(program, "").environment(), silence=60
-        )
+        banner = process.run([program, requirement.version_flag], env=Tool(program, "").environment(), silence=60)
     except ToolError:
         return "0 (it does not run)"
     return found[0] if (found := re.search(r"\d+\.\d+", banner)) else "0 (unknown)"

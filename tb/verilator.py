@@ -56,9 +56,7 @@ class VerilatorBuild:
             objects = [*sorted(self._objects.glob("*.o")), *sorted(runtime.glob("*.o"))]
             self._cxx("-O2", f"-I{self._objects}", main, *objects, "-o", folder / "run", *libraries, "-ldl")
 
-        return (
-            cached(f"verilator/{self._key}-{main.stem}-{digest(main.read_bytes(), libraries)}", make) / "run"
-        )
+        return cached(f"verilator/{self._key}-{main.stem}-{digest(main.read_bytes(), libraries)}", make) / "run"
 
     def _find_compiler(self) -> str:
         configured = re.search(r"^CXX = (\S+)", (self._include / "verilated.mk").read_text(), re.MULTILINE)
@@ -72,9 +70,7 @@ class VerilatorBuild:
         process.notice(f"building {design.top} with Verilator; later runs will use the cache")
         ports = {"clk": 1, "rst": 1, **design.inputs, **design.outputs}
         (folder / "design.v").write_text(design.text)
-        (folder / "ports.h").write_text(
-            "".join(f"PORT({name}, {-(-bits // 8)})\n" for name, bits in ports.items())
-        )
+        (folder / "ports.h").write_text("".join(f"PORT({name}, {-(-bits // 8)})\n" for name, bits in ports.items()))
         # cocotb sees the ports alone, which leaves Verilator free to optimise the rest.
         public = "".join(f'public_flat_rw -module "{design.top}" -var "{name}"\n' for name in ports)
         instances = Counter(re.findall(rf"^  ({design.top}_\w+) ", design.text, re.MULTILINE))
@@ -90,7 +86,10 @@ class VerilatorBuild:
         hot = [path for path in sources if path not in cold]
         is_gcc = "Free Software Foundation" in process.run([self._compiler, "--version"], env=self._env)
         fast = ("-O2", *GCC_BRANCHLESS * is_gcc)
-        groups = [(fast, hot[n::COMPILERS]) for n in range(COMPILERS)] + [(("-O0",), cold)]
+        # Code that instances share runs many times a cycle, and so repays the slower compilation.
+        once = [path for path in hot if "root" in path.name or not shared]
+        groups = [(("-O1",), once[n::COMPILERS]) for n in range(COMPILERS)]
+        groups += [(fast, [path for path in hot if path not in once]), (("-O0",), cold)]
         for n, (_, group) in enumerate(groups):
             (folder / f"part{n}.cpp").write_text("".join(f'#include "{path.name}"\n' for path in group))
         self._compile_all([(flags, folder / f"part{n}.cpp") for n, (flags, _) in enumerate(groups)], folder)
@@ -103,8 +102,7 @@ class VerilatorBuild:
     def _compile_all(self, sources: Sequence[tuple[Sequence[str], Path]], folder: Path) -> None:
         with process.workers(COMPILERS) as pool:
             jobs = [
-                pool.submit(self._cxx, *flags, "-c", path, "-o", folder / f"{path.stem}.o")
-                for flags, path in sources
+                pool.submit(self._cxx, *flags, "-c", path, "-o", folder / f"{path.stem}.o") for flags, path in sources
             ]
             for job in jobs:
                 job.result()

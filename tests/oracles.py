@@ -23,9 +23,7 @@ def nearest_even(value, dtype):
     exponent -= abs(value) < Fraction(2) ** exponent
     step = Fraction(2) ** (max(exponent, info.minexp) - info.nmant)
     size = round(abs(value) / step) * step
-    return dtype(
-        math.copysign(math.inf if size > Fraction(float(info.max)) else size, -1 if value < 0 else 1)
-    )
+    return dtype(math.copysign(math.inf if size > Fraction(float(info.max)) else size, -1 if value < 0 else 1))
 
 
 def exact_dot(a, b, c):

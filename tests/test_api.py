@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from oracles import bits, same_bits
+from tiles import DEFAULT, SMALL
 
 import bwgmma
 from bwgmma import progress
@@ -64,10 +65,12 @@ def test_backends_give_the_models_bits(rng, backend):
         lambda **on: bwgmma.quantize(x.astype(">f8"), **on)[0],
         lambda **on: bwgmma.softmax(x.T, scale=0.3, out_scale=16, **on),
         lambda **on: bwgmma.softmax(x.astype(ml_dtypes.bfloat16), to="fp16", **on),
+        lambda **on: bwgmma.convert(a, "bf16", scale=0.25, **on),
+        lambda **on: bwgmma.dequantize_mx(*bwgmma.quantize_mx(x, "e2m3", **on), **on),
         lambda **on: bwgmma.dot(a, b, x[:, 0], **on),
-        lambda **on: bwgmma.gemm(a, b.T, x[:, :3], **on),
+        lambda **on: bwgmma.gemm(a[:, :20], b.T[:20], x[:, :3], **on),
     ]
-    simulator = bwgmma.Simulator(backend)
+    simulator = bwgmma.Simulator(backend, tile=SMALL if backend == "icarus" else None)
     for call in calls:
         before = simulator.cycles
         got, wanted = call(backend=simulator), call()
@@ -104,17 +107,40 @@ def test_backends_give_the_models_bits(rng, backend):
         (lambda: bwgmma.softmax(F32, scale="1"), "must be a number"),
         (lambda: bwgmma.softmax(F32, out_scale=3), "power of two"),
         (lambda: bwgmma.softmax(F32, out_scale=512), "2\\^8 for e4m3"),
-        (lambda: bwgmma.gemm(F32, FP8), "quantize it"),
+        (lambda: bwgmma.gemm(F32.astype(int), FP8), "dtype int64"),
+        (lambda: bwgmma.gemm(F32.astype(np.int8), FP8), "cannot multiply int8 by e4m3"),
+        (lambda: bwgmma.gemm(F32 * 200, F32, a_format="int8", b_format="int8"), "from -128 to 127"),
+        (lambda: bwgmma.gemm(FP8, FP8, profile="volta"), "no rule for e4m3"),
+        (lambda: bwgmma.gemm(FP8, FP8, profile="custom:bits=3"), "not 'bits'"),
+        (lambda: bwgmma.gemm(FP8, FP8, profile="custom:kept_bits=24"), "from 1 to 23"),
+        (lambda: bwgmma.gemm(FP8, FP8, saturate=True), "integer operands only"),
+        (lambda: bwgmma.gemm(FP8, FP8, a_scales=FP8), "go together"),
+        (lambda: bwgmma.gemm(FP8, FP8, a_scales=F32, b_scales=F32), "float8_e8m0fnu"),
+        (lambda: bwgmma.gemm(FP8, FP8, positions=[[0, 1], [0, 1]]), "stands for 4 columns"),
+        (lambda: bwgmma.gemm(FP8, FP8, positions=[[0, 1], [0, 4]]), "from 0 to 3"),
+        (lambda: bwgmma.gemm(F32, F32, backend="verilator"), "nearest in hardware is tf32 under hopper_tf32"),
+        (
+            lambda: bwgmma.gemm(FP8, FP8, profile="mma_sync", backend="icarus"),
+            "nearest in hardware is e4m3 under exact",
+        ),
+        (lambda: bwgmma.gemm(FP8, FP8, profile="h100", backend=bwgmma.Simulator(tile=DEFAULT)), "built without"),
+        (lambda: bwgmma.DotConfig(("bf16",)), "nearest in hardware is bf16 under hopper"),
+        (lambda: bwgmma.DotConfig(scales=True), "nearest in hardware is e4m3 under mx"),
+        (lambda: bwgmma.DotConfig(profile=bwgmma.custom(group=7)), "nearest in hardware is a group of 8"),
+        (lambda: bwgmma.TileConfig(tmem_kib=1), "tmem_kib must be one of 2"),
+        (lambda: bwgmma.compress(np.ones(4)), "prune it first"),
+        (lambda: bwgmma.attention(F32, FP8, FP8), "quantize it first"),
+        (lambda: bwgmma.attention(FP8, FP8, FP8[:1]), "must have the shapes"),
+        (lambda: bwgmma.attention(FP8, FP8, FP8, mask=F32), "mask must be boolean"),
+        (lambda: bwgmma.attention(FP8, FP8, FP8, block=0), "block must be from 1"),
+        (lambda: bwgmma.attention(*[np.ones((2, 129), FP8.dtype)] * 3), "limit of 128"),
         (lambda: bwgmma.gemm(FP8, FP8[:1]), "2 columns, but b \\(1, 2\\) has 1 rows"),
         (lambda: bwgmma.gemm(FP8, FP8, np.ones(3, np.float32)), "does not broadcast"),
-        (lambda: bwgmma.gemm(FP8, FP8, F32.astype(float)), "c must be float32"),
+        (lambda: bwgmma.gemm(FP8, FP8, F32.astype(np.int32)), "c must be float32"),
         (lambda: bwgmma.gemm(FP8, FP8, scale=-2), "power of two"),
         (lambda: bwgmma.gemm(FP8, FP8, F32, scale=2.0**-130), "c / scale overflows"),
         (lambda: bwgmma.gemm(FP8, FP8, profile="fast"), "profile must be one of"),
-        (
-            lambda: bwgmma.gemm(np.ones((2**16, 1), FP8.dtype), np.ones((1, 2**16), FP8.dtype)),
-            "past the limit",
-        ),
+        (lambda: bwgmma.gemm(np.ones((2**16, 1), FP8.dtype), np.ones((1, 2**16), FP8.dtype)), "past the limit"),
         (lambda: bwgmma.dot(FP8, FP8, F32), "must have the shapes"),
         (lambda: bwgmma.Simulator(dot_units=3), "dot_units must be one of"),
     ],

@@ -1,5 +1,6 @@
 """The data commands, as a user runs them."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +41,7 @@ def test_converted_codes_feed_gemm(command, matrices):
     Path("c.csv").write_text("0.5")
     command("gemm", "a8.npy", "b8.safetensors", "-c", "c.csv", "--scale", 2, "-o", "d.csv")
     a, b = bwgmma.convert(matrices[0], rounding="stochastic", seed=4), bwgmma.convert(matrices[1])
-    np.testing.assert_array_equal(
-        np.loadtxt("d.csv", delimiter=","), bwgmma.gemm(a, b, np.float32(0.5), scale=2)
-    )
+    np.testing.assert_array_equal(np.loadtxt("d.csv", delimiter=","), bwgmma.gemm(a, b, np.float32(0.5), scale=2))
 
 
 def test_convert_reads_codes_and_random_words(command):
@@ -107,3 +106,50 @@ def test_softmax_warns_when_a_row_is_lost(command):
 def test_bad_input_gets_one_sentence_and_no_file(command, matrices, words, cause):
     np.savez("many.npz", empty=np.zeros((0, 3)), text=["a"], cube=np.zeros((2, 2, 2)), huge=[1e300])
     command.refuses(*words.split(), because=cause)
+
+
+def test_gemm_in_other_formats(command, matrices):
+    a, b = matrices[0][:, :68], matrices[1][:68].astype(np.float32) / 1e4
+    np.save("a.npy", bwgmma.prune(a))
+    np.save("b.npy", b)
+    command("convert", "a.npy", "-o", "a4.npy", "--to", "e2m1", "--mx", "sa.npy")
+    command("convert", "b.npy", "-o", "b8.npy", "--mx", "sb.npy", "--axis", 0)
+    scaled = ("--a-format", "e2m1", "--a-scales", "sa.npy", "--b-scales", "sb.npy")
+    assert (
+        command.json("gemm", "a4.npy", "b8.npy", "-o", "d.npy", "--profile", "b200", *scaled)["relative_error"] < 1e-6
+    )
+    command("convert", "b8.npy", "--from", "e4m3", "--to", "fp32", "--scale", "sb.npy", "--axis", 0, "-o", "back.npy")
+    np.testing.assert_allclose(np.load("back.npy"), b, rtol=0.13, atol=1e-4)
+
+    halves = ("--a-format", "bf16", "--b-format", "bf16", "--to", "fp16", "--profile", "a100")
+    report = command.json("gemm", "a.npy", "b.npy", "-o", "d.npy", "--sparse", *halves)
+    assert report["macs"] == 20 * 34 * 9 and report["format"] == "fp16" and report["relative_error"] < 0.01
+    np.save("i.npy", np.full((2, 2), 100, np.int8))
+    Path("c.csv").write_text("2147483000")
+    command("gemm", "i.npy", "i.npy", "-c", "c.csv", "--saturate", "-o", "d.npy")
+    assert (np.load("d.npy") == 2**31 - 1).all()
+
+
+def test_attention_reports_its_error_and_writes_a_trace(command, rng):
+    np.savez("h.npz", **{name: rng.normal(size=(2, 40, 24)) * 3 for name in "qkv"}, mask=rng.random(40) < 0.8)
+    inputs = ("h.npz:q", "h.npz:k", "h.npz:v", "--causal", "--mask", "h.npz:mask", "--scale", 0.02)
+    command("attention", *inputs, "-o", "model.npy")
+    report = command.json("attention", *inputs, "-o", "o.npy", "--backend", "verilator", "--trace", "t.json")
+    same_bits(np.load("o.npy"), np.load("model.npy"))
+    assert report["relative_error"] < 0.06 and report["macs"] < 2 * 40 * 41 * 24
+    events = [each for each in json.loads(Path("t.json").read_text())["traceEvents"] if each["ph"] == "X"]
+    assert {each["name"] for each in events} == {"array", "load", "store", "softmax", "vector", "scalar"}
+    idle = sum(value for name, value in report.items() if name.startswith("array_"))
+    assert sum(each["dur"] for each in events if each["name"] == "array") == report["cycles"] - idle
+
+
+def test_compare_ranks_the_profiles(command, rng):
+    np.savez("m.npz", a=rng.normal(size=(8, 300)), b=rng.normal(size=(300, 8)))
+    report = command.json("compare", "m.npz:a", "m.npz:b", "--plot", "errors.svg")
+    errors = report["relative_error"]
+    assert report["k"] == [32, 64, 128, 256, 300]
+    assert (
+        errors["exact"][-1] <= errors["blackwell_fp8"][-1] < 1e-6 < errors["hopper_fp8"][0] < errors["hopper_fp8"][-1]
+    )
+    assert "hopper_fp8" in Path("errors.svg").read_text()
+    assert "mma_sync" in command("compare", "m.npz:a", "m.npz:b")

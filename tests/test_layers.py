@@ -7,7 +7,17 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-DESCRIPTIONS = {"config", "formats", "modes", "softmax_constants", "threefry_constants"}
+DESCRIPTIONS = {
+    "config",
+    "formats",
+    "modes",
+    "softmax_constants",
+    "threefry_constants",
+    "profiles",
+    "builds",
+    "build_options",
+}
+DESCRIPTIONS |= {"tile.config", "tile.isa", "tile.registers"}
 
 
 def imports(folder):

@@ -10,7 +10,7 @@ from oracles import bits, same_bits
 
 import bwgmma
 from bwgmma.model.convert import merge_byte, modify
-from bwgmma.model.formats import BF16, CONVERTER_FORMATS, E4M3, FP16, UE5M3
+from bwgmma.model.formats import BF16, E4M3, FP16, FP32, NARROW_FORMATS, SCALE_DTYPE, UE5M3
 from bwgmma.model.rounding import decode, encode, widen
 from bwgmma.tb.benches.convert import hard_inputs, hard_words
 from bwgmma.tb.benches.worked_conversions import worked_conversions
@@ -22,7 +22,7 @@ GFLOAT = {
     "e3m2": formats.format_info_ocp_e3m2,
     "e2m1": formats.format_info_ocp_e2m1,
 }
-for fmt in CONVERTER_FORMATS:
+for fmt in NARROW_FORMATS:
     if fmt.name not in GFLOAT:
         GFLOAT[fmt.name] = gfloat.FormatInfo(
             fmt.name,
@@ -36,7 +36,7 @@ for fmt in CONVERTER_FORMATS:
             is_signed=fmt != UE5M3,
             is_twos_complement=False,
         )
-each_format = pytest.mark.parametrize("fmt", CONVERTER_FORMATS, ids=lambda fmt: fmt.name)
+each_format = pytest.mark.parametrize("fmt", NARROW_FORMATS, ids=lambda fmt: fmt.name)
 
 
 def sample(rng, fmt, keep=np.isfinite):
@@ -45,7 +45,7 @@ def sample(rng, fmt, keep=np.isfinite):
     return x if fmt.signed else np.abs(x)
 
 
-@pytest.mark.parametrize("fmt", [*CONVERTER_FORMATS, FP16, BF16], ids=lambda fmt: fmt.name)
+@pytest.mark.parametrize("fmt", [*NARROW_FORMATS, FP16, BF16], ids=lambda fmt: fmt.name)
 def test_every_code_decodes_as_in_ml_dtypes_and_encodes_back(fmt):
     codes = np.arange(2**fmt.bits, dtype=fmt.code_dtype)
     values = decode(codes, fmt)
@@ -125,10 +125,10 @@ def test_float64_is_rounded_once():
 
 
 def test_modifiers_take_abs_before_neg():
-    x = np.float32([1, -2])
-    assert list(modify(x, neg=True, absolute=True)) == [-1, -2]
-    assert list(modify(x, neg=True, absolute=False)) == [-1, 2]
-    assert list(modify(x, neg=False, absolute=True)) == [1, 2]
+    x = bits(np.float32([1, -2]))
+    assert list(modify(x, FP32, neg=True, absolute=True)) == [-1, -2]
+    assert list(modify(x, FP32, neg=True, absolute=False)) == [-1, 2]
+    assert list(modify(x, FP32, neg=False, absolute=True)) == [1, 2]
 
 
 def test_merge_replaces_one_byte():
@@ -148,3 +148,54 @@ def test_quantize_picks_the_smallest_scale_that_fits(values):
 
 def test_quantize_gives_zeros_a_scale_of_one():
     assert bwgmma.quantize(np.float32([0, -0.0, np.inf]))[1] == 1
+
+
+@pytest.mark.parametrize("fmt", [FP16, BF16], ids=lambda fmt: fmt.name)
+def test_halves_are_rounded_as_numpy_does_and_read_exactly(rng, fmt):
+    x = sample(rng, fmt, lambda x: ~np.isnan(x))
+    with np.errstate(all="ignore"):
+        half = x.astype(fmt.dtype)
+        same_bits(bwgmma.convert(x, fmt.name, saturate="none"), half)
+        same_bits(bwgmma.convert(half, "fp32"), half.astype(np.float32))
+        same_bits(bwgmma.convert(half, "e5m2", saturate="none"), half.astype(np.float32).astype("float8_e5m2"))
+
+
+@each_format
+def test_a_scale_divides_on_the_way_down_and_multiplies_on_the_way_up(rng, fmt):
+    x = sample(rng, fmt)[:20_000]
+    scales = rng.choice([0, 100, 120, 127, 130, 254], len(x)).astype(np.uint8).view(SCALE_DTYPE)
+    with np.errstate(all="ignore"):
+        wanted = gfloat.round_ndarray(GFLOAT[fmt.name], widen(x) / widen(scales), RoundMode.TiesToEven, True)
+        codes = bwgmma.convert(x, fmt.name, scale=scales)
+        np.testing.assert_array_equal(widen(codes), wanted)
+        back = bwgmma.convert(codes, "fp32", scale=scales, saturate="none")
+        same_bits(back, (widen(codes) * widen(scales)).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "info",
+    [
+        getattr(formats, f"format_info_{name}")
+        for name in ("mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4_e2m1")
+    ],
+)
+def test_mx_blocks_equal_gfloat(rng, info):
+    x = (rng.normal(size=(64, 20)) * 2.0 ** rng.integers(-100, 100, 20)).astype(np.float32)
+    codes, scales = bwgmma.quantize_mx(x, info.name[-4:], axis=0)
+    assert scales.shape == (2, 20)
+    wanted = [gfloat.quantize_block(info, block, gfloat.compute_scale_amax) for block in widen(x).T.reshape(-1, 32)]
+    np.testing.assert_array_equal(bwgmma.dequantize_mx(codes, scales, axis=0), np.reshape(wanted, (20, 64)).T)
+
+
+def test_mx_scales_round_up_on_request_and_keep_nan():
+    x = np.float32([[500, 1], [448, 1], [np.nan, 1], [0, 0]])
+    assert bits(bwgmma.quantize_mx(x)[1]).ravel().tolist() == [127, 127, 255, 0]
+    codes, scales = bwgmma.quantize_mx(x, scale_rounding="up")
+    assert bits(scales).ravel().tolist() == [128, 127, 255, 0]
+    assert bwgmma.dequantize_mx(codes, scales)[0].tolist() == [512, 1]
+
+
+def test_fp4_is_packed_low_nibble_first():
+    codes = bwgmma.convert([0.5, 6.0, -1.0, 2.0], "e2m1")
+    assert bwgmma.pack(codes).tolist() == [0x71, 0x4A]
+    same_bits(bwgmma.unpack(bwgmma.pack(codes), "e2m1"), codes)

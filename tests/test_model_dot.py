@@ -8,7 +8,8 @@ from hypothesis.extra.numpy import arrays
 from oracles import bits, exact_dot, same_bits
 
 import bwgmma
-from bwgmma.model.formats import E4M3
+from bwgmma.model.formats import BF16, E4M3, E5M2, FP16, FP32, FP64
+from bwgmma.model.profiles import Product
 from bwgmma.tb.benches import dot_cases
 
 
@@ -50,3 +51,22 @@ def test_narrow_recordings_equal_the_exact_sum(silicon, gpu, backend):
     recorded = np.load(silicon / f"{gpu}_e4m3_fp32_mma_sync.npz")
     a, b, c = recorded["a"].view(E4M3.dtype), recorded["b"].view(E4M3.dtype), recorded["c"].view(np.float32)
     same_bits(bits(bwgmma.dot(a, b, c, backend=backend)), recorded["d"])
+
+
+@pytest.mark.parametrize(
+    ("fmt", "accumulator"),
+    [(E5M2, FP32), (E4M3, FP16), (FP16, FP32), (BF16, FP32), (FP32, FP32), (FP64, FP64)],
+    ids=lambda fmt: fmt.name,
+)
+def test_every_format_equals_fractions(rng, fmt, accumulator):
+    a, b, c = dot_cases.random_cases(rng, 400, Product(fmt, fmt, accumulator), 40)
+    a, b = a.view(fmt.dtype), b.view(fmt.dtype)
+    with np.errstate(invalid="ignore"):
+        same_bits(bwgmma.dot(a, b, c), oracle(a, b, c))
+
+
+def test_a_chain_of_fused_multiply_adds_rounds_after_each_product():
+    a, b, c = np.float32([[1 + 2**-23, 2**-24, 2**-24]]), np.float32([[1 - 2**-23, 1, 1]]), np.float32([-1])
+    assert bwgmma.dot(a[:, :1], b[:, :1], c, profile="h100") == -(2.0**-46)
+    assert bwgmma.dot(a[:, 1:], b[:, 1:], -c, profile="fma") == 1
+    assert bwgmma.dot(a[:, 1:], b[:, 1:], -c) == 1 + 2.0**-23

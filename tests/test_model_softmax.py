@@ -42,9 +42,7 @@ def test_any_scores_at_any_scale(scores, scale, fmt, out_exponent):
 @pytest.mark.parametrize("backend", ["model", "verilator"])
 @pytest.mark.parametrize("length", [2, 32, 1000, 65_536])
 def test_rows_up_to_the_longest(rng, length, backend):
-    scores = rng.normal(size=(2**17 // length + 2, length)) * rng.choice(
-        [0.3, 3, 8], (2**17 // length + 2, 1)
-    )
+    scores = rng.normal(size=(2**17 // length + 2, length)) * rng.choice([0.3, 3, 8], (2**17 // length + 2, 1))
     scores[0] = np.r_[0, np.full(length - 1, -12.4)]  # Many small weights, each truncated in the sum.
     assert_within_bound(scores.astype(np.float32), FP16, 0.77, 2**15, backend)
 

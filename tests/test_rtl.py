@@ -7,13 +7,18 @@ import numpy as np
 import pytest
 from oracles import same_bits
 
+from bwgmma.cli.benches import BENCHES
 from bwgmma.model import softmax as softmax_model
 from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig
-from bwgmma.model.formats import CONVERTER_FORMATS, E4M3, FP16
-from bwgmma.model.modes import Rounding, Saturate
+from bwgmma.model.convert import Conversion
+from bwgmma.model.dot import DEFAULT
+from bwgmma.model.formats import E4M3, FP16, NARROW_FORMATS
+from bwgmma.model.matrices import Matrices
+from bwgmma.model.modes import Rounding
 from bwgmma.rtl.units import make_unit
+from bwgmma.simulator import FULL_CONVERTER
 from bwgmma.tb import operations
-from bwgmma.tb.benches import BENCHES, convert, dot_cases, products, softmax, suite
+from bwgmma.tb.benches import convert, dot_cases, products, softmax, suite
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.operations import SoftmaxRows
@@ -25,8 +30,7 @@ def assert_passed(run):
 
 
 @pytest.mark.parametrize(
-    ("name", "simulator"),
-    [(name, simulator) for name, bench in BENCHES.items() for simulator in bench.simulators],
+    ("name", "simulator"), [(name, simulator) for name, bench in BENCHES.items() for simulator in bench.simulators]
 )
 def test_bench(name, simulator):
     assert_passed(suite.execute(BENCHES[name], Run(name, simulator, seed=2)))
@@ -37,7 +41,7 @@ def test_smaller_arrays(dot_units):
     run = Run("mma", "icarus")
     a, b = dot_cases.finite_codes(run.rng, 2, 2, 32), dot_cases.finite_codes(run.rng, 2, 32, 16)
     c = run.rng.normal(size=(2, 2, 16)).astype(np.float32)
-    products.check_gemm(run, "tile", run.simulation(MmaConfig(dot_units)), a, b, c, rows=2)
+    products.check_gemm(run, "tile", run.simulation(MmaConfig(dot_units)), Matrices(a, b), c, rows=2)
     assert_passed(run)
 
 
@@ -45,8 +49,7 @@ def test_smaller_arrays(dot_units):
 def test_softmax_at_other_widths(lanes, max_row):
     run = Run("softmax", "icarus")
     groups = [
-        dataclasses.replace(rows, scores=rows.scores[:, :max_row])
-        for rows in softmax.random_rows(run.rng, 30, max_row)
+        dataclasses.replace(rows, scores=rows.scores[:, :max_row]) for rows in softmax.random_rows(run.rng, 30, max_row)
     ]
     softmax.check_softmax(run, "rows", run.simulation(SoftmaxConfig(lanes, max_row)), groups)
     assert_passed(run)
@@ -71,15 +74,12 @@ def test_softmax_answers_bad_rows_with_nan_and_goes_on():
 @pytest.mark.parametrize(
     ("config", "simulator", "count"),
     [
-        (ConvertConfig(formats=CONVERTER_FORMATS), "verilator", 10_000),
+        (ConvertConfig(formats=NARROW_FORMATS), "verilator", 4000),
+        (FULL_CONVERTER, "verilator", 16_000),
         (ConvertConfig(16), "icarus", 60),
-        (
-            ConvertConfig(2, (E4M3,), (Rounding.NEAREST_EVEN, Rounding.STOCHASTIC), generator=False),
-            "icarus",
-            1000,
-        ),
+        (ConvertConfig(2, (E4M3,), (Rounding.NEAREST_EVEN, Rounding.STOCHASTIC), generator=False), "icarus", 1000),
     ],
-    ids=["all formats", "16 lanes", "smallest"],
+    ids=["all narrow formats", "everything", "16 lanes", "smallest"],
 )
 def test_other_converters(config, simulator, count):
     run = Run("convert", simulator)
@@ -96,29 +96,26 @@ def cycles(config, operation, *arguments):
 def test_the_array_takes_16_cycles_an_operation(rng):
     for count in (1, 100):
         a, b = dot_cases.finite_codes(rng, count, 16, 32), dot_cases.finite_codes(rng, count, 32, 16)
-        taken = cycles(MmaConfig(), operations.run_gemm, a, b, np.zeros((count, 16, 16), np.float32))
-        assert (
-            taken == 16 + 16 * count + make_unit(MmaConfig()).latency
-        )  # The first B, the rows, the pipeline.
+        taken = cycles(MmaConfig(), operations.run_gemm, Matrices(a, b), np.zeros((count, 16, 16), np.float32), DEFAULT)
+        assert taken == 17 + 16 * count + make_unit(MmaConfig()).latency  # The first B, the rows, the pipeline.
 
 
 def test_the_dot_unit_and_converter_have_their_stated_rate_and_latency(rng):
-    taken = cycles(DotConfig(), operations.run_dot, *dot_cases.random_cases(rng, 500))
+    taken = cycles(DotConfig(), operations.run_dot, *products.random_dots(rng, 500, DEFAULT), DEFAULT)
     assert taken == 500 + make_unit(DotConfig()).latency
     x = np.ones(4 * 500, np.float32)
-    taken = cycles(ConvertConfig(), operations.run_convert, x, E4M3, Rounding.NEAREST_EVEN, Saturate.NONE)
+    taken = cycles(ConvertConfig(), operations.run_convert, x.view(np.uint32), Conversion(E4M3))
     assert taken == 500 + make_unit(ConvertConfig()).latency
 
 
 @pytest.mark.parametrize("length", [4, 32, 1024])
 def test_softmax_sustains_four_elements_a_cycle(length):
     few, many = (
-        cycles(
-            SoftmaxConfig(), operations.run_softmax, [SoftmaxRows(np.ones((rows, length), np.float32), E4M3)]
-        )
+        cycles(SoftmaxConfig(), operations.run_softmax, [SoftmaxRows(np.ones((rows, length), np.float32), E4M3)])
         for rows in (1, 101)
     )
     assert many - few == 100 * length // 4
+    assert few == make_unit(SoftmaxConfig()).latency + 3 * (length // 4) - 2
 
 
 def faulty(pattern, replacement):
@@ -132,7 +129,7 @@ def faulty(pattern, replacement):
 
 
 def test_a_wrong_result_is_shown_with_its_operands_and_a_replay(capsys):
-    run = Run("dot", "icarus", seed=7, design_of=faulty(r"o_d <= (.*);", r"o_d <= \1 | 32'h1;"))
+    run = Run("dot", "icarus", seed=7, design_of=faulty(r"d_s7 <= (.*);", r"d_s7 <= \1 | 32'h1;"))
     suite.announce(suite.execute(BENCHES["dot"], run))
     assert 0 < run.mismatches < run.compared
     shown = capsys.readouterr().out
@@ -152,6 +149,6 @@ def test_sim_prints_its_table_and_writes_waves(command, tmp_path):
 
 
 def test_sim_fails_when_the_rtl_and_the_model_disagree(command, monkeypatch):
-    monkeypatch.setattr(products.model, "dot", lambda a, b, c: c)
+    monkeypatch.setattr(products.model, "gemm", lambda operands, c, product: c)
     assert command.status("sim", "--bench", "dot", "--sim", "icarus") == 1
     assert "FAILED" in command.out

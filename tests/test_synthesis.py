@@ -1,15 +1,50 @@
 """Area and depth stay within their limits."""
 
+import dataclasses
 from pathlib import Path
 
+import pytest
+
+from bwgmma.model.config import ConvertConfig, DotConfig, SoftmaxConfig
+from bwgmma.model.dot import DEFAULT
+from bwgmma.tb.benches import convert, products, softmax
+from bwgmma.tb.benches.bench import Run
+from bwgmma.tb.designs import design_of
+from bwgmma.tb.synthesis import Synthesis
+
 LIBERTY = Path(__file__).with_name("tiny.lib")
+RECORDED_DOT = {"transistors": 150_822, "depth": 36}
 
 
-def test_the_dot_unit_beats_its_peers(command):
+def test_the_dot_unit_stays_within_a_tenth_of_its_recorded_figures(command):
     report = command.json("synth", "dot")
-    assert 100_000 < report["transistors"] <= 174_000
-    assert 10 < report["depth"] <= 76
+    for name, recorded in RECORDED_DOT.items():
+        assert recorded / 2 < report[name] <= 1.1 * recorded
     assert report["flops"] > 0 and report["ram_bits"] == 0
+
+
+def test_the_hopper_dot_unit_costs_a_third_of_its_peer(command):
+    report = command.json("synth", "dot", "--profile", "hopper_fp8")
+    assert report["transistors"] * report["depth"] <= 6.1e6
+
+
+def as_gates(config):
+    design = design_of(config)
+    return dataclasses.replace(design, text=Synthesis(design).netlist())
+
+
+@pytest.mark.parametrize("config", [DotConfig(), SoftmaxConfig(), ConvertConfig()], ids=lambda config: config.unit)
+def test_the_counted_gates_give_the_models_bits(config):
+    run = Run(config.unit, "icarus", design_of=as_gates)
+    unit = run.simulation(config)
+    assert "~(" in unit.design.text and " + " not in unit.design.text
+    if config.unit == "dot":
+        products.check_dot(run, unit, *products.random_dots(run.rng, 100, DEFAULT), DEFAULT)
+    elif config.unit == "softmax":
+        softmax.check_softmax(run, "rows", unit, softmax.random_rows(run.rng, 15, 32))
+    else:
+        convert.check_requests(run, unit, *convert.random_requests(run.rng, config, 100))
+    assert run.passed, run.failures
 
 
 def test_softmax_costs_half_of_its_peer_without_its_rams(command):

@@ -39,9 +39,7 @@ def test_an_old_tool_is_not(bare_machine):
 
 def test_a_missing_simulator_is_an_error_and_never_the_model(bare_machine, command):
     np.save("x.npy", np.ones(3))
-    command.refuses(
-        "convert", "x.npy", "-o", "y.npy", "--backend", "icarus", because="iverilog is not on PATH"
-    )
+    command.refuses("convert", "x.npy", "-o", "y.npy", "--backend", "icarus", because="iverilog is not on PATH")
 
 
 def test_an_interrupted_build_is_made_again(bare_machine):

@@ -2,13 +2,24 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
+import pyslang
 import pytest
 
-from bwgmma.model.config import UNITS, MmaConfig
+from bwgmma.cli import builds
+from bwgmma.cli.common import Parser
+from bwgmma.model.build_options import options_of
+from bwgmma.model.builds import PRESETS, UNITS
+from bwgmma.model.config import DotConfig, MmaConfig
+from bwgmma.model.profiles import custom
+from bwgmma.rtl.verilog import described
+from bwgmma.simulator import FULL_CONVERTER
 from bwgmma.tb import process, tools
+from bwgmma.tb.cache import cached
 from bwgmma.tb.designs import design_of
 
 
@@ -17,12 +28,14 @@ def modules(text):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder():
     """Every unit, from a process of its own with another hash seed."""
-    folder = tmp_path_factory.mktemp("verilog")
-    command = [sys.executable, "-m", "bwgmma", "verilog", "all", "-o", folder]
-    subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "123"}, check=True, timeout=600)
-    return folder
+
+    def make(folder):
+        command = [sys.executable, "-m", "bwgmma", "verilog", "all", "-o", folder]
+        subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "123"}, check=True, timeout=600)
+
+    return cached(f"tests/verilog-{os.environ.get('PYTEST_XDIST_TESTRUNUID', os.getpid())}", make)
 
 
 def test_each_file_is_reproducible_plain_and_named_after_its_top(folder):
@@ -38,13 +51,94 @@ def test_all_files_compile_together_with_a_second_prefix(folder, command):
     command("verilog", "softmax", "--prefix", "acme", "--lanes", 2, "--max-row", 64)
     icarus = tools.find(tools.ICARUS)
     sources = [*folder.glob("*.v"), "acme_softmax.v"]
-    assert (
-        process.run([icarus.path, "-g2005", "-o", "all.vvp", *sources], env=icarus.environment()).strip()
-        == ""
-    )
+    assert process.run([icarus.path, "-g2005", "-o", "all.vvp", *sources], env=icarus.environment()).strip() == ""
 
 
 def test_sixteen_dot_units_share_one_module():
     text = design_of(MmaConfig()).text
-    [dot] = [name for name in modules(text) if "dot" in name]
+    [dot] = [name for name in modules(text) if "dot_core" in name]
     assert len(re.findall(rf"^  {dot} ", text, re.MULTILINE)) == 16
+
+
+@pytest.mark.parametrize(
+    "config",
+    [*PRESETS.values(), FULL_CONVERTER, MmaConfig(2, DotConfig(("bf16", "e2m1"), custom(8), stages=3), True)],
+    ids=lambda config: config.unit,
+)
+def test_the_command_in_the_header_gives_the_same_build(config):
+    parser = Parser()
+    builds.add_options(parser)
+    [again] = builds.configs([config.unit], parser.parse_args(list(options_of(config))))
+    assert described(again) == described(config)
+
+
+def test_the_header_states_version_command_configuration_and_latency(command):
+    command("verilog", "dot", "--profile", "hopper_fp8", "--stages", 4, "--prefix", "acme")
+    text = Path("acme_dot.v").read_text()
+    assert "// Configuration: operands=e4m3/hopper_fp8" in text and "// Latency: 4 cycles" in text
+    command(*shlex.split(re.search(r"bwgmma [\d.]+: bwgmma (.*)", text)[1]), "-o", "again")
+    assert Path("again/acme_dot.v").read_text() == text
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_linters_accept_each_unit(folder, unit):
+    assert_lint_is_clean(folder, f"bwgmma_{unit}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", PRESETS)
+def test_linters_accept_each_preset(command, preset):
+    command("verilog", "tile", "--preset", preset)
+    assert_lint_is_clean(Path(), "bwgmma_tile")
+
+
+def assert_lint_is_clean(folder, top):
+    verilator, yosys = tools.find(tools.VERILATOR), tools.find(tools.YOSYS)
+    process.run(
+        [verilator.path, "--lint-only", "-Wall", f"{top}.vlt", "-f", f"{top}.f"],
+        cwd=folder,
+        env=verilator.environment(),
+    )
+    process.run(
+        [yosys.path, "-q", "-p", f"read_verilog {top}.v; hierarchy -check -top {top}"],
+        cwd=folder,
+        env=yosys.environment(),
+    )
+    compilation = pyslang.ast.Compilation()
+    compilation.addSyntaxTree(pyslang.syntax.SyntaxTree.fromFile(str(folder / f"{top}.v")))
+    assert [each.code for each in compilation.getAllDiagnostics() if each.isError()] == []
+
+
+def test_the_core_runs_through_fusesoc(command):
+    command("verilog", "convert", "--axi-stream", "--lanes", 1, "-o", "ip")
+    fusesoc = [sys.executable, "-m", "fusesoc.main", "--cores-root", "ip", "run", "--target", "lint", "bwgmma_convert"]
+    env = tools.find(tools.VERILATOR).environment()
+    env["PATH"] = f"{tools.find(tools.VERILATOR).path.parent}{os.pathsep}{env['PATH']}"
+    assert "verilator" in process.run(fusesoc, env=env | {"XDG_CACHE_HOME": str(Path("cache").absolute())})
+
+
+AXI_STREAM_BENCH = """
+module bench;
+  reg aclk = 0, aresetn = 0, valid = 0;
+  wire ready, out_valid, last;
+  wire [31:0] p;
+  bwgmma_softmax dut(.aclk(aclk), .aresetn(aresetn), .s_axis_tvalid(valid), .s_axis_tready(ready), .s_axis_tlast(1'b1),
+    .s_axis_tdata({8'd8, 8'd0, 32'h3F800000, 64'd0}), .m_axis_tdata(p), .m_axis_tvalid(out_valid), .m_axis_tready(1'b1),
+    .m_axis_tlast(last));
+  always #1 aclk = ~aclk;
+  initial begin #2 aresetn = 1; valid = 1; #2 valid = 0; #200 $finish; end
+  always @(posedge aclk) if (out_valid) $display("p %h last %b", p, last);
+endmodule
+"""
+
+
+def test_axi_stream_ports_carry_the_fields_where_the_header_says(command):
+    command("verilog", "softmax", "--axi-stream", "--lanes", 2, "--max-row", 4)
+    assert (
+        "s_axis_tdata: scores [63:0], scale [95:64], out_scale [101:96], format [108:104]"
+        in Path("bwgmma_softmax.v").read_text()
+    )
+    Path("bench.v").write_text(AXI_STREAM_BENCH)
+    icarus = tools.find(tools.ICARUS)
+    process.run([icarus.path, "-o", "bench", "bench.v", "bwgmma_softmax.v"], env=icarus.environment())
+    assert re.findall("p .*", process.run([icarus.path.with_name("vvp"), "bench"]))[0] == "p 38003800 last 1"

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from bwgmma.cli import benches, convert, gemm, hardware, softmax
+from bwgmma.cli import attention, benches, compare, convert, gemm, hardware, kernels, softmax, verify
 from bwgmma.cli.common import Parser, note
+from bwgmma.runner.errors import KernelError
 from bwgmma.tb.errors import ToolError
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
@@ -17,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="bwgmma", description="An open FP8 tensor unit: its model, Verilog and benches.")
     parser.add_argument("--version", action="version", version=f"bwgmma {version('bwgmma')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (gemm, softmax, convert, hardware, benches):
+    for module in (gemm, attention, softmax, convert, compare, kernels, hardware, benches, verify):
         module.register(commands)
     options = parser.parse_args(argv)
     # So that simulators are stopped and drafts removed, as after Ctrl-C.
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return FAILED
     except (ValueError, TypeError) as error:
         return _fail(str(error), BAD_INPUT)
-    except ToolError as error:
+    except (ToolError, KernelError) as error:
         return _fail(str(error), FAILED)
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), FAILED)

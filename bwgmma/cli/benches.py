@@ -5,18 +5,20 @@ from typing import Any
 
 from bwgmma import arguments
 from bwgmma.cli import common
+from bwgmma.runner.bench import KERNEL_BENCH
+from bwgmma.tb import benches as hardware_benches
 from bwgmma.tb import tools
-from bwgmma.tb.benches import BENCHES, suite
+from bwgmma.tb.benches import suite
 from bwgmma.tb.simulation import SIMULATORS
+
+BENCHES = hardware_benches.BENCHES | {KERNEL_BENCH.name: KERNEL_BENCH}
 
 
 def register(commands: Any) -> None:
     parser = common.add_command(commands, "sim", sim)
     parser.add_argument("--sim", choices=SIMULATORS, help="one simulator (default: both)")
     parser.add_argument("--bench", action="append", choices=BENCHES, help="only this bench; may be repeated")
-    parser.add_argument(
-        "--seed", type=int, default=1, help="of the cases and the stalls (default: %(default)s)"
-    )
+    parser.add_argument("--seed", type=int, default=1, help="of the cases and the stalls (default: %(default)s)")
     parser.add_argument(
         "--waves", type=Path, nargs="?", const=Path("waves"), metavar="DIR", help="write waveforms into DIR"
     )

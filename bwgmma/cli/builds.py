@@ -1,56 +1,55 @@
-"""Build parameters on the command line. Each option sets the configuration's field of the same name."""
+"""Build parameters on the command line."""
 
-import dataclasses
 from typing import Any
 
-from bwgmma import arguments
 from bwgmma.cli.common import Options, Parser
-from bwgmma.model.config import UNITS, UnitConfig
-from bwgmma.model.formats import FORMATS, UE5M3
-from bwgmma.model.modes import Rounding
+from bwgmma.model.build_options import config_from, flag, parameters_of
+from bwgmma.model.builds import PRESETS, UnitConfig
+from bwgmma.model.tile.config import TileConfig
 
-FLAGS = {
-    "dot_units": "--dot-units",
-    "lanes": "--lanes",
-    "max_row": "--max-row",
-    "formats": "--formats",
-    "roundings": "--roundings",
-    "generator": "--no-generator",
+NUMBER: dict[str, Any] = {"type": int, "metavar": "N"}
+NAMES: dict[str, Any] = {"type": lambda text: text.split(","), "metavar": "LIST"}
+SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
+OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
+    "preset": ({"choices": PRESETS}, "dot, mma, tile: a named build to start from"),
+    "profile": ({}, "dot, mma, tile: default exact; a GPU's name brings all its formats"),
+    "formats": (NAMES, "operands (default e4m3), or the converter's results (e4m3,e5m2,ue5m3)"),
+    "rule": ({"action": "append", "metavar": "FORMAT=PROFILE"}, "an operand format with a profile of its own"),
+    "accumulators": (NAMES, "formats of C: fp32 (default), fp16"),
+    "scales": (SWITCH, "MX block scales; for convert, a power-of-two scale and MX blocks"),
+    "stages": (NUMBER, "the dot unit's latency, 1 to 12"),
+    "dot_units": (NUMBER, "mma, tile: 1, 2, 4, 8 or 16 (default)"),
+    "sparse": (SWITCH, "mma, tile: 2:4 sparse A"),
+    "transpose": (SWITCH, "mma: B may also arrive by columns"),
+    "lanes": (NUMBER, "softmax, convert, tile: elements a cycle (default 4; tile 8)"),
+    "max_row": (NUMBER, "softmax: the longest row (default 1024)"),
+    "roundings": (NAMES, "convert: default all that the formats allow"),
+    "sources": (NAMES, "convert: default fp32"),
+    "packing": (SWITCH, "convert: results may lie side by side"),
+    "generator": ({"action": "store_false", "default": None}, "convert, tile: no seeded generator"),
+    "convert_all": (SWITCH, "tile: a converter from and to every format, with scales"),
+    "tmem_kib": (NUMBER, "tile: a power of two from 2 (default 32)"),
+    "smem_kib": (NUMBER, "tile: a power of two from 1 (default 64)"),
+    "reset_format": ({"metavar": "FORMAT"}, "tile: the format of A, B and P at reset"),
 }
 
 
-def add_options(parser: Parser) -> None:
+def add_options(parser: Parser, unit: str | None = None) -> None:
     group = parser.add_argument_group("build parameters")
-    group.add_argument("--dot-units", type=int, metavar="N", help="mma: 1, 2, 4, 8 or 16 (default)")
-    group.add_argument(
-        "--lanes", type=int, metavar="N", help="softmax, convert: elements a cycle (default 4)"
-    )
-    group.add_argument("--max-row", type=int, metavar="N", help="softmax: the longest row (default 1024)")
-    group.add_argument("--formats", metavar="LIST", help="convert: default e4m3,e5m2,ue5m3")
-    group.add_argument("--roundings", metavar="LIST", help="convert: default all that the formats allow")
-    group.add_argument(
-        "--no-generator",
-        dest="generator",
-        action="store_false",
-        default=None,
-        help="convert: no seeded generator",
-    )
+    for name, (kind, meaning) in OPTIONS.items():
+        if unit is None or name in parameters_of(unit):
+            group.add_argument(flag(name), dest=name, help=meaning, **kind)
 
 
 def configs(units: list[str], options: Options) -> list[UnitConfig]:
-    given: dict[str, Any] = {name: value for name in FLAGS if (value := getattr(options, name)) is not None}
-    if "formats" in given:
-        names = given["formats"].split(",")
-        given["formats"] = tuple(
-            dict.fromkeys(arguments.named_format("a format", n, FORMATS.values()) for n in names)
-        )
-    if "roundings" in given:
-        names = given["roundings"].split(",")
-        given["roundings"] = tuple(sorted({arguments.named_mode("a rounding", n, Rounding) for n in names}))
-    fields = {unit: {field.name for field in dataclasses.fields(UNITS[unit])} for unit in units}
+    given = {name: value for name in OPTIONS if (value := getattr(options, name, None)) is not None}
     for name in given:
-        if not any(name in known for known in fields.values()):
-            raise ValueError(f"{FLAGS[name]} is not a parameter of {' or '.join(units)}")
-    if "formats" in given and UE5M3 not in given["formats"]:
-        given.setdefault("roundings", tuple(mode for mode in Rounding if mode is not Rounding.HOTSWAP))
-    return [UNITS[unit](**{name: given[name] for name in fields[unit] & given.keys()}) for unit in units]
+        if not any(name in parameters_of(unit) for unit in units):
+            raise ValueError(f"{flag(name)} is not a parameter of {' or '.join(units)}")
+    return [config_from(unit, {name: given[name] for name in parameters_of(unit) & given.keys()}) for unit in units]
+
+
+def tile(options: Options) -> TileConfig:
+    [config] = configs(["tile"], options)
+    assert isinstance(config, TileConfig)
+    return config

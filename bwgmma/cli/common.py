@@ -4,13 +4,17 @@ import argparse
 import json
 import math
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
 from bwgmma import arguments, files
 from bwgmma.backend import Backend, Model
-from bwgmma.model.formats import FORMATS, FP64, Format, format_of
+from bwgmma.files.trace import write_trace
+from bwgmma.model.builds import PRESETS
+from bwgmma.model.formats import FLOAT_FORMATS, FORMATS, FP64, SCALE_DTYPE, Format, format_of
+from bwgmma.model.tile.registers import ARRAY_IDLE
 from bwgmma.simulator import BACKENDS, Simulator
 from bwgmma.tb.process import notice as note
 
@@ -43,7 +47,7 @@ def add_data_options(parser: Parser) -> None:
 
 def add_source_format(parser: Parser) -> None:
     parser.add_argument(
-        "--from", dest="source", choices=FORMATS, metavar="FORMAT", help="the format of a file of codes"
+        "--from", dest="source", choices=names(FLOAT_FORMATS), metavar="FORMAT", help="the format of a file of codes"
     )
 
 
@@ -51,8 +55,43 @@ def names(formats: Iterable[Format]) -> list[str]:
     return [fmt.name for fmt in formats]
 
 
-def backend_for(options: Options, **build: Any) -> Backend:
-    return Model() if options.backend == Model.name else Simulator(options.backend, **build)
+def add_tile_options(parser: Parser) -> None:
+    parser.add_argument("--profile", default="exact", help="a rule's or a GPU's name, or custom:... (default: exact)")
+    parser.add_argument("--preset", choices=PRESETS, help="the simulated tile (default: just the formats needed)")
+    parser.add_argument("--dot-units", type=int, metavar="N", help="the size of its array")
+    add_trace(parser)
+
+
+def add_trace(parser: Parser) -> None:
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="write the engines' activity, for Perfetto")
+
+
+def check_trace(options: Options) -> bool:
+    if options.trace and options.backend == Model.name:
+        raise ValueError("--trace needs an RTL backend: the model counts no cycles")
+    if options.trace and not options.trace.parent.is_dir():
+        raise ValueError(f"cannot write {options.trace}: the folder {options.trace.parent} does not exist")
+    return bool(options.trace)
+
+
+def backend_for(options: Options) -> Backend:
+    on_tile = (
+        {"tile": options.preset, "dot_units": options.dot_units, "trace": check_trace(options)}
+        if "preset" in options
+        else {}
+    )
+    return Model() if options.backend == Model.name else Simulator(options.backend, **on_tile)
+
+
+def work_done(options: Options, backend: Backend, macs: int) -> dict[str, object]:
+    """The facts of a run on the tile. This also writes its trace."""
+    if not isinstance(backend, Simulator):
+        return {"macs": macs}
+    if options.trace:
+        write_trace(options.trace, backend.activity, backend.cycles)
+    peak = backend.macs_per_cycle
+    idle = {name: backend.counters[name] for name in ARRAY_IDLE if backend.counters[name]}
+    return {"macs": macs, "macs_per_cycle": peak, "use_of_peak": macs / (backend.cycles * peak), **idle}
 
 
 def holds_codes(values: np.ndarray) -> bool:
@@ -70,9 +109,7 @@ def as_floats(location: str, values: np.ndarray, codes: str | None, option: str)
     """A file's array as floats. `codes`, set by `option`, is the format of a file that states none."""
     if holds_codes(values):
         if codes is None:
-            raise ValueError(
-                f"{location} holds codes and does not say of which format; name it with {option}"
-            )
+            raise ValueError(f"{location} holds codes and does not say of which format; name it with {option}")
         fmt = FORMATS[codes]
         if values.itemsize != fmt.dtype.itemsize:
             raise ValueError(f"{location} holds {8 * values.itemsize}-bit codes, which are not {fmt.name}")
@@ -83,10 +120,20 @@ def as_floats(location: str, values: np.ndarray, codes: str | None, option: str)
 def read_floats(location: str, source: str | None) -> np.ndarray:
     values = as_floats(location, read(location), source, "--from")
     if source is not None and values.dtype != FORMATS[source].dtype:
-        raise ValueError(
-            f"{location} holds {format_name(values)} numbers, not {source} codes; leave out --from"
-        )
+        raise ValueError(f"{location} holds {format_name(values)} numbers, not {source} codes; leave out --from")
     return values
+
+
+def read_scales(location: str) -> np.ndarray:
+    """Bytes are E8M0 codes. Numbers must be powers of two, unless the file says that they are E4M3."""
+    stored = read(location)
+    if stored.itemsize == 1:
+        return stored.view(SCALE_DTYPE) if holds_codes(stored) else stored
+    with np.errstate(all="ignore"):
+        scales = stored.astype(np.float32).astype(SCALE_DTYPE)
+    if not np.array_equal(scales.astype(np.float64), stored, equal_nan=True):
+        raise ValueError(f"{location} must hold E8M0 codes as bytes, or powers of two from 2^-127 to 2^127")
+    return scales
 
 
 def without_float64(location: str, values: np.ndarray) -> np.ndarray:
@@ -116,9 +163,7 @@ def deliver(options: Options, result: np.ndarray, name: str, backend: Backend, *
 
 def report(options: Options, facts: dict[str, Any]) -> None:
     if options.json:
-        finite = {
-            key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in facts.items()
-        }
+        finite = {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in facts.items()}
         print(json.dumps(finite))
         return
     width = max(map(len, facts))

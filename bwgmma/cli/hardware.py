@@ -6,43 +6,61 @@ from typing import Any
 
 from bwgmma.cli import builds, common
 from bwgmma.files.atomic import write_text
-from bwgmma.model.config import UNITS
+from bwgmma.model.builds import UNITS
+from bwgmma.reference.bundle import companions
 from bwgmma.tb.designs import design_of
+from bwgmma.tb.fpga import place_and_route
 from bwgmma.tb.synthesis import FREE_RUNNING, Synthesis
 
 
 def register(commands: Any) -> None:
     parser = common.add_command(commands, "verilog", verilog)
     parser.add_argument("unit", choices=[*UNITS, "all"])
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path(), metavar="DIR", help="made if it is missing"
-    )
+    parser.add_argument("-o", "--output", type=Path, default=Path(), metavar="DIR", help="made if it is missing")
     parser.add_argument("--prefix", default="bwgmma", help="starts each module's name (default: %(default)s)")
+    parser.add_argument("--axi-stream", action="store_true", help="give a stream unit AXI4-Stream port names")
+    builds.add_options(parser)
+
+    parser = common.add_command(commands, "fpga", fpga)
+    parser.add_argument("unit", choices=UNITS)
+    parser.add_argument("--mhz", type=float, default=80, help="the clock to aim for (default: %(default)s)")
+    common.add_json(parser)
     builds.add_options(parser)
 
     parser = common.add_command(commands, "synth", synth)
     parser.add_argument("unit", choices=UNITS)
-    parser.add_argument(
-        "--liberty", type=Path, metavar="FILE", help="also map to this library, for area and delay"
-    )
+    parser.add_argument("--liberty", type=Path, metavar="FILE", help="also map to this library, for area and delay")
     parser.add_argument("--free-running", action="store_true", help="tie `o_ready` high and `rst` low")
     common.add_json(parser)
     builds.add_options(parser)
 
 
 def verilog(options: common.Options) -> None:
-    """Write a unit as one Verilog-2005 file, DIR/PREFIX_UNIT.v."""
+    """Write a unit as one Verilog-2005 file, DIR/PREFIX_UNIT.v.
+
+    Beside it go a file list, lint waivers, a FuseSoC core and the C header.
+    """
     from bwgmma.rtl.verilog import generate
 
     configs = builds.configs(list(UNITS) if options.unit == "all" else [options.unit], options)
     if options.output.exists() and not options.output.is_dir():
         raise ValueError(f"{options.output} is not a folder")
-    designs = [generate(config, options.prefix) for config in configs]
+    designs = [generate(config, options.prefix, axi_stream=options.axi_stream) for config in configs]
     options.output.mkdir(parents=True, exist_ok=True)
     for design in designs:
         path = options.output / f"{design.top}.v"
         write_text(path, design.text)
+        for name, text in companions(design.top).items():
+            write_text(options.output / name, text)
         print(path)
+
+
+def fpga(options: common.Options) -> None:
+    """Place and route a unit for a Lattice LFE5U-85F, speed grade 8, and print its clock and resources."""
+    [config] = builds.configs([options.unit], options)
+    result = place_and_route(design_of(config), options.mhz)
+    shares = {f"{name}_share": used / result.available[name] for name, used in result.used.items()}
+    common.report(options, {"unit": options.unit, "mhz": result.mhz, **result.used, **shares, "log": str(result.log)})
 
 
 def synth(options: common.Options) -> None:

@@ -18,13 +18,9 @@ def register(commands: Any) -> None:
     parser.add_argument("scores", metavar="S", help=common.FILE_HELP)
     common.add_data_options(parser)
     common.add_source_format(parser)
-    parser.add_argument(
-        "--to", choices=common.names(SOFTMAX_FORMATS), default="e4m3", help="default: %(default)s"
-    )
+    parser.add_argument("--to", choices=common.names(SOFTMAX_FORMATS), default="e4m3", help="default: %(default)s")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the scores")
-    parser.add_argument(
-        "--out-scale", type=float, default=1.0, help="a power of two that multiplies the result"
-    )
+    parser.add_argument("--out-scale", type=float, default=1.0, help="a power of two that multiplies the result")
 
 
 def run(options: common.Options) -> None:

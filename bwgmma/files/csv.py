@@ -64,11 +64,7 @@ def _check_cells(rows: list[Row], margin: int) -> None:
     for line, cells in rows:
         for column, cell in enumerate(cells, margin + 1):
             if not NUMBER.fullmatch(cell):
-                problem = (
-                    f"{cell!r} is not a number"
-                    if cell
-                    else "the cell is empty (write nan if it is meant to be)"
-                )
+                problem = f"{cell!r} is not a number" if cell else "the cell is empty (write nan if it is meant to be)"
                 raise ValueError(f"line {line}, column {column}: {problem}")
         if len(cells) != len(first):
             raise ValueError(f"line {line} has {len(cells)} values, but line {first_line} has {len(first)}")
@@ -78,35 +74,25 @@ def _check_labels(header: list[str], rows: list[Row], delimiter: str) -> None:
     """Row and column numbers would pass for data."""
     line, first = rows[0]
     if len(header) == len(first) > 1 and not header[0] and all(header[1:]):
-        raise ValueError(
-            "the first column has no heading, so it looks like row labels; delete it, or name it"
-        )
+        raise ValueError("the first column has no heading, so it looks like row labels; delete it, or name it")
     if len(header) > len(first) > 1:
         raise ValueError(f"the column {header[len(first)]!r} has a heading but no values")
     counts = len(first) > 2 and first == [str(n) for n in range(len(first))]
     if counts and not header and not all(cell.lstrip("+-").isdigit() for _, cells in rows for cell in cells):
         example = delimiter.join(first[:3])
-        raise ValueError(
-            f"line {line} ({example}...) looks like column numbers; delete it, or write its 0 as 0.0"
-        )
+        raise ValueError(f"line {line} ({example}...) looks like column numbers; delete it, or write its 0 as 0.0")
 
 
 def _check_decimal_marks(rows: list[Row], delimiter: str) -> None:
-    commas, points = (
-        [(line, cell) for line, cells in rows for cell in cells if mark in cell] for mark in ",."
-    )
+    commas, points = ([(line, cell) for line, cells in rows for cell in cells if mark in cell] for mark in ",.")
     if commas and points:
         (line, cell), (other_line, other) = commas[0], points[0]
-        raise ValueError(
-            f"line {line} has {cell!r} and line {other_line} has {other!r}: use one decimal mark"
-        )
+        raise ValueError(f"line {line} has {cell!r} and line {other_line} has {other!r}: use one decimal mark")
     # A comma between semicolons, and a point anywhere else, is a decimal mark by custom.
     unusual = points if delimiter == ";" else commas
     if unusual and all(THOUSANDS.fullmatch(cell) for _, cell in unusual):
         line, cell = unusual[0]
-        raise ValueError(
-            f"line {line}: {cell!r} may be a fraction or thousands; save it without digit grouping"
-        )
+        raise ValueError(f"line {line}: {cell!r} may be a fraction or thousands; save it without digit grouping")
 
 
 def write(file: IO[bytes], values: np.ndarray, delimiter: str) -> None:

@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from bwgmma.arguments import check_size
-from bwgmma.model.formats import BF16, E5M2, format_of
+from bwgmma.model.formats import BF16, E5M2
 
 # What `np.save` writes for the only ml_dtypes types that can be told from their description.
 ML_DTYPES = {"<f1": E5M2.dtype, "|f1": E5M2.dtype, "<V2": BF16.dtype, "|V2": BF16.dtype}
@@ -67,8 +67,7 @@ def _header(file: IO[bytes]) -> tuple[np.dtype, tuple[int, ...], bool]:
 
 
 def as_numpy_type(values: np.ndarray) -> np.ndarray:
-    fmt = format_of(values.dtype)
-    return values if fmt is None or issubclass(fmt.scalar_type, np.number) else values.view(fmt.code_dtype)
+    return values if issubclass(values.dtype.type, np.number | np.bool) else values.view(f"u{values.itemsize}")
 
 
 def write(file: IO[bytes], values: np.ndarray) -> None:

@@ -11,13 +11,14 @@ import safetensors.numpy
 
 from bwgmma.arguments import check_size
 from bwgmma.files.npy import as_numpy_type
-from bwgmma.model.formats import BF16, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ
+from bwgmma.model.formats import BF16, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, SCALE_DTYPE
 
 DTYPES = {
     "F8_E4M3": E4M3.dtype,
     "F8_E5M2": E5M2.dtype,
     "F8_E4M3FNUZ": E4M3FNUZ.dtype,
     "F8_E5M2FNUZ": E5M2FNUZ.dtype,
+    "F8_E8M0": SCALE_DTYPE,
     "BF16": BF16.dtype,
     "BOOL": np.dtype(bool),
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
@@ -41,9 +42,7 @@ def read(path: Path, name: str) -> np.ndarray:
             raise ValueError(f"{name} has the type {entry['dtype']}, which is not supported")
         check_size(name, entry["shape"])
         count = math.prod(entry["shape"])
-        return np.fromfile(file, DTYPES[entry["dtype"]], count, offset=entry["data_offsets"][0]).reshape(
-            entry["shape"]
-        )
+        return np.fromfile(file, DTYPES[entry["dtype"]], count, offset=entry["data_offsets"][0]).reshape(entry["shape"])
 
 
 def write(file: IO[bytes], name: str, values: np.ndarray) -> None:

@@ -43,7 +43,9 @@ class Step(NamedTuple):
 
 def _allocate(config: TileConfig, chunks: int, q_tiles: int, out_tiles: int, mask_bytes: int) -> Buffers:
     """What is used at the same time goes to different regions of TMEM, if there is room for that."""
-    for (scores, out, p, q), region in itertools.product(BUFFER_COUNTS, (config.tmem_bytes // config.regions, FRAGMENT)):
+    for (scores, out, p, q), region in itertools.product(
+        BUFFER_COUNTS, (config.tmem_bytes // config.regions, FRAGMENT)
+    ):
         groups = [
             *[[2 * chunks * C_TILE]] * scores,
             [out_tiles * C_TILE] * out,
@@ -57,7 +59,9 @@ def _allocate(config: TileConfig, chunks: int, q_tiles: int, out_tiles: int, mas
             rest = starts[-1]
             q_slots, masks = Slots(rest[: q * q_tiles]), Slots(rest[-q:])
             return Buffers([each[0] for each in starts[:scores]], starts[-2], rest[q * q_tiles : -q], q_slots, masks)
-    raise ValueError(f"blocks of {chunks * TILE_K} keys at this head size do not fit {config.tmem_kib} KiB of TMEM; use a smaller block")
+    raise ValueError(
+        f"blocks of {chunks * TILE_K} keys at this head size do not fit {config.tmem_kib} KiB of TMEM; use a smaller block"
+    )
 
 
 class _Writer:
@@ -81,9 +85,13 @@ class _Writer:
         self._k = self.image.place(in_blocks(job.k.mT, TILE_K).mT, TILE_N, TILE_K)
         self._v = self.image.place(in_blocks(job.v.mT, TILE_K).mT, TILE_K, TILE_N)
         mask_row = -(-self._block // MASK_KEYS) * FRAGMENT
-        self._mask = None if job.mask is None else self.image.place(pack(in_blocks(job.mask, MASK_KEYS), 1), TILE_M, mask_row)
+        self._mask = (
+            None if job.mask is None else self.image.place(pack(in_blocks(job.mask, MASK_KEYS), 1), TILE_M, mask_row)
+        )
         self.out = self.image.reserve((heads, self._queries, 4 * out_width), TILE_M, C_ROW)
-        self._buffers = _allocate(config, self._chunks, self._q_tiles, self._out_tiles, TILE_M * mask_row * (job.mask is not None))
+        self._buffers = _allocate(
+            config, self._chunks, self._q_tiles, self._out_tiles, TILE_M * mask_row * (job.mask is not None)
+        )
         self._b = slots_in(SMEM_BASE, config.smem_bytes, OPERAND)
         # If K and V cannot stay in SMEM, two strips of queries share each pass over them.
         stays = self._blocks * self._chunks * (2 * self._q_tiles + self._out_tiles) <= len(self._b)
@@ -116,7 +124,9 @@ class _Writer:
                 if (left := reach - block * self._block) > 0:
                     yield Step(head, strip, block, min(left, self._block), left <= self._block, head * strips + strip)
 
-    def _multiply(self, product: Product, a: int, b: int, c: int, *, zero: bool, a_buffer: int, transposed: int) -> None:
+    def _multiply(
+        self, product: Product, a: int, b: int, c: int, *, zero: bool, a_buffer: int, transposed: int
+    ) -> None:
         request, settings = issue("bwgmma_zero" if zero else "bwgmma", a, b, c), product_settings(product)
         cycles = array_cycles(self._config, product)
         self.schedule.add("array", cycles, request, (a_buffer, b), (c,), **settings, b_transposed=transposed)
@@ -141,7 +151,7 @@ class _Writer:
         }
         if self._mask:
             # The tile reads one fragment a row if that covers the keys, so a short block's rows are cut.
-            address, row = self._mask.tile(step.head, step.strip, step.block), -(-step.keys // MASK_KEYS) * FRAGMENT
+            address, row = (self._mask.tile(step.head, step.strip, step.block), -(-step.keys // MASK_KEYS) * FRAGMENT)
             settings["mask"] = self._buffers.masks.take(address)[0]
             self.schedule.copy_in(settings["mask"], address, TILE_M, row, self._mask.shape[2])
             reads.append(settings["mask"])

@@ -68,11 +68,15 @@ def gemm_program(config: TileConfig, operands: Matrices, c: np.ndarray | None, p
     m_tiles, n_tiles, k_tiles = -(-m // TILE_M), -(-n // TILE_N), -(-k // TILE_K)
     if operands.positions is not None:
         tiled = pad(operands.positions, TILE_M, TILE_K).reshape(batch, m_tiles, TILE_M, k_tiles, TILE_K)
-        sides["positions"] = image.place(pack(tiled.transpose(0, 3, 1, 2, 4).reshape(batch, k_tiles, -1), 2), 1, POSITION_BYTES)
+        sides["positions"] = image.place(
+            pack(tiled.transpose(0, 3, 1, 2, 4).reshape(batch, k_tiles, -1), 2), 1, POSITION_BYTES
+        )
 
     quarter, a_size, c_size = config.tmem_bytes // 4, TILE_M * a_row, TILE_M * c_row
     b_slots, spare = slots_in(SMEM_BASE, config.smem_bytes, TILE_N * b_column), 3 - bool(sides)
-    blocking = _choose(m_tiles, n_tiles, k_tiles, spare * quarter // a_size, len(b_slots), max(quarter // c_size, 1), spare)
+    blocking = _choose(
+        m_tiles, n_tiles, k_tiles, spare * quarter // a_size, len(b_slots), max(quarter // c_size, 1), spare
+    )
     a_room = config.tmem_bytes - max(blocking.c_quarters * quarter, c_size) - quarter * bool(sides)
     a_slots, c_start = slots_in(0, a_room, a_size), a_room + quarter * bool(sides)
     # Neighbours in turn get different banks, so that the array and a copy out seldom meet.
@@ -94,14 +98,21 @@ def gemm_program(config: TileConfig, operands: Matrices, c: np.ndarray | None, p
         target = c_slots.take((which, i, j))[0] if addend is None else addend.fetch(schedule, c_slots, which, i, j)
         left = a.fetch(schedule, a_slots, which, i, step)
         right = b.fetch(schedule, b_slots, which, *((j, step) if transposed else (step, j)))
-        extra = {name: side.fetch(schedule, side_slots[name], which, step, j if name == "b_scales" else i) for name, side in sides.items()}
+        extra = {
+            name: side.fetch(schedule, side_slots[name], which, step, j if name == "b_scales" else i)
+            for name, side in sides.items()
+        }
         request = issue("bwgmma_zero" if addend is None and step == 0 else "bwgmma", left, right, target)
         depth = min(k - step * TILE_K, TILE_K)
-        schedule.add("array", cycles, request, (left, right, *extra.values()), (target,), **settings, **extra, depth=depth)
+        schedule.add(
+            "array", cycles, request, (left, right, *extra.values()), (target,), **settings, **extra, depth=depth
+        )
         if step == k_tiles - 1:
             d.store(schedule, target, which, i, j)
 
-    for which, panel, top in itertools.product(range(batch), range(0, n_tiles, blocking.panel), range(0, m_tiles, blocking.rows)):
+    for which, panel, top in itertools.product(
+        range(batch), range(0, n_tiles, blocking.panel), range(0, m_tiles, blocking.rows)
+    ):
         rows, panel_end = range(top, min(top + blocking.rows, m_tiles)), min(panel + blocking.panel, n_tiles)
         for first in range(panel, panel_end, blocking.columns):
             columns = range(first, min(first + blocking.columns, panel_end))

@@ -54,7 +54,9 @@ class Image:
 
     def place(self, data: np.ndarray, height: int, width: int) -> Matrix:
         matrix = self.reserve(data.shape, height, width)
-        self.contents[matrix.address] = np.pad(data, [(0, x - y) for x, y in zip(matrix.shape, data.shape, strict=True)])
+        self.contents[matrix.address] = np.pad(
+            data, [(0, x - y) for x, y in zip(matrix.shape, data.shape, strict=True)]
+        )
         return matrix
 
     def load(self) -> GlobalMemory:

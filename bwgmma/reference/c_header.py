@@ -57,19 +57,31 @@ def _function(instruction: Instruction) -> str:
     flags = {name: bits.start - 25 for name, bits in instruction.flag_fields().items()}
     rd = "%[rd]" if instruction.writes or instruction.rd else "x0"
     sources = ", ".join(f"%[{field}]" if field in names else "x0" for field in ("rs1", "rs2"))
-    inputs = [f'[{field}] "r"((uint32_t)({name}))' if flags else f'[{field}] "r"({name})' for field, name in names.items() if field != "rd" or not instruction.writes]
+    inputs = [
+        f'[{field}] "r"((uint32_t)({name}))' if flags else f'[{field}] "r"({name})'
+        for field, name in names.items()
+        if field != "rd" or not instruction.writes
+    ]
     output = ('[rd] "+r"(answer_)' if instruction.rd else '[rd] "=r"(answer_)') if instruction.writes else ""
     funct7 = "%[funct7]" if flags else f"0x{instruction.funct7:02X}"
     if flags:
         fields = "".join(f" | ({name}) << {low}" for name, low in flags.items())
         inputs.append(f'[funct7] "i"(0x{instruction.funct7:02X}{fields})')
     text = f'".insn r 0x{instruction.opcode:02X}, {instruction.funct3}, {funct7}, {rd}, {sources}"'
-    body = [f"__asm__ volatile({text} : {output} : {', '.join(inputs)} : \"memory\");"]
+    body = [f'__asm__ volatile({text} : {output} : {", ".join(inputs)} : "memory");']
     if instruction.writes:
-        body = [f"uint32_t answer_{' = ' + names['rd'] if instruction.rd else ''};", *body, "answer_;" if flags else "return answer_;"]
+        body = [
+            f"uint32_t answer_{' = ' + names['rd'] if instruction.rd else ''};",
+            *body,
+            "answer_;" if flags else "return answer_;",
+        ]
     comment = f"/* {instruction.summary} */\n"
     if flags:  # They are part of the instruction's word, so they must be constants.
-        lines = [f"#define {c_name(instruction)}({', '.join([*names.values(), *flags])}) __extension__({{", *(f"    {line}" for line in body), "})"]
+        lines = [
+            f"#define {c_name(instruction)}({', '.join([*names.values(), *flags])}) __extension__({{",
+            *(f"    {line}" for line in body),
+            "})",
+        ]
         return comment + " \\\n".join(lines) + "\n"
     parameters = ", ".join(f"uint32_t {name}" for name in names.values()) or "void"
     head = f"static inline {'uint32_t' if instruction.writes else 'void'} {c_name(instruction)}({parameters}) {{\n"
@@ -78,10 +90,21 @@ def _function(instruction: Instruction) -> str:
 
 def c_header() -> str:
     groups = [
-        {"SMEM": isa.SMEM_BASE, "REGISTERS": REGISTER_BASE, "FRAGMENT": isa.FRAGMENT, "STATE_BYTES": isa.STATE_BYTES, "MOST_KEYS": isa.MOST_KEYS},
+        {
+            "SMEM": isa.SMEM_BASE,
+            "REGISTERS": REGISTER_BASE,
+            "FRAGMENT": isa.FRAGMENT,
+            "STATE_BYTES": isa.STATE_BYTES,
+            "MOST_KEYS": isa.MOST_KEYS,
+        },
         {name: fmt.port_code for name, fmt in FORMATS.items()},
-        *({f"{prefix}_{mode.name}": mode for mode in modes} for prefix, modes in (("ROUND", Rounding), ("SATURATE", Saturate), ("MX", BlockScaling), ("FAULT", Fault))),
+        *(
+            {f"{prefix}_{mode.name}": mode for mode in modes}
+            for prefix, modes in (("ROUND", Rounding), ("SATURATE", Saturate), ("MX", BlockScaling), ("FAULT", Fault))
+        ),
         {f"REG_{name}": register.offset for name, register in REGISTERS.items()},
     ]
-    constants = ["".join(f"#define BWGMMA_{name.upper()} 0x{value:X}u\n" for name, value in group.items()) for group in groups]
+    constants = [
+        "".join(f"#define BWGMMA_{name.upper()} 0x{value:X}u\n" for name, value in group.items()) for group in groups
+    ]
     return "\n".join([OPENING, *constants, *map(_function, INSTRUCTIONS.values()), RUNNER])

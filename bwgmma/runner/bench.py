@@ -8,7 +8,7 @@ import numpy as np
 from bwgmma.model.formats import FP32
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.runner.compiler import KERNELS, compile_kernel
-from bwgmma.runner.cpu import KernelError
+from bwgmma.runner.errors import KernelError
 from bwgmma.runner.run import run_beside
 from bwgmma.tb.benches.bench import Bench, Run
 

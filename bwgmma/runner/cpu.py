@@ -6,17 +6,15 @@ from typing import Any
 
 import unicorn
 from unicorn import riscv_const
+from unicorn.unicorn_py3.unicorn import Uc, UcError
 
 from bwgmma.model.tile.isa import SMEM_BASE, WORD
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
+from bwgmma.runner.errors import KernelError
 
 ILLEGAL_INSTRUCTION, BREAKPOINT, ECALLS = 2, 3, (8, 9, 11)
 STACK_POINTER = 2
 NOWHERE = 1  # No instruction has an odd address.
-
-
-class KernelError(RuntimeError):
-    """A kernel faulted, or did not end properly."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Cpu:
         store: Callable[[int, int, int], None],
     ) -> None:
         self._memory, self._shortest = memory, shortest_instruction
-        self._uc: Any = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
+        self._uc: Any = Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
         end = 0
         for each in sorted(mapped, key=lambda each: each.start):
             start, end = max(each.start // PAGE * PAGE, end), max(-(-each.stop // PAGE) * PAGE, end)
@@ -93,7 +91,7 @@ class Cpu:
         self._trap, self._entered = None, 0
         try:
             self._uc.emu_start(pc, NOWHERE, count=most)
-        except unicorn.UcError as error:
+        except UcError as error:
             cause = str(error) if self._missing is None else f"there is no memory at {self._missing:#010x}"
             raise KernelError(cause) from None
         trap = self._last_trap()

@@ -43,7 +43,9 @@ def read_kernel(path: Path) -> Kernel:
 
 def _parse(elf: ELFFile) -> Kernel:
     if (elf["e_machine"], elf.elfclass, elf.little_endian) != ("EM_RISCV", 32, True):
-        raise ValueError(f"it is for {elf.elfclass}-bit {str(elf['e_machine']).removeprefix('EM_')}, not for 32-bit RISC-V")
+        raise ValueError(
+            f"it is for {elf.elfclass}-bit {str(elf['e_machine']).removeprefix('EM_')}, not for 32-bit RISC-V"
+        )
     loaded = [segment for segment in elf.iter_segments("PT_LOAD") if segment["p_memsz"]]
     if elf["e_type"] != "ET_EXEC" or not loaded:
         raise ValueError("it is not a linked, position-dependent executable")

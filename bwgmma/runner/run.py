@@ -49,7 +49,10 @@ def run_kernel(
 
 
 def run_beside(
-    path: Path, connect: Callable[[GlobalMemory], AbstractContextManager[Link]], dump: Sequence[str], limit: int = DEFAULT_LIMIT
+    path: Path,
+    connect: Callable[[GlobalMemory], AbstractContextManager[Link]],
+    dump: Sequence[str],
+    limit: int = DEFAULT_LIMIT,
 ) -> KernelResult:
     kernel = read_kernel(path)
     wanted, stacks = {name: kernel.symbol(name) for name in dump}, stacks_for(kernel)

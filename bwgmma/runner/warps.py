@@ -9,8 +9,9 @@ from bwgmma.model.tile.isa import FAULTS, LANES, SCALAR, SMEM_BASE, TENSOR, Faul
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
 from bwgmma.model.tile.registers import REGISTER_BASE, address_of
 from bwgmma.model.tile.requests import Kind, Link, Reply, Request, bus_read, bus_write
-from bwgmma.runner.cpu import ECALLS, ILLEGAL_INSTRUCTION, Cpu, KernelError, Trap
+from bwgmma.runner.cpu import ECALLS, ILLEGAL_INSTRUCTION, Cpu, Trap
 from bwgmma.runner.elf import Kernel
+from bwgmma.runner.errors import KernelError
 
 WARPS, TURN = 32, 64
 STACK_BYTES = 256 * 1024
@@ -143,7 +144,12 @@ class Warps:
     def _store(self, offset: int, size: int, value: int) -> None:
         strobes, data = 2**size - 1 << offset % 4, value % 256**size << 8 * (offset % 4)
         for word in range(2 if strobes >> 4 else 1):
-            self._send(bus_write(SMEM_BASE + (offset & ~3) + 4 * word, data >> 32 * word & 2**32 - 1, strobes >> 4 * word & 0xF), self._cpu.pc)
+            self._send(
+                bus_write(
+                    SMEM_BASE + (offset & ~3) + 4 * word, data >> 32 * word & 2**32 - 1, strobes >> 4 * word & 0xF
+                ),
+                self._cpu.pc,
+            )
         if offset >= REGISTER_BASE:
             self._on_bus(offset)
 
@@ -156,7 +162,9 @@ class Warps:
 
     def _on_bus(self, offset: int) -> int:
         if (value := self._exchange().bus[-1]) is None:
-            raise self._error(self._present.number, self._cpu.pc, f"the tile refused this access to {SMEM_BASE + offset:#010x}")
+            raise self._error(
+                self._present.number, self._cpu.pc, f"the tile refused this access to {SMEM_BASE + offset:#010x}"
+            )
         return value
 
     def _exchange(self, *, answers: int = 0, cycles: int = 0) -> Reply:
@@ -166,7 +174,10 @@ class Warps:
         if reply.interrupt:
             while self._tile.exchange([], cycles=DRAIN_CYCLES).busy:  # An earlier copy may yet fail.
                 pass
-            cause, index = (value or 0 for value in self._tile.exchange([bus_read(address_of(name)) for name in ("fault", "fault_index")]).bus)
+            cause, index = (
+                value or 0
+                for value in self._tile.exchange([bus_read(address_of(name)) for name in ("fault", "fault_index")]).bus
+            )
             why = FAULTS[Fault(cause)] if cause else "it was cleared before it could be read"
             raise self._error(self._issuers[index], self._pcs[index], f"tile fault {Fault(cause).name}: {why}")
         for words in reply.answers:

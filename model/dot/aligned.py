@@ -12,7 +12,6 @@ from bwgmma.model.profiles import HOPPER, Aligned, Product, Runs
 from bwgmma.model.rounding import widen
 
 
-
 def accumulate(a: Factors, b: Factors, c: np.ndarray, product: Product) -> np.ndarray:
     rule, fmt = product.rule, product.c
     assert isinstance(rule, Aligned)

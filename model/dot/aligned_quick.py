@@ -62,9 +62,12 @@ class Step:
 
     def _add_products(self, total: np.ndarray, a: Factors, b: Factors, scale: np.ndarray) -> None:
         # Outer products are fastest as matrix products, which a BLAS only takes with an inner size of 2.
-        left, right = np.zeros((*a.values.shape, 2), np.float32), np.zeros((*b.values.shape[:2], 2, b.values.shape[2]), np.float32)
+        left, right = (
+            np.zeros((*a.values.shape, 2), np.float32),
+            np.zeros((*b.values.shape[:2], 2, b.values.shape[2]), np.float32),
+        )
         left[..., 0], right[:, :, 0] = a.values, b.values
-        ones = np.ones((1, self._at_once), np.float32)
+        ones = np.ones(self._at_once, np.float32)
         for k in range(0, left.shape[1], self._at_once):
             columns = right[:, k : k + self._at_once]
             for top in range(0, total.shape[1], self._height):
@@ -75,7 +78,7 @@ class Step:
                 terms *= scale[:, :, rows]
                 if self._sums_exactly:
                     flat = np.trunc(terms, out=terms).reshape(*terms.shape[:2], -1)
-                    part += (ones[:, : flat.shape[1]] @ flat).reshape(part.shape)
+                    part += (ones[: factors.shape[1]] @ flat).reshape(part.shape)
                 else:
                     np.copyto(spare.view(np.int32), terms, casting="unsafe")
                     part += spare.view(np.int32).sum(axis=1, dtype=np.int32)

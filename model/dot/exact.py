@@ -14,7 +14,12 @@ FLOAT64_BITS = FP64.frac_bits + 1
 
 def in_place(operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray | None:
     """The result if every running total is exact in float64, in whatever order a BLAS adds; else None."""
-    if not isinstance(product.rule, Exact) or product.c != FP32 or operands.scales or product.a.bits + product.b.bits > 16:
+    if (
+        not isinstance(product.rule, Exact)
+        or product.c != FP32
+        or operands.scales
+        or product.a.bits + product.b.bits > 16
+    ):
         return None
     unit = 2.0 ** (product.a.tiny_exponent + product.b.tiny_exponent)
     bound = operands.a.shape[-1] * product.a.largest * product.b.largest / unit

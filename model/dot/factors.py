@@ -51,7 +51,7 @@ def nominal_exponents(values: np.ndarray, fmt: Format) -> np.ndarray:
 def factors_of(operands: Matrices, product: Product) -> tuple[Factors, Factors]:
     """A and B, filled up to whole groups with +0."""
     a_scales, b_scales = operands.scales or (None, None)
-    sides = (operands.a, a_scales, product.a), (operands.b.mT, None if b_scales is None else b_scales.mT, product.b)
+    sides = ((operands.a, a_scales, product.a), (operands.b.mT, None if b_scales is None else b_scales.mT, product.b))
     a, b = (_factors(codes, scales, fmt, operands.scale_block, product.rule.group) for codes, scales, fmt in sides)
     return a, b
 

@@ -28,7 +28,7 @@ def wide_sum(a: Factors, b: Factors, c: np.ndarray, fmt: Format) -> tuple[np.nda
     digits *= np.where(negative, -1, 1)
     _carry(digits)
     size = _rounded(digits.astype(np.float64), low, fmt)
-    return np.where(negative, -size, size), ~digits.any(axis=0)
+    return np.where(negative, -size, size), np.asarray(~digits.any(axis=0))
 
 
 def _limbs(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -44,7 +44,9 @@ def gemm(operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
         for k, x in enumerate(a[batch][m]):
             row = k if operands.positions is None else k // 2 * 4 + int(operands.positions[batch, m, k])
             block = k // operands.scale_block
-            scales = [operands.scales[0][batch, m, block], operands.scales[1][batch, block, n]] if operands.scales else []
+            scales = (
+                [operands.scales[0][batch, m, block], operands.scales[1][batch, block, n]] if operands.scales else []
+            )
             scale = math.prod(abs(float(each)) for each in scales)
             pairs.append(Pair(x, b[batch][row][n], scale, sum(map(_scale_exponent, scales))))
         d[batch, m, n] = dot(pairs, float(addends[batch, m, n]), product)

@@ -33,7 +33,9 @@ class TileConfig:
         chosen = FORMATS.get(chosen, chosen) if isinstance(chosen, str) else chosen
         if chosen not in self.dot.formats:
             built = ", ".join(fmt.name for fmt in self.dot.formats)
-            raise ValueError(f"the reset format must be one of the build's ({built}), not {getattr(chosen, 'name', chosen)}")
+            raise ValueError(
+                f"the reset format must be one of the build's ({built}), not {getattr(chosen, 'name', chosen)}"
+            )
         object.__setattr__(self, "reset_format", chosen)
 
     @property

@@ -29,7 +29,9 @@ class Engines:
         return Span(self.tmem, address, size)
 
     def local(self, address: int, size: int, alignment: int = FRAGMENT) -> Span:
-        return Span(*((self.smem, address - SMEM_BASE) if address >= SMEM_BASE else (self.tmem, address)), size, alignment)
+        return Span(
+            *((self.smem, address - SMEM_BASE) if address >= SMEM_BASE else (self.tmem, address)), size, alignment
+        )
 
     def _format(self, setting: str, built: tuple[Format, ...]) -> Format:
         fmt = BY_PORT_CODE.get(self.settings[setting])
@@ -43,7 +45,11 @@ class Engines:
         c_format = self._format("c_format", config.accumulators)
         product = config.dot.product(a_format, b_format, c_format, bool(settings["integer_saturate"]))
         scaled, sparse = settings["scaled"], settings["sparse"]
-        if not product or (sparse and not config.sparse) or (scaled and not (config.dot.scales and product.rule.takes_scales)):
+        if (
+            not product
+            or (sparse and not config.sparse)
+            or (scaled and not (config.dot.scales and product.rule.takes_scales))
+        ):
             raise Refused(Fault.FORMAT)
         a = self.in_tmem(a_address, A_ELEMENTS * a_format.storage_bits // 8)
         b = Span(self.smem, b_address - SMEM_BASE, (A_ELEMENTS << sparse) * b_format.storage_bits // 8)
@@ -56,7 +62,9 @@ class Engines:
         operands = Matrices(
             a.codes(a_format).reshape(1, TILE_M, TILE_K),
             b_codes.reshape(1, TILE_N, -1).mT if settings["b_transposed"] else b_codes.reshape(1, -1, TILE_N),
-            (scales[0].data.view(SCALE_DTYPE)[None, :, None], scales[1].data.view(SCALE_DTYPE)[None, None]) if scales else None,
+            (scales[0].data.view(SCALE_DTYPE)[None, :, None], scales[1].data.view(SCALE_DTYPE)[None, None])
+            if scales
+            else None,
             unpack(positions[0].data, 2).reshape(1, TILE_M, TILE_K) if positions else None,
         )
         addend = np.zeros(C_ELEMENTS, c_format.dtype) if from_zero else c.numbers(c_format)
@@ -91,7 +99,7 @@ class Engines:
         fmt, out_exponent = self._format("p_format", SOFTMAX_FORMATS), self.settings["out_scale"]
         scale = self._scale()
         require(fmt.tiny_exponent <= out_exponent <= fmt.max_exponent, Fault.VALUE)
-        tiles, p = self._tile_pair(scores_address, SCORE_TILE), self.in_tmem(p_address, A_ELEMENTS * fmt.bits // 8)
+        tiles, p = (self._tile_pair(scores_address, SCORE_TILE), self.in_tmem(p_address, A_ELEMENTS * fmt.bits // 8))
         check(p, tiles)
         scores = np.hstack([tile.numbers(FP32).reshape(TILE_M, TILE_N) for tile in tiles])
         p.store(softmax.softmax(scores, fmt, scale, out_exponent).astype(fmt.code_dtype))
@@ -142,7 +150,9 @@ class Engines:
 
         codes = np.hstack([span.codes(source).reshape(count, -1) for span in sources]).reshape(-1)
         offset = TILE_K * settings["random_row"]
-        how = convert.Conversion(fmt, rounding, Saturate(settings["saturate"]), settings["seed"], offset, source, blocks)
+        how = convert.Conversion(
+            fmt, rounding, Saturate(settings["saturate"]), settings["seed"], offset, source, blocks
+        )
         converted, scales = convert.convert_codes(codes, how, scales=np.full(len(codes), settings["convert_scale"]))
         result.store(pack(converted, fmt.storage_bits), *([] if scales is None else [scales]))
 
@@ -152,5 +162,7 @@ class Engines:
             rounding = Rounding.STOCHASTIC  # The hotswap sequence stands in for the UE5M3 form alone.
         x, bits, dest = np.array([[source], [random], [word]], np.uint32)
         value = convert.modify(x, FP32, neg=bool(flags["neg"]), absolute=bool(flags["abs"]))
-        code = convert.convert(value, UE5M3 if flags["clamp"] else E4M3, rounding, Saturate(self.settings["saturate"]), bits)
+        code = convert.convert(
+            value, UE5M3 if flags["clamp"] else E4M3, rounding, Saturate(self.settings["saturate"]), bits
+        )
         return int(convert.merge_byte(dest, code, flags["byte_sel"])[0])

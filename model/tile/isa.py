@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from typing import Any
 
 from bwgmma.model.config import TILE_K, TILE_M
 from bwgmma.model.formats import FP32, INT32, PORT_CODE_BITS, SCALE_BIAS
@@ -70,7 +71,13 @@ SETTINGS = {
         Setting("positions", 0, WORD, 0, "TMEM address of two bits for each stored element of A"),
         Setting("stride", 0, 0xFFFF, 0, "fragments from the first of two source tiles to the second"),
         Setting("scale", 0, WORD, 0x3F80_0000, "FP32 factor of the scores, positive and normal"),
-        Setting("out_scale", -(2 ** (OUT_SCALE_BITS - 1)), 2 ** (OUT_SCALE_BITS - 1) - 1, 0, "power of two on `tmem_softmax`'s P"),
+        Setting(
+            "out_scale",
+            -(2 ** (OUT_SCALE_BITS - 1)),
+            2 ** (OUT_SCALE_BITS - 1) - 1,
+            0,
+            "power of two on `tmem_softmax`'s P",
+        ),
         Setting("keys", 1, MOST_KEYS, TILE_K, "keys in a block of online softmax; the rest of its last 32 are masked"),
         Setting("diagonal", -MOST_KEYS, MOST_KEYS, MOST_KEYS, "row m sees the keys up to m + `diagonal`"),
         Setting("masked", 0, 1, 0, "1 applies the mask"),
@@ -93,8 +100,13 @@ SETTINGS = {
 def reset_settings(config: TileConfig) -> dict[str, int]:
     operand = config.reset_format
     assert operand is not None
-    by_build = {"c_format": INT32 if operand.is_integer else FP32 if FP32 in config.accumulators else config.accumulators[0]}
-    return {name: by_build.get(name, operand).port_code if each.reset is None else int(each.reset) for name, each in SETTINGS.items()}
+    by_build = {
+        "c_format": INT32 if operand.is_integer else FP32 if FP32 in config.accumulators else config.accumulators[0]
+    }
+    return {
+        name: by_build.get(name, operand).port_code if each.reset is None else int(each.reset)
+        for name, each in SETTINGS.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -149,12 +161,19 @@ class Instruction:
 
 TENSOR, SCALAR, OURS = 0x7B, 0x2B, 7
 _WAIT = "Answers once all earlier instructions have taken effect."
-_PRODUCT = {"rd": "c: TMEM address", "rs1": "a: TMEM address", "rs2": "b: SMEM address"}
-_COPY = {"rs1": "local: TMEM or SMEM address", "rs2": "global: address", "rd": "shape: rows << 16, plus the bytes in a row"}
-_ONLINE = {"rs1": "scores: TMEM address of a tile for each 16 keys", "rs2": "result: TMEM address of the state, then P"}
-_ROWS = {"rs1": "tiles: TMEM address", "rs2": "state: TMEM address", "rd": "count: of FP32 tiles"}
-_CONVERT = {"rs1": "source: TMEM address", "rs2": "result: TMEM address"}
-_ONE_FRAGMENT = {"rs1": "local: TMEM address", "rs2": "global: address"}
+_PRODUCT: dict[str, Any] = {"rd": "c: TMEM address", "rs1": "a: TMEM address", "rs2": "b: SMEM address"}
+_COPY: dict[str, Any] = {
+    "rs1": "local: TMEM or SMEM address",
+    "rs2": "global: address",
+    "rd": "shape: rows << 16, plus the bytes in a row",
+}
+_ONLINE: dict[str, Any] = {
+    "rs1": "scores: TMEM address of a tile for each 16 keys",
+    "rs2": "result: TMEM address of the state, then P",
+}
+_ROWS: dict[str, Any] = {"rs1": "tiles: TMEM address", "rs2": "state: TMEM address", "rd": "count: of FP32 tiles"}
+_CONVERT: dict[str, Any] = {"rs1": "source: TMEM address", "rs2": "result: TMEM address"}
+_ONE_FRAGMENT: dict[str, Any] = {"rs1": "local: TMEM address", "rs2": "global: address"}
 
 INSTRUCTIONS = {
     each.name: each
@@ -165,33 +184,83 @@ INSTRUCTIONS = {
         Instruction("tcgen05_cp_wait", TENSOR, 3, 0, _WAIT, waits=True),
         Instruction("tcgen05_cb", TENSOR, 6, 0, "Copies one fragment from TMEM to global memory.", **_ONE_FRAGMENT),
         Instruction("tmem_ld", SCALAR, 1, 0x30, "Reads a fragment.", "fragment: number", writes="word i in lane i"),
-        Instruction("tmem_st", SCALAR, 2, 0x30, "Writes a word for each active lane.", "fragment: number", "value: word i in lane i"),
         Instruction(
-            "tmem_softmax", SCALAR, 3, 0x30, "Softmax over the 32 scores of each row of two tiles, `stride` apart.",
-            "scores: fragment number", "p: fragment number", writes="rs2, once all of P is in TMEM",
+            "tmem_st",
+            SCALAR,
+            2,
+            0x30,
+            "Writes a word for each active lane.",
+            "fragment: number",
+            "value: word i in lane i",
         ),
         Instruction(
-            "read_register", TENSOR, OURS, 0x00, "Reads a register below 0x100, once all earlier instructions have taken effect.",
-            "offset: of the register", writes="its value",
+            "tmem_softmax",
+            SCALAR,
+            3,
+            0x30,
+            "Softmax over the 32 scores of each row of two tiles, `stride` apart.",
+            "scores: fragment number",
+            "p: fragment number",
+            writes="rs2, once all of P is in TMEM",
+        ),
+        Instruction(
+            "read_register",
+            TENSOR,
+            OURS,
+            0x00,
+            "Reads a register below 0x100, once all earlier instructions have taken effect.",
+            "offset: of the register",
+            writes="its value",
         ),
         Instruction("clear_fault", TENSOR, OURS, 0x01, "Forgets the faults of all earlier instructions."),
         Instruction("load_word", TENSOR, OURS, 0x02, "Reads one word.", "address: TMEM or SMEM", writes="the word"),
         Instruction("store_word", TENSOR, OURS, 0x03, "Writes one word.", "address: TMEM or SMEM", "value: the word"),
-        Instruction("copy_in", TENSOR, OURS, 0x04, "Gathers global rows, `load_stride` apart, into one dense block.", **_COPY),
-        Instruction("copy_out", TENSOR, OURS, 0x05, "Scatters a dense block to global rows, `store_stride` apart.", **_COPY),
+        Instruction(
+            "copy_in", TENSOR, OURS, 0x04, "Gathers global rows, `load_stride` apart, into one dense block.", **_COPY
+        ),
+        Instruction(
+            "copy_out", TENSOR, OURS, 0x05, "Scatters a dense block to global rows, `store_stride` apart.", **_COPY
+        ),
         Instruction("bwgmma_zero", TENSOR, OURS, 0x06, "C = A @ B, starting from +0 without reading C.", **_PRODUCT),
-        Instruction("convert_tile", TENSOR, OURS, 0x08, "Converts two 16x16 tiles, `stride` apart, into one A operand.", **_CONVERT),
-        Instruction("convert_rows", TENSOR, OURS, 0x09, "Converts a dense array.", **_CONVERT, rd="count: of rows of 32 elements"),
+        Instruction(
+            "convert_tile",
+            TENSOR,
+            OURS,
+            0x08,
+            "Converts two 16x16 tiles, `stride` apart, into one A operand.",
+            **_CONVERT,
+        ),
+        Instruction(
+            "convert_rows",
+            TENSOR,
+            OURS,
+            0x09,
+            "Converts a dense array.",
+            **_CONVERT,
+            rd="count: of rows of 32 elements",
+        ),
         Instruction("softmax_first", TENSOR, OURS, 0x0C, "Online softmax over the first block of keys.", **_ONLINE),
         Instruction(
-            "softmax_next", TENSOR, OURS, 0x0D, "Online softmax over a later block.", **_ONLINE,
+            "softmax_next",
+            TENSOR,
+            OURS,
+            0x0D,
+            "Online softmax over a later block.",
+            **_ONLINE,
             rd="previous: TMEM address of the last state, which may be rs2",
         ),
         Instruction("rescale", TENSOR, OURS, 0x0E, "Multiplies each row by the correction in its state.", **_ROWS),
         Instruction("normalize", TENSOR, OURS, 0x0F, "Divides each row by the sum in its state.", **_ROWS),
         Instruction(
-            "convert_word", TENSOR, OURS, 0x20, "Converts to E4M3, or with `clamp` to UE5M3, into one byte of rd.",
-            "source: FP32", "random: 32 bits", "word: to merge into", writes="that word with byte `byte_sel` replaced",
+            "convert_word",
+            TENSOR,
+            OURS,
+            0x20,
+            "Converts to E4M3, or with `clamp` to UE5M3, into one byte of rd.",
+            "source: FP32",
+            "random: 32 bits",
+            "word: to merge into",
+            writes="that word with byte `byte_sel` replaced",
             flags=(("byte_sel", 2), ("neg", 1), ("abs", 1), ("clamp", 1)),
         ),
         *(

@@ -16,7 +16,9 @@ class GlobalMemory:
     """Zeros at first. Only `ranges` exist, rounded outward to fragments; elsewhere the bus gives an error."""
 
     def __init__(self, ranges: Iterable[range]) -> None:
-        self.ranges = [range(each.start // FRAGMENT * FRAGMENT, -(-each.stop // FRAGMENT) * FRAGMENT) for each in ranges]
+        self.ranges = [
+            range(each.start // FRAGMENT * FRAGMENT, -(-each.stop // FRAGMENT) * FRAGMENT) for each in ranges
+        ]
         top = max((each.stop for each in self.ranges), default=0)
         if top > SMEM_BASE:
             raise ValueError(f"global memory must end below SMEM at {SMEM_BASE:#x}, not at {top:#x}")

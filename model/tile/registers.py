@@ -40,7 +40,10 @@ COUNTERS = {
     **{f"{engine}_busy": f"cycles in which the {engine} engine had work under way" for engine in ENGINES[1:]},
     "array_no_work": "array idle: it had no instruction",
     "array_operands": "array idle: its pipeline was filling or draining, or a bank was taken",
-    **{f"array_after_{engine}": f"array idle: its next instruction waited for the {engine} engine" for engine in ENGINES},
+    **{
+        f"array_after_{engine}": f"array idle: its next instruction waited for the {engine} engine"
+        for engine in ENGINES
+    },
     "queue_full": "cycles in which an instruction waited for a place in its engine's queue",
     "bank_conflict": "cycles in which an access waited for a bank",
     "bus_read_wait": "cycles in which a copy waited for read data",
@@ -72,7 +75,11 @@ REGISTERS = {
         *_run(0x110, "rw", {"mask": "the window's lane mask", "rs1": "its rs1", "rd": "its rd"}),
         Register("instruction", 0x11C, "w", "a write issues this word with the window's operands"),
         *_run(0x120, "rw", {f"rs2_{lane}": f"lane {lane} of the window's rs2" for lane in range(4)}),
-        *_run(0x130, "r", {f"answer_{lane}": f"lane {lane} of the window's last answer; a read waits for it" for lane in range(4)}),
+        *_run(
+            0x130,
+            "r",
+            {f"answer_{lane}": f"lane {lane} of the window's last answer; a read waits for it" for lane in range(4)},
+        ),
     )
 }
 WINDOW_RESET = {name: int(name == "mask") for name, each in REGISTERS.items() if each.access == "rw"}

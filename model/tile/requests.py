@@ -32,12 +32,16 @@ class Request(NamedTuple):
         return self[-LANES:]
 
 
-def issue(name: str, rs1: int = 0, rs2: int | Sequence[int] = 0, rd: int = 0, *, mask: int = 1, **flags: int) -> Request:
+def issue(
+    name: str, rs1: int = 0, rs2: int | Sequence[int] = 0, rd: int = 0, *, mask: int = 1, **flags: int
+) -> Request:
     """An instruction with the values of its operands. One value for `rs2` goes to all four lanes."""
     if name not in INSTRUCTIONS:
         raise ValueError(f"the tile has no instruction {name!r}")
     word = INSTRUCTIONS[name].with_flags(flags) if flags else INSTRUCTIONS[name].bits
-    return Request(Kind.INSTRUCTION, word, mask, rs1 & WORD, rd, *(rs2 if isinstance(rs2, Sequence) else (rs2,) * LANES))
+    return Request(
+        Kind.INSTRUCTION, word, mask, rs1 & WORD, rd, *(rs2 if isinstance(rs2, Sequence) else (rs2,) * LANES)
+    )
 
 
 def bus_write(address: int, value: int, strobes: int = 0xF) -> Request:

@@ -41,7 +41,9 @@ class Span:
         self.data[:] = np.frombuffer(b"".join(part.tobytes() for part in parts), np.uint8)
 
     def overlaps(self, other: "Span") -> bool:
-        return self.memory is other.memory and max(self.start, other.start) < min(self.start + self.size, other.start + other.size)
+        return self.memory is other.memory and max(self.start, other.start) < min(
+            self.start + self.size, other.start + other.size
+        )
 
 
 def check(written: Span | None, read: Sequence[Span] = (), in_place: Sequence[Span] = ()) -> None:

@@ -51,9 +51,7 @@ class ConvertLane(Block):
         cut = Truncated(pipe, significand(x), field - Const(FP32.bias, 9).as_signed(), formats, mode.now.format)
         # The noise covers the bits that a normal number loses, and no more.
         width = len(cut.remainder.now)
-        covered = per_format(
-            mode.now.format, formats, lambda fmt: _top_bits(FP32.frac_bits - fmt.frac_bits, width)
-        )
+        covered = per_format(mode.now.format, formats, lambda fmt: _top_bits(FP32.frac_bits - fmt.frac_bits, width))
         noise = pipe.hold("noise", self.random[-width:] & covered)
         noisy = None
         if Rounding.HOTSWAP in self._roundings:
@@ -75,13 +73,9 @@ class ConvertLane(Block):
                 magnitude = Mux(non_finite.now & clamps, fmt.largest_code, whole.now)
                 return Mux(nan.now, fmt.magnitude_mask, Cat(magnitude, sign.now))
             truncated = cut.magnitude.now
-            overflows = (
-                cut.too_large.now | (truncated > fmt.largest_code) | (up & (truncated == fmt.largest_code))
-            )
+            overflows = cut.too_large.now | (truncated > fmt.largest_code) | (up & (truncated == fmt.largest_code))
             limit = Mux(clamps, fmt.largest_code, fmt.overflow_code)
-            magnitude = named(
-                m, f"{fmt.name}_magnitude", Mux(overflows, limit, rounded[: fmt.magnitude_bits])
-            )
+            magnitude = named(m, f"{fmt.name}_magnitude", Mux(overflows, limit, rounded[: fmt.magnitude_bits]))
             if fmt.signed:
                 negative = sign.now if fmt.has_negative_zero else sign.now & magnitude.any()
                 code = magnitude | negative.shift_left(fmt.magnitude_bits)

@@ -41,7 +41,10 @@ class ScaleLane(Block):
         def read(name: str, part: formats.Part) -> Value:
             return named(m, name, formats.per_format(self.source, self._sources, lambda fmt: part(numbers[fmt], fmt)))
 
-        bits = pipe.hold("bits", read("significand", lambda x, fmt: formats.significand(x).shift_left(FP32.frac_bits - fmt.frac_bits)))
+        bits = pipe.hold(
+            "bits",
+            read("significand", lambda x, fmt: formats.significand(x).shift_left(FP32.frac_bits - fmt.frac_bits)),
+        )
         nominal = pipe.hold("nominal", read("source_exponent", lambda x, fmt: formats.nominal_exponent(x) - fmt.bias))
         sign = pipe.hold("sign", read("source_sign", lambda x, _: x.sign.any()))
         nan = pipe.hold("nan", read("source_nan", formats.is_nan) | self.scale.all())
@@ -65,7 +68,9 @@ class ScaleLane(Block):
         unrounded = Mux(is_special, Mux(nan.now, FP32.magnitude_mask, limit), truncated)
         up = Mux(final.now, cut.nearest_even_is_up(), cut.is_inexact() & ~truncated[0])
         increment = pipe.hold("increment", up & ~is_special)
-        rounded = SplitSum(pipe, "rounded", named(m, "unrounded", unrounded), Const(0, 0), width=len(truncated), block=11)
+        rounded = SplitSum(
+            pipe, "rounded", named(m, "unrounded", unrounded), Const(0, 0), width=len(truncated), block=11
+        )
         pipe.cut()
 
         m.d.comb += self.y.eq(Cat(rounded.join(increment.now), sign.now))

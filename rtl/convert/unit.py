@@ -1,6 +1,7 @@
 """The converter: a choice of random bits and of scales, source modifiers, rounding lanes and the merge."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
@@ -22,7 +23,9 @@ from bwgmma.rtl.streams import Queue, fires, fork, join, stream_of
 
 
 def is_built(config: ConvertConfig, source: Value, fmt: Value, rounding: Value, saturate: Value) -> Value:
-    modes = Cat((fmt == each.port_code) & (rounding == mode) for each in config.formats for mode in config.roundings_to(each))
+    modes = Cat(
+        (fmt == each.port_code) & (rounding == mode) for each in config.formats for mode in config.roundings_to(each)
+    )
     return modes.any() & is_format(source, config.sources) & (saturate <= max(Saturate))
 
 
@@ -39,7 +42,8 @@ class Convert(Block):
         self._config = config
         self._widens = config.scales or config.sources != (FP32,) or FP32 in config.formats
         self._cuts = ConvertLane.latency + ScaleLane.latency * self._widens
-        self.latency = self._cuts + RandomWords.latency * config.generator  # Without an MX block's wait.
+        self.latency = self._cuts + RandomWords.latency * config.generator
+        self.latency += (BlockScale(config).latency + Queue.latency) * config.scales
         words = data.ArrayLayout(32, config.lanes)
         self._request = {
             "x": words,
@@ -93,12 +97,18 @@ class Convert(Block):
 
     def _source(self, request: data.View) -> Value:
         sources = self._config.sources
-        return request.source if len(sources) > 1 else Const(sources[0].port_code, PORT_CODE_BITS)
+        return request.source if len(sources) > 1 else Const(min(fmt.port_code for fmt in sources), PORT_CODE_BITS)
 
     def _scaled(self, pipe: StreamPipeline, request: data.View) -> list[Value]:
         m, config, source = pipe.m, self._config, self._source(request)
-        widths = [per_format(code, each, lambda fmt: fmt.bits) for code, each in ((request.format, config.formats), (source, config.sources))]
-        multiply, final = named(m, "multiply", widths[0] > widths[1]), named(m, "final", request.format == FP32.port_code)
+        widths = [
+            per_format(code, each, lambda fmt: fmt.bits)
+            for code, each in ((request.format, config.formats), (source, config.sources))
+        ]
+        multiply, final = (
+            named(m, "multiply", widths[0] > widths[1]),
+            named(m, "final", request.format == FP32.port_code),
+        )
         lanes = [ScaleLane(config.sources) for _ in range(config.lanes)]
         for n, lane in enumerate(lanes):
             m.submodules[f"scale{n}"] = lane
@@ -115,7 +125,7 @@ class Convert(Block):
         return [lane.y for lane in lanes]
 
     def _merged(
-        self, m: Module, codes: Sequence[Value], error: Value, dest: data.View, code: Value, byte_sel: Value, packed: Value
+        self, m: Module, codes: Sequence[Value], error: Value, dest: Any, code: Value, byte_sel: Value, packed: Value
     ) -> Value:
         formats = self._config.formats
         sizes = sorted({fmt.storage_bits for fmt in formats})

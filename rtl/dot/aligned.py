@@ -79,13 +79,19 @@ class AlignedDatapath(FloatDatapath):
         exponent = pipe.hold("exponent", Mux(products_lead, largest.now + base.now, c_exponent.now))
         pipe.cut()
 
-        kept = named(m, "kept", self._per_rule(code, lambda rule: 2 ** (self._align_bits + 2) - 2 ** (self._align_bits - rule.align_bits)))
+        kept = named(
+            m,
+            "kept",
+            self._per_rule(code, lambda rule: 2 ** (self._align_bits + 2) - 2 ** (self._align_bits - rule.align_bits)),
+        )
         terms, signs_by_place = [], defaultdict(list)
         for k, product in enumerate(products):
             bits = max(self._rules[fmt].align_bits for fmt in operands.lane_formats[k]) + 2
             place = len(kept) - bits
             distance = named(m, f"p{k}_distance", (top.now - exponents[k].now)[:relative_bits])
-            term = logic.invert_if(negative.now[k], _aligned(m, f"p{k}_aligned", product.now, bits, distance) & kept[place:])
+            term = logic.invert_if(
+                negative.now[k], _aligned(m, f"p{k}_aligned", product.now, bits, distance) & kept[place:]
+            )
             terms.append((pipe.hold(f"p{k}_term", term), place))
             signs_by_place[place].append(negative.now[k])
         terms.append((pipe.hold("c_term", _aligned(m, "c_aligned", c_bits.now, len(kept) - 1, c_shift.now) & kept), 0))
@@ -144,7 +150,7 @@ class AlignedDatapath(FloatDatapath):
         mask = self._per_rule(code, lambda rule: 2**FP32.frac_bits - 2 ** (FP32.frac_bits - rule.kept_bits))
         fraction = Mux(to_odd, bits[2:] | bits[:2].any(), bits[2:] & mask)
         overflows = field >= 2**FP32.exp_bits - 1
-        return Cat(fraction, field[: FP32.exp_bits]), Mux(to_odd, 0, self._per_rule(code, increment)), overflows
+        return (Cat(fraction, field[: FP32.exp_bits]), Mux(to_odd, 0, self._per_rule(code, increment)), overflows)
 
 
 def _addend(m: Module, word: Value, is_half: Value) -> tuple[data.View, Value]:
@@ -152,14 +158,18 @@ def _addend(m: Module, word: Value, is_half: Value) -> tuple[data.View, Value]:
     half = formats.element(word, FP16)
     padding = Const(0, FP32.frac_bits - FP16.frac_bits)
     field = Mux(half.exp.all(), 2**FP32.exp_bits - 1, formats.nominal_exponent(half) + (FP32.bias - FP16.bias))
-    c = ADDEND(named(m, "addend", Mux(is_half, Cat(padding, half.frac, resized(field, FP32.exp_bits), half.sign), word)))
+    c = ADDEND(
+        named(m, "addend", Mux(is_half, Cat(padding, half.frac, resized(field, FP32.exp_bits), half.sign), word))
+    )
     return c, Cat(c.frac, Mux(is_half, half.exp.any(), c.exp.any()))
 
 
 def _multiply(pipe: Pipeline, pairs: Sequence[tuple[Held, Held]]) -> list[Callable[[], Value]]:
     """Starts each product. The functions finish them in the next stage."""
     return [
-        (lambda x=x, y=y: x.now * y.now) if len(x.now) <= SMALL_SIGNIFICAND_BITS else split_product(pipe, f"p{k}", x.now, y.now).join
+        (lambda x=x, y=y: x.now * y.now)
+        if len(x.now) <= SMALL_SIGNIFICAND_BITS
+        else split_product(pipe, f"p{k}", x.now, y.now).join
         for k, (x, y) in enumerate(pairs)
     ]
 

@@ -65,7 +65,9 @@ class FloatOperands:
 
             lanes.append(of_lane(k, number))
         infinite = [of_all(formats.is_infinite)] * self._has_infinity
-        return self.layout(named(m, name, Cat(*lanes, of_all(lambda x, _: x.sign), *infinite, of_all(formats.is_nan).any())))
+        return self.layout(
+            named(m, name, Cat(*lanes, of_all(lambda x, _: x.sign), *infinite, of_all(formats.is_nan).any()))
+        )
 
     def flags(self, m: Module, a: data.View, b: data.View, c: data.View) -> Flags:
         negative = named(m, "negative", Mux(c.sign, ~(a.signs ^ b.signs), a.signs ^ b.signs))

@@ -107,7 +107,9 @@ class DotCore(Block):
             results.append((Const(1) if is_only else chosen[name].now, result.now))
         d = named(m, "word", one_hot_select(results))
         if self._narrows:
-            is_integer, is_aligned = (chosen[name].now if name in chosen else Const(0) for name in ("integer", "aligned"))
+            is_integer, is_aligned = (
+                chosen[name].now if name in chosen else Const(0) for name in ("integer", "aligned")
+            )
             d = _narrowed(pipe, d, half.now & ~is_integer, is_aligned)
         m.d.comb += [self.o.p.d.eq(d), self.o.valid.eq(valid.now)]
         pipe.finish(self.latency)
@@ -123,7 +125,9 @@ def _narrowed(pipe: Pipeline, word: Value, wanted: Value, zero_is_plus: Value) -
     overflows = cut.too_large.now | (cut.magnitude.now > FP16.largest_code)
     rounded = (cut.magnitude.now + cut.nearest_even_is_up())[:-1]
     magnitude = named(pipe.m, "half_magnitude", Mux(overflows, FP16.overflow_code, rounded))
-    half = Mux(formats.is_nan(wide.now), FP16.magnitude_mask, Cat(magnitude, wide.now.sign & (magnitude.any() | ~plus.now)))
+    half = Mux(
+        formats.is_nan(wide.now), FP16.magnitude_mask, Cat(magnitude, wide.now.sign & (magnitude.any() | ~plus.now))
+    )
     d = pipe.hold("d", Mux(narrows.now, half, wide.now))
     pipe.cut()
     return d.now

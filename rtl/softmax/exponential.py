@@ -70,9 +70,7 @@ class ExponentialLane(Block):
         guard = Const(0, const.GUARD_BITS)
         aligned = named(m, "aligned", Cat(guard, small_bits.now) >> apart.now)
         addend = named(m, "addend", logic.invert_if(subtract.now, Cat(aligned, 0)))
-        difference = SplitSum(
-            pipe, "difference", Cat(guard, large_bits.now), addend, width=ALIGNED_WIDTH + 1, block=9
-        )
+        difference = SplitSum(pipe, "difference", Cat(guard, large_bits.now), addend, width=ALIGNED_WIDTH + 1, block=9)
         # At this sum of exponent fields, the difference's last place is just above the gap's first.
         all_above = 2 * FP32.bias + ALIGNED_WIDTH - 1 + const.GAP_INT_BITS
         shift_bits = (GAP_WIDTH + ALIGNED_WIDTH + 1).bit_length()
@@ -99,10 +97,7 @@ class ExponentialLane(Block):
         m.d.comb += [halving.advance.eq(self.advance), halving.x.eq(fraction.now)]
         pipe.cut(Interpolator.latency)
 
-        m.d.comb += [
-            self.weight.mantissa.eq(Mux(vanishes.now, 0, halving.y)),
-            self.weight.octaves.eq(octaves.now),
-        ]
+        m.d.comb += [self.weight.mantissa.eq(Mux(vanishes.now, 0, halving.y)), self.weight.octaves.eq(octaves.now)]
         pipe.finish(self.latency)
 
 

@@ -40,11 +40,7 @@ class RowSum(Block):
         pipe = StreamPipeline(m, self.i, self.o)
         last, tag = pipe.hold("last", self.i.p.last), pipe.hold("tag", self.i.p.tag)
         terms = [
-            named(
-                m,
-                f"term{n}",
-                weight.mantissa.shift_left(const.SUM_BITS - const.CURVE_OUT_BITS) >> weight.octaves,
-            )
+            named(m, f"term{n}", weight.mantissa.shift_left(const.SUM_BITS - const.CURVE_OUT_BITS) >> weight.octaves)
             for n, weight in enumerate(self.i.p.weights)
         ]
         rows = logic.carry_save(m, "lanes", terms, down_to=2, width=self.width)
@@ -81,10 +77,7 @@ class Reciprocal(Block):
 
     def __init__(self, width: int, tag: Any) -> None:
         super().__init__(
-            {
-                "i": In(stream_of({"total": width, "tag": tag})),
-                "o": Out(stream_of({"inverse": WEIGHT, "tag": tag})),
-            }
+            {"i": In(stream_of({"total": width, "tag": tag})), "o": Out(stream_of({"inverse": WEIGHT, "tag": tag}))}
         )
 
     def build(self, m: Module) -> None:

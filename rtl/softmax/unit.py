@@ -39,6 +39,8 @@ class Softmax(Block):
 
     def __init__(self, config: SoftmaxConfig, *, online: bool = False) -> None:
         self._config, self._online = config, online
+        stages = (RowMaximum(config.lanes, 0), Queue, Exponential, RowSum, Reciprocal, Queue, Scaling)
+        self.latency = sum(stage.latency for stage in stages)  # For a row of one transfer.
         self._row = data.StructLayout({**ROW, "online": int(online), "maximum": SCORE.size * online})
         scores = {
             "scores": data.ArrayLayout(SCORE, config.lanes),
@@ -98,14 +100,10 @@ class Softmax(Block):
         self, m: Module, scores: stream.Interface, maxima: stream.Interface
     ) -> tuple[stream.Interface, stream.Interface]:
         lanes = self._config.lanes
-        m.submodules.exponential = exponential = Exponential(
-            lanes, data.StructLayout({"row": self._row, "last": 1})
-        )
+        m.submodules.exponential = exponential = Exponential(lanes, data.StructLayout({"row": self._row, "last": 1}))
         m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, self._row)
         m.submodules.reciprocal = reciprocal = Reciprocal(total.width, self._row)
-        m.submodules.factors = factors = Queue(
-            data.StructLayout({"factor": FACTOR, "row": self._row}), ROW_QUEUE_DEPTH
-        )
+        m.submodules.factors = factors = Queue(data.StructLayout({"factor": FACTOR, "row": self._row}), ROW_QUEUE_DEPTH)
         weights = self._row_buffer(m, "weights", WEIGHT, total.latency + reciprocal.latency)
 
         join(m, scores, maxima, exponential.i, release=scores.p.last)
@@ -159,7 +157,9 @@ class Softmax(Block):
         fork(m, scaling.o, self.o)
         assign(m, self.o.p, p=Mux(result.tag.bytes, narrow, wide), last=result.tag.last, online=result.tag.online)
 
-    def _split_off_carried(self, m: Module, weights: stream.Interface, row: data.View, rest: stream.Interface) -> stream.Interface:
+    def _split_off_carried(
+        self, m: Module, weights: stream.Interface, row: data.View, rest: stream.Interface
+    ) -> stream.Interface:
         joined, starts_row = stream_of({}).create(path=("joined",)), Signal(init=1)
         with m.If(fires(weights)):
             m.d.sync += starts_row.eq(weights.p.last)

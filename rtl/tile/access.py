@@ -36,7 +36,7 @@ class Reader(Block):
     def build(self, m: Module) -> None:
         step, request = self.i.payload, self.port.request
         # The memory cannot be stalled, so each read has its place in the queues before it starts.
-        steps, arrived = queue_of(m, "steps", step, IN_FLIGHT), queue_of(m, "arrived", self.port.data, IN_FLIGHT)
+        steps, arrived = (queue_of(m, "steps", step, IN_FLIGHT), queue_of(m, "arrived", self.port.data, IN_FLIGHT))
         in_flight = Signal(range(IN_FLIGHT + 1))
         m.d.sync += in_flight.eq(in_flight + fires(self.i) - fires(self.o))
         wanted = Cat(1, *(step.size >= FRAGMENT_SIZE + n.bit_length() for n in range(1, self._width)))
@@ -56,7 +56,14 @@ class Reader(Block):
 
 
 def read(
-    m: Module, name: str, steps: stream.Interface, port: Any, smallest: int, *, blank: Value | int = 0, allowed: Value | int = 1
+    m: Module,
+    name: str,
+    steps: stream.Interface,
+    port: Any,
+    smallest: int,
+    *,
+    blank: Value | int = 0,
+    allowed: Value | int = 1,
 ) -> stream.Interface:
     """The stream of the steps' pieces. A step waits until it is `allowed`."""
     m.submodules[name] = reader = Reader(steps.payload.shape(), len(port.request.p.wanted), smallest)
@@ -70,23 +77,39 @@ def read(
     return reader.o
 
 
-def write(m: Module, name: str, steps: stream.Interface, source: stream.Interface, piece: Value, port: Any, smallest: int) -> None:
+def write(
+    m: Module, name: str, steps: stream.Interface, source: stream.Interface, piece: Value, port: Any, smallest: int
+) -> None:
     """Writes `piece` for each transfer of `source`, where its step says."""
     step, request = steps.payload, port.request
     join_all(m, request, steps, source)
     first = Cat(piece, Cat(0).replicate(FRAGMENT_BITS))[:FRAGMENT_BITS]
     for bit in range(smallest, FRAGMENT_SIZE):  # Copies of a small piece fill the fragment.
         half = 8 << bit
-        first = named(m, f"{name}_over{half}", Cat(first[:half], Mux(step.size <= bit, first[:half], first[half : 2 * half]), first[2 * half :]))
+        first = named(
+            m,
+            f"{name}_over{half}",
+            Cat(first[:half], Mux(step.size <= bit, first[:half], first[half : 2 * half]), first[2 * half :]),
+        )
     agrees = [(step.size > bit, step.address[bit]) for bit in range(FRAGMENT_SIZE)]
     strobes = [
-        Cat(1, *(whole | (set_bit == (byte >> bit & 1)) for bit, (whole, set_bit) in enumerate(agrees) if bit >= smallest)).all()
+        Cat(
+            1,
+            *(whole | (set_bit == (byte >> bit & 1)) for bit, (whole, set_bit) in enumerate(agrees) if bit >= smallest),
+        ).all()
         for byte in range(FRAGMENT)
     ]
-    later = [(step.size >= FRAGMENT_SIZE + n.bit_length()).replicate(FRAGMENT) for n in range(1, len(request.p.strobes) // FRAGMENT)]
+    later = [
+        (step.size >= FRAGMENT_SIZE + n.bit_length()).replicate(FRAGMENT)
+        for n in range(1, len(request.p.strobes) // FRAGMENT)
+    ]
     assign(
-        m, request.p, address=step.address[FRAGMENT_SIZE:], strobes=Cat(*strobes, *later),
-        data=Cat(first, piece[FRAGMENT_BITS:]), last=step.ends[-1],
+        m,
+        request.p,
+        address=step.address[FRAGMENT_SIZE:],
+        strobes=Cat(*strobes, *later),
+        data=Cat(first, piece[FRAGMENT_BITS:]),
+        last=step.ends[-1],
     )
 
 
@@ -111,4 +134,7 @@ class Completion(Block):
             self.done.eq(commands.o.valid & firsts.any() & (seconds.any() | ~has_second)),
             commands.o.ready.eq(self.done),
         ]
-        m.d.sync += [firsts.eq(firsts + self.first - self.done), seconds.eq(seconds + self.second - (self.done & has_second))]
+        m.d.sync += [
+            firsts.eq(firsts + self.first - self.done),
+            seconds.eq(seconds + self.second - (self.done & has_second)),
+        ]

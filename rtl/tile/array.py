@@ -47,7 +47,9 @@ class ArrayEngine(Engine):
         with m.If(fires(self.command)):
             m.d.sync += last_c.eq(given.c)
         # B starts a whole tile ahead of the rest, so each of those keeps its own copy of the commands.
-        copy = named(m, "copy", data.StructLayout({"command": given.shape(), "chained": 1})(Cat(given, given.c == last_c)))
+        copy = named(
+            m, "copy", data.StructLayout({"command": given.shape(), "chained": 1})(Cat(given, given.c == last_c))
+        )
         depth = self._plan.entries["array"]
         later = {name: queue_of(m, f"{name}_commands", copy, depth) for name in ("a", "c", "d", *self._sides)}
         b_walker = self._walk_b(m, given)
@@ -65,11 +67,26 @@ class ArrayEngine(Engine):
         join_all(m, mma.b, b, *(each for name, each in sides.items() if name == "b_scales"))
         join_all(m, mma.i, a, c, *(each for name, each in sides.items() if name != "b_scales"))
         b_tag, a_tag = b.p.step.tag, a.p.step.tag
-        assign(m, mma.b.p, data=b.p.data, format=b_tag.format, transposed=b_tag.transposed, sparse=b_tag.sparse, scale=scale("b_scales"))
+        assign(
+            m,
+            mma.b.p,
+            data=b.p.data,
+            format=b_tag.format,
+            transposed=b_tag.transposed,
+            sparse=b_tag.sparse,
+            scale=scale("b_scales"),
+        )
         halves = Cat(Cat(c.p.data.word_select(n, FP16.bits), Const(0, FP16.bits)) for n in range(TILE_N))
         assign(
-            m, mma.i.p, a=a.p.data, c=Mux(self._is_half(c.p.step.size), halves, c.p.data), last=a.p.step.ends[0],
-            a_format=a_tag.format, c_format=a_tag.c_format, saturate=a_tag.saturate, a_scale=scale("a_scales"),
+            m,
+            mma.i.p,
+            a=a.p.data,
+            c=Mux(self._is_half(c.p.step.size), halves, c.p.data),
+            last=a.p.step.ends[0],
+            a_format=a_tag.format,
+            c_format=a_tag.c_format,
+            saturate=a_tag.saturate,
+            a_scale=scale("a_scales"),
             positions=sides["positions"].p.data if "positions" in sides else 0,
         )
         d = Mux(self._is_half(d_steps.p.size), Cat(word[: FP16.bits] for word in mma.o.p.d), mma.o.p.d)
@@ -91,11 +108,16 @@ class ArrayEngine(Engine):
         size = self._of(given.a_format, self._piece)
         rows = Loop(TILE_M - 1, self._of(given.a_format, lambda fmt: TILE_K * fmt.storage_bits // 8))
         tag = {"format": given.a_format, "c_format": given.c_format, "saturate": given.saturate}
-        return walk(m, "a_walker", commands, in_bytes(given.a), size, [rows, Loop(given.last_group, 1 << size)], tag=tag)
+        return walk(
+            m, "a_walker", commands, in_bytes(given.a), size, [rows, Loop(given.last_group, 1 << size)], tag=tag
+        )
 
     def _walk_b(self, m: Module, given: data.View) -> Walker:
         size = named(m, "b_size", (self._of(given.b_format, self._piece) + given.sparse)[:3])
-        piece, column = 1 << size, self._of(given.b_format, lambda fmt: TILE_K * fmt.storage_bits // 8) << given.sparse
+        piece, column = (
+            1 << size,
+            self._of(given.b_format, lambda fmt: TILE_K * fmt.storage_bits // 8) << given.sparse,
+        )
         loops = [
             Loop(TILE_N - 1, Mux(given.transposed, column, piece)),
             Loop(given.last_group, Mux(given.transposed, piece, piece * TILE_N)),

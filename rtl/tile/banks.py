@@ -27,7 +27,9 @@ def read_port(address_bits: int, width: int) -> wiring.Signature:
 
 def write_port(address_bits: int, width: int) -> wiring.Signature:
     """`written` pulses as a request takes effect, and `finished` with it if that one is marked `last`."""
-    request = stream_of({"address": address_bits, "strobes": width * FRAGMENT, "data": width * FRAGMENT_BITS, "last": 1})
+    request = stream_of(
+        {"address": address_bits, "strobes": width * FRAGMENT, "data": width * FRAGMENT_BITS, "last": 1}
+    )
     return wiring.Signature({"request": Out(request), "written": In(1), "finished": In(1)})
 
 
@@ -51,7 +53,9 @@ class BankedMemory(Block):
     writes: list[Any]
     conflict: Signal
 
-    def __init__(self, fragments: int, bank_bits: tuple[int, ...], reads: tuple[int, ...], writes: tuple[int, ...]) -> None:
+    def __init__(
+        self, fragments: int, bank_bits: tuple[int, ...], reads: tuple[int, ...], writes: tuple[int, ...]
+    ) -> None:
         self._address_bits, self._bank_bits = (fragments - 1).bit_length(), bank_bits
         self._row_bits = [bit for bit in range(self._address_bits) if bit not in bank_bits]
         self._widths = {"read": reads, "write": writes}
@@ -64,9 +68,15 @@ class BankedMemory(Block):
         banks = [Ram(FRAGMENT_BITS, 1 << len(self._row_bits), FRAGMENT) for _ in range(1 << len(self._bank_bits))]
         for n, bank in enumerate(banks):
             m.submodules[f"bank{n}"] = bank
-        reads = [self._accept(m, f"r{n}", port.request, width, {"wanted": 1}) for n, (port, width) in enumerate(zip(self.reads, self._widths["read"], strict=True))]
+        reads = [
+            self._accept(m, f"r{n}", port.request, width, {"wanted": 1})
+            for n, (port, width) in enumerate(zip(self.reads, self._widths["read"], strict=True))
+        ]
         parts = {"strobes": FRAGMENT, "data": FRAGMENT_BITS}
-        writes = [self._accept(m, f"w{n}", port.request, width, parts) for n, (port, width) in enumerate(zip(self.writes, self._widths["write"], strict=True))]
+        writes = [
+            self._accept(m, f"w{n}", port.request, width, parts)
+            for n, (port, width) in enumerate(zip(self.writes, self._widths["write"], strict=True))
+        ]
         for name, accesses in (("r", reads), ("w", writes)):
             _arbitrate(m, name, accesses)
         m.d.comb += self.conflict.eq(Cat(each.pending & ~each.granted for each in reads + writes).any())
@@ -91,8 +101,13 @@ class BankedMemory(Block):
     def _accept(self, m: Module, name: str, request: stream.Interface, width: int, parts: dict[str, int]) -> _Access:
         layout = data.StructLayout({"wanted": 1, "bank": len(self._bank_bits), "row": len(self._row_bits)} | parts)
         slots = [Signal(layout, name=f"{name}_slot{s}", reset_less=True) for s in range(width)]
-        turn, line = request.p.address[: (width - 1).bit_length()], request.p.address[(width - 1).bit_length() :]
-        access = _Access(Signal(name=f"{name}_pending"), Signal(name=f"{name}_granted"), Signal(len(turn), name=f"{name}_turn", reset_less=True), [layout(slot) for slot in slots])
+        turn, line = (request.p.address[: (width - 1).bit_length()], request.p.address[(width - 1).bit_length() :])
+        access = _Access(
+            Signal(name=f"{name}_pending"),
+            Signal(name=f"{name}_granted"),
+            Signal(len(turn), name=f"{name}_turn", reset_less=True),
+            [layout(slot) for slot in slots],
+        )
         m.d.comb += request.ready.eq(~access.pending | access.granted)
         with m.If(request.ready):
             m.d.sync += access.pending.eq(request.valid)
@@ -102,11 +117,16 @@ class BankedMemory(Block):
             for s, register in enumerate(slots):
                 address = Cat(Const(s, len(turn)), Mux(turn > s, next_line, line) if s < width - 1 else line)
                 fields = {
-                    part: select(turn, [request.p[part].word_select((s - first) % width, bits) for first in range(width)])
+                    part: select(
+                        turn, [request.p[part].word_select((s - first) % width, bits) for first in range(width)]
+                    )
                     for part, bits in parts.items()
                 }
                 fields.setdefault("wanted", fields.get("strobes", Const(0)).any())
-                fields |= {"bank": Cat(address[bit] for bit in self._bank_bits), "row": Cat(address[bit] for bit in self._row_bits)}
+                fields |= {
+                    "bank": Cat(address[bit] for bit in self._bank_bits),
+                    "row": Cat(address[bit] for bit in self._row_bits),
+                }
                 m.d.sync += Value.cast(register).eq(Cat(fields[field] for field, _ in layout))
         return access
 
@@ -118,7 +138,9 @@ def _arbitrate(m: Module, name: str, accesses: list[_Access]) -> None:
     for late, second in enumerate(accesses):
         for early, first in enumerate(accesses[:late]):
             step = min(len(first.slots), len(second.slots))
-            pairs = [(x, y) for s, x in enumerate(first.slots) for t, y in enumerate(second.slots) if (s - t) % step == 0]
+            pairs = [
+                (x, y) for s, x in enumerate(first.slots) for t, y in enumerate(second.slots) if (s - t) % step == 0
+            ]
             same_bank = Cat(x.wanted & y.wanted & (x.bank == y.bank) for x, y in pairs).any()
             clash = named(m, f"{name}{early}_meets{late}", first.pending & second.pending & same_bank)
             overtakes = urgent[late] & ~urgent[early]
@@ -146,7 +168,9 @@ def _deliver(m: Module, name: str, port: Any, access: _Access, banks: list[Ram])
 
     width, fragments = len(access.slots), []
     for s, slot in enumerate(access.slots):
-        chosen = select(delayed(f"bank{s}", slot.bank[len(access.turn) :]), [bank.read_data for bank in banks[s::width]])
+        chosen = select(
+            delayed(f"bank{s}", slot.bank[len(access.turn) :]), [bank.read_data for bank in banks[s::width]]
+        )
         fragments.append(delayed(f"fragment{s}", Mux(delayed(f"wanted{s}", slot.wanted), chosen, 0)))
     turn = delayed("turn_out", delayed("turn_read", access.turn))
     m.d.comb += [

@@ -45,12 +45,25 @@ class Bursts(Block):
     def _rows(self, m: Module) -> stream.Interface:
         """The address's upper half runs a stage behind its lower half, which halves the carry chain."""
         given = self.i.payload
-        early, rows = stream_of({}).create(), stream_of({"address": GLOBAL_BITS, "last_fragment": COUNT_BITS, "last": 1}).create()
+        early, rows = (
+            stream_of({}).create(),
+            stream_of({"address": GLOBAL_BITS, "last_fragment": COUNT_BITS, "last": 1}).create(),
+        )
         copy: Any = Signal(given.shape(), reset_less=True)
-        low, left, first = Signal(HALF + 1, reset_less=True), Signal(COUNT_BITS, reset_less=True), Signal(reset_less=True)
+        low, left, first = (
+            Signal(HALF + 1, reset_less=True),
+            Signal(COUNT_BITS, reset_less=True),
+            Signal(reset_less=True),
+        )
         m.d.comb += self.i.ready.eq(~early.valid | (early.ready & (left == 0)))
         with m.If(self.i.ready):
-            m.d.sync += [early.valid.eq(self.i.valid), copy.eq(given), low.eq(given.far[:HALF]), left.eq(given.last_row), first.eq(1)]
+            m.d.sync += [
+                early.valid.eq(self.i.valid),
+                copy.eq(given),
+                low.eq(given.far[:HALF]),
+                left.eq(given.last_row),
+                first.eq(1),
+            ]
         with m.Elif(fires(early)):
             m.d.sync += [low.eq(low[:HALF] + copy.stride[:HALF]), left.eq(left - 1), first.eq(0)]
 
@@ -78,8 +91,12 @@ def address_channel(m: Module, bus: Any, prefix: str, burst: Any) -> stream.Inte
     pipe.cut()
     pipe.finish(1)
     fields = {
-        "addr": in_bytes(address.now), "len": length.now, "size": Const(FRAGMENT_SIZE),
-        "burst": INCREMENTING, "cache": NORMAL_BUFFERABLE, "valid": offered.valid,
+        "addr": in_bytes(address.now),
+        "len": length.now,
+        "size": Const(FRAGMENT_SIZE),
+        "burst": INCREMENTING,
+        "cache": NORMAL_BUFFERABLE,
+        "valid": offered.valid,
     }
     m.d.comb += [getattr(bus, prefix + name).eq(value) for name, value in fields.items()]
     m.d.comb += offered.ready.eq(getattr(bus, f"{prefix}ready"))

@@ -42,13 +42,23 @@ class Control(Block):
         self._smem_bytes = config.smem_bytes
         super().__init__(
             {
-                "bus": In(wiring.Signature(AXI_LITE)), "request": Out(stream.Signature(REQUEST)), "answer": In(ANSWER),
-                "passed": In(1), "status": In(2), "index": Out(INDEX_BITS), "value": In(32), "clear": Out(1), "zero": Out(1),
+                "bus": In(wiring.Signature(AXI_LITE)),
+                "request": Out(stream.Signature(REQUEST)),
+                "answer": In(ANSWER),
+                "passed": In(1),
+                "status": In(2),
+                "index": Out(INDEX_BITS),
+                "value": In(32),
+                "clear": Out(1),
+                "zero": Out(1),
             }
         )
 
     def build(self, m: Module) -> None:
-        window = {name: Signal(LANES if name == "mask" else 32, name=f"window_{name}", init=value) for name, value in registers.WINDOW_RESET.items()}
+        window = {
+            name: Signal(LANES if name == "mask" else 32, name=f"window_{name}", init=value)
+            for name, value in registers.WINDOW_RESET.items()
+        }
         answer, unanswered = Signal(FRAGMENT_BITS), Signal(6)
         answered = named(m, "answered", self.answer.valid & (self.answer.p.origin == Origin.WINDOW))
         with m.If(answered):
@@ -63,7 +73,7 @@ class Control(Block):
         self._read(m, readable, answer_is_due=unanswered.any() | writes, may_request=~writes)
 
     def _capture(self, m: Module, channel: str, value: Value, when: Value, release: Value) -> tuple[Signal, Signal]:
-        held, full = Signal(len(value), name=f"{channel}_held", reset_less=True), Signal(name=f"{channel}_full")
+        held, full = (Signal(len(value), name=f"{channel}_held", reset_less=True), Signal(name=f"{channel}_full"))
         ready, valid = (getattr(self.bus, channel + name) for name in ("ready", "valid"))
         m.d.comb += ready.eq(~full & when)
         with m.If(~full):
@@ -77,8 +87,15 @@ class Control(Block):
         word_address, has_address = self._capture(m, "aw", bus.awaddr[2:OFFSET_BITS], ~bus.bvalid, finished)
         held, has_data = self._capture(m, "w", Cat(bus.wdata, bus.wstrb), ~bus.bvalid, finished)
         offset, value, strobes = word_address.shift_left(2), held[:32], held[32:]
-        present, in_smem = named(m, "write_present", has_address & has_data), named(m, "write_in_smem", offset < REGISTER_BASE)
-        hits = {name: named(m, f"writes_{name}", present & strobes.all() & _is_at(offset, name)) for name, each in REGISTERS.items() if "w" in each.access}
+        present, in_smem = (
+            named(m, "write_present", has_address & has_data),
+            named(m, "write_in_smem", offset < REGISTER_BASE),
+        )
+        hits = {
+            name: named(m, f"writes_{name}", present & strobes.all() & _is_at(offset, name))
+            for name, each in REGISTERS.items()
+            if "w" in each.access
+        }
         requests = named(m, "write_requests", (present & in_smem) | hits["instruction"])
         m.d.comb += finished.eq(present & (~requests | self.request.ready))
         with m.If(requests):
@@ -87,7 +104,14 @@ class Control(Block):
                 assign(m, self.request.p, origin=Origin.BUS_WRITE, rs1=SMEM_BASE | offset, mask=strobes, rs2=value)
             with m.Else():
                 rs2 = Cat(window[f"rs2_{lane}"] for lane in range(LANES))
-                assign(m, self.request.p, origin=Origin.WINDOW, word=value, rs2=rs2, **{name: window[name] for name in ("mask", "rs1", "rd")})
+                assign(
+                    m,
+                    self.request.p,
+                    origin=Origin.WINDOW,
+                    word=value,
+                    rs2=rs2,
+                    **{name: window[name] for name in ("mask", "rs1", "rd")},
+                )
         for name, register in window.items():
             with m.If(hits[name]):
                 m.d.sync += register.eq(value)
@@ -113,12 +137,20 @@ class Control(Block):
             assign(m, self.request.p, origin=Origin.BUS_READ, rs1=SMEM_BASE | offset)
         m.d.sync += requested.eq((requested | (requests & self.request.ready)) & ~finished)
 
-        hits = {name: named(m, f"reads_{name}", _is_at(offset, name)) for name, each in REGISTERS.items() if "r" in each.access}
+        hits = {
+            name: named(m, f"reads_{name}", _is_at(offset, name))
+            for name, each in REGISTERS.items()
+            if "r" in each.access
+        }
         in_status = Cat(hit for name, hit in hits.items() if name not in readable).any()
         waits = answer_is_due & Cat(hit for name, hit in hits.items() if name.startswith("answer")).any()
         arrived = self.answer.valid & (self.answer.p.origin == Origin.BUS_READ)
         m.d.comb += [self.index.eq(word_address), finished.eq(present & Mux(in_smem, arrived, ~waits))]
-        cases = [(in_smem, self.answer.p.data[:32]), (in_status, self.value), *((hits[name], value) for name, value in readable.items())]
+        cases = [
+            (in_smem, self.answer.p.data[:32]),
+            (in_status, self.value),
+            *((hits[name], value) for name, value in readable.items()),
+        ]
         with m.If(finished):
             exists = (offset < self._smem_bytes) | Cat(hits.values()).any()
             m.d.sync += [bus.rvalid.eq(1), bus.rdata.eq(one_hot_select(cases)), bus.rresp.eq(Mux(exists, OKAY, SLVERR))]

@@ -30,13 +30,27 @@ class CopyEngine(Engine):
         self._depth = plan.entries[name]
         loads = name == "load"
         local = ({}, {"local": 1}) if loads else ({"local": 1}, {})
-        own = {"bus": Out(wiring.Signature(AXI_READ if loads else AXI_WRITE)), "error": Out(stream.Signature(CULPRIT)), "waiting": Out(1)}
+        own = {
+            "bus": Out(wiring.Signature(AXI_READ if loads else AXI_WRITE)),
+            "error": Out(stream.Signature(CULPRIT)),
+            "waiting": Out(1),
+        }
         super().__init__(plan.engine(name, *local, plan.local_bits) | own)
 
-    def _local_steps(self, m: Module, commands: stream.Interface, tag: dict[str, Any] | None = None) -> stream.Interface:
+    def _local_steps(
+        self, m: Module, commands: stream.Interface, tag: dict[str, Any] | None = None
+    ) -> stream.Interface:
         given = commands.payload
         row = Loop(given.last_row, in_bytes(given.last_fragment + 1))
-        return walk(m, "walker", commands, in_bytes(given.local), FRAGMENT_SIZE, [Loop(given.last_fragment, FRAGMENT), row], tag=tag).o
+        return walk(
+            m,
+            "walker",
+            commands,
+            in_bytes(given.local),
+            FRAGMENT_SIZE,
+            [Loop(given.last_fragment, FRAGMENT), row],
+            tag=tag,
+        ).o
 
     def _report(self, m: Module, failed: Value, culprit: data.View) -> None:
         """While one error waits, later ones could never be the earliest."""
@@ -78,7 +92,10 @@ class StoreEngine(CopyEngine):
         culprits = queue_of(m, "culprits", given.culprit, self._depth)
         fork(m, self.command, bursts.i, commands.i, culprits.i)
         burst = bursts.o.payload
-        lengths, unanswered = queue_of(m, "lengths", burst.length, 4), queue_of(m, "unanswered", burst.last, OUTSTANDING_WRITES)
+        lengths, unanswered = (
+            queue_of(m, "lengths", burst.length, 4),
+            queue_of(m, "unanswered", burst.last, OUTSTANDING_WRITES),
+        )
         fork(m, bursts.o, address_channel(m, bus, "aw", burst), lengths.i, unanswered.i)
 
         fragments = read(m, "reader", self._local_steps(m, commands.o), self.local, FRAGMENT_SIZE)

@@ -33,8 +33,14 @@ def decoded_layout(plan: Plan) -> data.StructLayout:
     wide = max(layout.size for engine, layout in plan.commands.items() if engine != "scalar")
     return data.StructLayout(
         {
-            "engines": len(ENGINES), "command": wide, "scalar": plan.commands["scalar"], "footprint": plan.footprint,
-            "fault": 3, "word": 32, "waits": 1, **dict.fromkeys(PASSED_ON, 1),
+            "engines": len(ENGINES),
+            "command": wide,
+            "scalar": plan.commands["scalar"],
+            "footprint": plan.footprint,
+            "fault": 3,
+            "word": 32,
+            "waits": 1,
+            **dict.fromkeys(PASSED_ON, 1),
         }
     )
 
@@ -49,7 +55,9 @@ class Decoder(Block):
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        super().__init__({"i": In(stream.Signature(REQUEST)), "o": Out(stream.Signature(decoded_layout(plan))), "busy": Out(1)})
+        super().__init__(
+            {"i": In(stream.Signature(REQUEST)), "o": Out(stream.Signature(decoded_layout(plan))), "busy": Out(1)}
+        )
 
     def build(self, m: Module) -> None:
         plan, pipe = self._plan, StreamPipeline(m, self.i, self.o)
@@ -58,7 +66,9 @@ class Decoder(Block):
         matches["load_word"] |= given.origin == Origin.BUS_READ
         matches["store_word"] |= given.origin == Origin.BUS_WRITE
         ops = pipe.hold("op", data.StructLayout(dict.fromkeys(matches, 1))(Cat(matches.values())))
-        accepted = pipe.hold("accepted", Cat(settings.accepts(name, each, given.rs1) for name, each in registers.items()))
+        accepted = pipe.hold(
+            "accepted", Cat(settings.accepts(name, each, given.rs1) for name, each in registers.items())
+        )
         request = pipe.hold("request", given)
         copied = split_product(pipe, "copied", given.rd[16:][: COUNT_BITS + 1], given.rd[FRAGMENT_SIZE:16], block=4)
         pipe.cut()
@@ -73,18 +83,33 @@ class Decoder(Block):
             intent.chosen = named(m, f"intent{n}", intent.chosen)
         own = {Fault.ENCODING: ~ops.now.as_value().any(), Fault.VALUE: (sets & ~accepted.now).any()}
         faults = {
-            fault: pipe.hold(f"is_{fault.name.lower()}", own.get(fault, NO) | Cat(each.chosen & each.faults[fault] for each in intents if fault in each.faults).any())
+            fault: pipe.hold(
+                f"is_{fault.name.lower()}",
+                own.get(fault, NO)
+                | Cat(each.chosen & each.faults[fault] for each in intents if fault in each.faults).any(),
+            )
             for fault in (Fault.ENCODING, Fault.FORMAT, Fault.VALUE, Fault.MISALIGNED, Fault.RANGE)
         }
         passed = self._commands(pipe, intents, op, request.now)
         spans = [self._merged(pipe, "write", [(each.chosen, each.write) for each in intents])]
-        spans += [self._merged(pipe, f"read{n}", [(each.chosen, each.reads.get(n)) for each in intents]) for n in range(plan.footprint["reads"].shape.length)]
+        spans += [
+            self._merged(pipe, f"read{n}", [(each.chosen, each.reads.get(n)) for each in intents])
+            for n in range(plan.footprint["reads"].shape.length)
+        ]
         in_place = pipe.hold("in_place", op["softmax_next"])
         geometry = {name: pipe.hold(f"copy_{name}", value) for name, value in interpreter.copy_geometry().items()}
         pipe.cut()
         occupied.append(pipe.valid.now)
 
-        ranges = [pipe.hold(f"range{n}", plan.footprint["write"].shape(Cat(span.now.start, (span.now.start + span.now.size)[: plan.local_bits + 1]))) for n, span in enumerate(spans)]
+        ranges = [
+            pipe.hold(
+                f"range{n}",
+                plan.footprint["write"].shape(
+                    Cat(span.now.start, (span.now.start + span.now.size)[: plan.local_bits + 1])
+                ),
+            )
+            for n, span in enumerate(spans)
+        ]
         misaligned = pipe.hold("misaligned", Cat(span.now.misaligned for span in spans).any())
         outside = pipe.hold("outside", Cat(span.now.outside for span in spans).any())
         far_end = _far_end(pipe, {name: each.now for name, each in geometry.items()})
@@ -115,7 +140,9 @@ class Decoder(Block):
         m.d.comb += self.busy.eq(Cat(*occupied, self.o.valid).any())
         pipe.finish(self.latency)
 
-    def _commands(self, pipe: StreamPipeline, intents: Sequence[Intent], op: dict[str, Value], request: Any) -> dict[str, Held]:
+    def _commands(
+        self, pipe: StreamPipeline, intents: Sequence[Intent], op: dict[str, Value], request: Any
+    ) -> dict[str, Held]:
         def packed(intent: Intent) -> tuple[Value, Value]:
             layout = self._plan.commands[intent.engine]
             parts = (_fitted(intent.command.get(name, 0), each.width) for name, each in layout if name != "culprit")
@@ -140,14 +167,18 @@ class Decoder(Block):
 
         def packed(span: Span) -> Value:
             size = Value.cast(span.size)
-            return Cat(resized(span.start, bits), resized(size, bits), span.misaligned, span.outside | size[bits:].any())
+            return Cat(
+                resized(span.start, bits), resized(size, bits), span.misaligned, span.outside | size[bits:].any()
+            )
 
         choices = [(chosen & span.used, packed(span)) for chosen, span in cases if span]
         return pipe.hold(name, layout(one_hot_select(choices) if choices else Const(0, layout.size)))
 
     def _overruns(self, span: data.View) -> Value:
         plan = self._plan
-        return Mux(span.start[-1], span.end > 2 ** (plan.local_bits - 1) + 2**plan.smem_bits, span.end > 2**plan.tmem_bits)
+        return Mux(
+            span.start[-1], span.end > 2 ** (plan.local_bits - 1) + 2**plan.smem_bits, span.end > 2**plan.tmem_bits
+        )
 
 
 def _fitted(value: Any, width: int) -> Value:

@@ -46,7 +46,10 @@ class Dispatch(Block):
                 "i": In(stream.Signature(decoded_layout(plan))),
                 **{engine: Out(stream.Signature(layout)) for engine, layout in plan.commands.items()},
                 "refusal": Out(stream_of({"cause": 3, "culprit": CULPRIT})),
-                "done": In(len(ENGINES)), "settled": In(1), "index": Out(INDEX_BITS), "value": In(32),
+                "done": In(len(ENGINES)),
+                "settled": In(1),
+                "index": Out(INDEX_BITS),
+                "value": In(32),
                 **{name: Out(1) for name in ("clear", "passed", "queue_full")},
                 **{name: Out(len(ENGINES)) for name in WATCHED},
             }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from amaranth.hdl import Cat, Const, Mux, Value
 
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N
-from bwgmma.model.formats import E4M3, FP32, SCALE_BIAS, SOFTMAX_FORMATS
+from bwgmma.model.formats import E4M3, SCALE_BIAS, SOFTMAX_FORMATS
 from bwgmma.model.modes import Rounding
 from bwgmma.model.softmax_constants import P_EXPONENT
 from bwgmma.model.tile.isa import INSTRUCTIONS, LANES, MOST_KEYS, MOST_ROWS, SMEM_BASE, STATE_BYTES, Fault
@@ -47,19 +47,31 @@ class Intent:
 class Interpreter:
     """`op` has a bit for each instruction's name, and `request` its operands."""
 
-    def __init__(self, plan: Plan, op: Mapping[str, Value], request: Any, settings: Mapping[str, Value], copied: Value) -> None:
+    def __init__(
+        self, plan: Plan, op: Mapping[str, Value], request: Any, settings: Mapping[str, Value], copied: Value
+    ) -> None:
         self._plan, self._config, self._op, self._settings = plan, plan.config, op, settings
         self._request, self._rs1, self._rs2, self._rd = request, request.rs1, request.rs2[:32], request.rd
         self._copied = copied  # The fragments of a two-dimensional copy.
 
     def intents(self) -> list[Intent]:
-        return [self._multiply(), *self._copies(), self._softmax(), self._online(), self._scale_rows(), self._convert(), *self._scalar()]
+        return [
+            self._multiply(),
+            *self._copies(),
+            self._softmax(),
+            self._online(),
+            self._scale_rows(),
+            self._convert(),
+            *self._scalar(),
+        ]
 
     def _any(self, *names: str) -> Value:
         return Cat(self._op[name] for name in names).any()
 
     def _tmem(self, address: Value, size: Value | int, used: Value = YES) -> Span:
-        return self._numbered(address[FRAGMENT_SIZE:], size)._replace(misaligned=address[:FRAGMENT_SIZE].any(), used=used)
+        return self._numbered(address[FRAGMENT_SIZE:], size)._replace(
+            misaligned=address[:FRAGMENT_SIZE].any(), used=used
+        )
 
     def _numbered(self, fragment: Value, size: Value | int) -> Span:
         bits = self._plan.tmem_bits
@@ -73,7 +85,9 @@ class Interpreter:
     def _local(self, address: Value, size: Value | int, tmem_only: Value = NO) -> Span:
         tmem, smem = self._tmem(address, size), self._smem(address, size)
         in_smem = address[-1] & ~tmem_only
-        return tmem._replace(start=Mux(in_smem, smem.start, tmem.start), outside=Mux(in_smem, smem.outside, tmem.outside))
+        return tmem._replace(
+            start=Mux(in_smem, smem.start, tmem.start), outside=Mux(in_smem, smem.outside, tmem.outside)
+        )
 
     def _second_tile(self, first: Span, used: Value = YES) -> Span:
         return self._numbered(first.start + self._settings["stride"], first.size)._replace(used=used)
@@ -84,15 +98,21 @@ class Interpreter:
     def _multiply(self) -> Intent:
         dot, accumulators, s = self._config.dot, self._config.accumulators, self._settings
         combinations = [
-            is_format(s["a_format"], served) & is_format(s["b_format"], served)
+            is_format(s["a_format"], served)
+            & is_format(s["b_format"], served)
             & is_format(s["c_format"], (fmt for fmt in accumulators if fmt in rule.accumulators))
             & (~s["scaled"] | (dot.scales and rule.takes_scales))
             for rule in dict.fromkeys(dot.rules.values())
             for served in [[fmt for fmt in dot.formats if dot.rules[fmt] == rule]]
         ]
         unbuilt = ~Cat(combinations).any() | (s["sparse"] & (not self._config.sparse))
-        a_size, b_size = (per_format(s[name], dot.formats, lambda fmt: fragments(A_ELEMENTS * fmt.storage_bits // 8)) for name in ("a_format", "b_format"))
-        c = self._tmem(self._rd, per_format(s["c_format"], accumulators, lambda fmt: fragments(C_ELEMENTS * fmt.bits // 8)))
+        a_size, b_size = (
+            per_format(s[name], dot.formats, lambda fmt: fragments(A_ELEMENTS * fmt.storage_bits // 8))
+            for name in ("a_format", "b_format")
+        )
+        c = self._tmem(
+            self._rd, per_format(s["c_format"], accumulators, lambda fmt: fragments(C_ELEMENTS * fmt.bits // 8))
+        )
         spans = [
             self._tmem(self._rs1, a_size),
             self._smem(self._rs2, b_size << s["sparse"]),
@@ -101,10 +121,15 @@ class Interpreter:
             self._tmem(s["positions"], fragments(A_ELEMENTS // 4), s["sparse"]),
         ]
         command = {
-            **{name: span.start for name, span in zip(("a", "b", "a_scales", "b_scales", "positions"), spans, strict=True)},
+            **{
+                name: span.start
+                for name, span in zip(("a", "b", "a_scales", "b_scales", "positions"), spans, strict=True)
+            },
             **{name: s[name] for name in ("a_format", "b_format", "c_format", "scaled", "sparse")},
             "c": c.start,
-            "last_group": per_format(s["a_format"], dot.formats, lambda fmt: (s["depth"] - 1)[log2(dot.rules[fmt].group) : log2(TILE_K)]),
+            "last_group": per_format(
+                s["a_format"], dot.formats, lambda fmt: (s["depth"] - 1)[log2(dot.rules[fmt].group) : log2(TILE_K)]
+            ),
             "transposed": s["b_transposed"],
             "zero": self._op["bwgmma_zero"],
             "saturate": s["integer_saturate"],
@@ -142,37 +167,75 @@ class Interpreter:
     def _softmax(self) -> Intent:
         s = self._settings
         scores = self._numbered(self._rs1, SCORE_TILE)
-        p = self._numbered(self._rs2, per_format(s["p_format"], SOFTMAX_FORMATS, lambda fmt: fragments(A_ELEMENTS * fmt.bits // 8)))
+        p = self._numbered(
+            self._rs2, per_format(s["p_format"], SOFTMAX_FORMATS, lambda fmt: fragments(A_ELEMENTS * fmt.bits // 8))
+        )
         command = {
-            "scores": scores.start, "result": p.start, "stride": s["stride"], "last_key": TILE_K - 1, "diagonal": MOST_KEYS,
-            "scale": s["scale"], "out_scale": s["out_scale"], "format": s["p_format"],
+            "scores": scores.start,
+            "result": p.start,
+            "stride": s["stride"],
+            "last_key": TILE_K - 1,
+            "diagonal": MOST_KEYS,
+            "scale": s["scale"],
+            "out_scale": s["out_scale"],
+            "format": s["p_format"],
         }
         faults = {
             Fault.FORMAT: ~is_format(s["p_format"], SOFTMAX_FORMATS),
             Fault.VALUE: ~settings_in_range(SCORE(s["scale"]), s["out_scale"], s["p_format"]),
         }
-        return Intent(self._op["tmem_softmax"], "softmax", command, p, {0: scores, 1: self._second_tile(scores)}, faults)
+        return Intent(
+            self._op["tmem_softmax"], "softmax", command, p, {0: scores, 1: self._second_tile(scores)}, faults
+        )
 
     def _online(self) -> Intent:
         s, first = self._settings, self._op["softmax_first"]
         last_key = (s["keys"] - 1)[: log2(MOST_KEYS)]
         tiles = last_key[log2(TILE_K) :] + 1
-        scores, previous = self._tmem(self._rs1, tiles * (2 * SCORE_TILE)), self._tmem(self._rd, STATE, ~first)
+        scores, previous = (self._tmem(self._rs1, tiles * (2 * SCORE_TILE)), self._tmem(self._rd, STATE, ~first))
         result = self._tmem(self._rs2, Cat(Const(STATE, log2(fragments(A_ELEMENTS))), tiles))
         mask = self._tmem(s["mask"], Mux(last_key >= FRAGMENT_BITS, 2 * STATE, STATE), s["masked"])
         command = {
-            "scores": scores.start, "result": result.start, "mask": mask.start, "stride": SCORE_TILE,
+            "scores": scores.start,
+            "result": result.start,
+            "mask": mask.start,
+            "stride": SCORE_TILE,
             "previous": Mux(first, scores.start, previous.start),  # The first block reads something and ignores it.
-            "online": 1, "first": first, "masked": s["masked"], "last_key": last_key, "diagonal": s["diagonal"],
-            "scale": s["scale"], "out_scale": P_EXPONENT, "format": E4M3.port_code,
+            "online": 1,
+            "first": first,
+            "masked": s["masked"],
+            "last_key": last_key,
+            "diagonal": s["diagonal"],
+            "scale": s["scale"],
+            "out_scale": P_EXPONENT,
+            "format": E4M3.port_code,
         }
         faults = {Fault.VALUE: ~settings_in_range(SCORE(s["scale"]), Const(P_EXPONENT), Const(E4M3.port_code))}
-        return Intent(self._any("softmax_first", "softmax_next"), "softmax", command, result, {0: scores, 1: previous, 2: mask}, faults)
+        return Intent(
+            self._any("softmax_first", "softmax_next"),
+            "softmax",
+            command,
+            result,
+            {0: scores, 1: previous, 2: mask},
+            faults,
+        )
 
     def _scale_rows(self) -> Intent:
-        tiles, state = self._tmem(self._rs1, self._rd[: COUNT_BITS + 1] * SCORE_TILE), self._tmem(self._rs2, STATE)
-        command = {"source": tiles.start, "other": state.start, "last": self._rd[:COUNT_BITS] - 1, "divides": self._op["normalize"]}
-        return Intent(self._any("rescale", "normalize"), "vector", command, tiles, {0: state}, {Fault.VALUE: self._count_is_bad(self._rd)})
+        tiles, state = (self._tmem(self._rs1, self._rd[: COUNT_BITS + 1] * SCORE_TILE), self._tmem(self._rs2, STATE))
+        command = {
+            "source": tiles.start,
+            "other": state.start,
+            "last": self._rd[:COUNT_BITS] - 1,
+            "divides": self._op["normalize"],
+        }
+        return Intent(
+            self._any("rescale", "normalize"),
+            "vector",
+            command,
+            tiles,
+            {0: state},
+            {Fault.VALUE: self._count_is_bad(self._rd)},
+        )
 
     def _convert(self) -> Intent:
         s, built, dense = self._settings, self._config.converter, self._op["convert_rows"]
@@ -190,8 +253,14 @@ class Interpreter:
         if not built.scales:
             unbuilt |= s["mx"].any() | (s["convert_scale"] != SCALE_BIAS)
         command = {
-            "source": source.start, "other": result.start, "last": rows - 1, "converts": 1, "dense": dense,
-            "source_format": s["convert_from"], "format": s["convert_to"], "scale": s["convert_scale"],
+            "source": source.start,
+            "other": result.start,
+            "last": rows - 1,
+            "converts": 1,
+            "dense": dense,
+            "source_format": s["convert_from"],
+            "format": s["convert_to"],
+            "scale": s["convert_scale"],
             **{name: s[name] for name in ("stride", "rounding", "saturate", "mx", "seed", "random_row")},
         }
         faults = {Fault.FORMAT: unbuilt, Fault.VALUE: dense & self._count_is_bad(self._rd)}
@@ -202,13 +271,19 @@ class Interpreter:
         op, request, rs1, s = self._op, self._request, self._rs1, self._settings
         fragment, word = self._numbered(rs1, 1), self._local(rs1, 1)._replace(misaligned=rs1[:2].any())
         whole, single = {"address": fragment.start}, {"address": word.start, "lane": rs1[2:4], "one_word": 1}
-        lanes = {"chore": Chore.WRITE, "data": request.rs2, "strobes": Cat(active.replicate(4) for active in request.mask)}
+        lanes = {
+            "chore": Chore.WRITE,
+            "data": request.rs2,
+            "strobes": Cat(active.replicate(4) for active in request.mask),
+        }
         byte_strobes = Mux(request.origin == Origin.BUS_WRITE, request.mask, 0xF)
         one_word = {"chore": Chore.WRITE, "data": self._rs2.replicate(LANES), "strobes": byte_strobes << 4 * rs1[2:4]}
         flags = [request.word[bits.start : bits.stop] for bits in INSTRUCTIONS["convert_word"].flag_fields().values()]
         conversion = Cat(rs1, self._rs2, self._rd, *flags, s["word_rounding"], s["saturate"])
         readable = [each.offset // 4 for each in REGISTERS.values() if each.offset < READABLE_BY_INSTRUCTION]
-        no_register = (rs1 >= READABLE_BY_INSTRUCTION) | ~Cat(rs1[2 : log2(READABLE_BY_INSTRUCTION)] == n for n in readable).any()
+        no_register = (rs1 >= READABLE_BY_INSTRUCTION) | ~Cat(
+            rs1[2 : log2(READABLE_BY_INSTRUCTION)] == n for n in readable
+        ).any()
         return [
             Intent(op["tmem_ld"], "scalar", whole | {"chore": Chore.READ}, None, {0: fragment}),
             Intent(op["tmem_st"], "scalar", whole | lanes, fragment),
@@ -217,5 +292,10 @@ class Interpreter:
             Intent(op["convert_word"], "scalar", {"chore": Chore.CONVERT, "data": conversion}),
             Intent(op["tmem_softmax"], "scalar", {"data": request.rs2}),
             Intent(self._any("bwgmma_wait", "tcgen05_cp_wait"), "scalar", {}),
-            Intent(op["read_register"], "scalar", {"data": rs1[:FP32.bits]}, faults={Fault.MISALIGNED: rs1[:2].any(), Fault.RANGE: no_register}),
+            Intent(
+                op["read_register"],
+                "scalar",
+                {"data": rs1},
+                faults={Fault.MISALIGNED: rs1[:2].any(), Fault.RANGE: no_register},
+            ),
         ]

@@ -16,7 +16,9 @@ def _width(port: Any) -> int:
     return fragments(len(port.data if hasattr(port, "data") else port.request.p.data) // 8)
 
 
-def attach(m: Module, plan: Plan, tmem: dict[str, list[Any]], smem: dict[str, list[Any]], either: dict[str, list[Any]]) -> Value:
+def attach(
+    m: Module, plan: Plan, tmem: dict[str, list[Any]], smem: dict[str, list[Any]], either: dict[str, list[Any]]
+) -> Value:
     """Makes both memories for these "reads" and "writes", in order of priority. Returns whether any waits.
 
     A port in `either` reaches both, by the top bit of its address.
@@ -25,7 +27,10 @@ def attach(m: Module, plan: Plan, tmem: dict[str, list[Any]], smem: dict[str, li
     tmem_banks = (*range(log2(TMEM_LANES)), KIB_BIT, *regions)
     smem_banks = tuple(range(log2(max(2, *map(_width, smem["reads"])))))
     memories = []
-    for name, bits, banks, own in (("tmem", plan.tmem_bits, tmem_banks, tmem), ("smem", plan.smem_bits, smem_banks, smem)):
+    for name, bits, banks, own in (
+        ("tmem", plan.tmem_bits, tmem_banks, tmem),
+        ("smem", plan.smem_bits, smem_banks, smem),
+    ):
         widths = (tuple(_width(port) for port in own[kind] + either[kind]) for kind in ("reads", "writes"))
         m.submodules[name] = memory = BankedMemory(2**bits, banks, *widths)
         memories.append(memory)

@@ -80,43 +80,87 @@ class Plan:
         return {"array": array, "load": (), "store": (0,), "softmax": (0, 1, 2), "vector": (0, 1), "scalar": (0,)}
 
     @property
-    def footprint(self) -> data.StructLayout:
+    def footprint(self) -> Any:
         """What an instruction touches, each from `start` up to `end`. An unused span ends at 0."""
         local = data.StructLayout({"start": self.local_bits, "end": self.local_bits + 1})
         reads = data.ArrayLayout(local, max(n for spans in self.read_spans.values() for n in spans) + 1)
-        return data.StructLayout({"write": local, "reads": reads, "far": data.StructLayout({"start": GLOBAL_BITS, "end": GLOBAL_BITS})})
+        return data.StructLayout(
+            {"write": local, "reads": reads, "far": data.StructLayout({"start": GLOBAL_BITS, "end": GLOBAL_BITS})}
+        )
 
     @property
     def commands(self) -> dict[str, data.StructLayout]:
         config, tmem, code = self.config, self.tmem_bits, PORT_CODE_BITS
         scaled, sparse, rich = int(config.dot.scales), int(config.sparse), int(config.converter.scales)
         copy = {
-            "local": self.local_bits, "far": GLOBAL_BITS, "stride": GLOBAL_BITS,
-            "last_row": COUNT_BITS, "last_fragment": COUNT_BITS, "culprit": CULPRIT,
+            "local": self.local_bits,
+            "far": GLOBAL_BITS,
+            "stride": GLOBAL_BITS,
+            "last_row": COUNT_BITS,
+            "last_fragment": COUNT_BITS,
+            "culprit": CULPRIT,
         }
         fields: dict[str, dict[str, Any]] = {
             "array": {
-                "a": tmem, "b": self.smem_bits, "c": tmem, "a_format": code, "b_format": code, "c_format": code,
+                "a": tmem,
+                "b": self.smem_bits,
+                "c": tmem,
+                "a_format": code,
+                "b_format": code,
+                "c_format": code,
                 "last_group": log2(TILE_K // min(rule.group for rule in config.dot.rules.values())),
-                "transposed": 1, "zero": 1, "saturate": 1,
-                "scaled": scaled, "a_scales": tmem * scaled, "b_scales": tmem * scaled,
-                "sparse": sparse, "positions": tmem * sparse,
+                "transposed": 1,
+                "zero": 1,
+                "saturate": 1,
+                "scaled": scaled,
+                "a_scales": tmem * scaled,
+                "b_scales": tmem * scaled,
+                "sparse": sparse,
+                "positions": tmem * sparse,
             },
             "load": copy,
             "store": copy,
             "softmax": {
-                "scores": tmem, "result": tmem, "previous": tmem, "mask": tmem, "stride": tmem,
-                "online": 1, "first": 1, "masked": 1, "last_key": log2(MOST_KEYS), "diagonal": signed(log2(MOST_KEYS) + 2),
-                "scale": 32, "out_scale": signed(OUT_SCALE_BITS), "format": code,
+                "scores": tmem,
+                "result": tmem,
+                "previous": tmem,
+                "mask": tmem,
+                "stride": tmem,
+                "online": 1,
+                "first": 1,
+                "masked": 1,
+                "last_key": log2(MOST_KEYS),
+                "diagonal": signed(log2(MOST_KEYS) + 2),
+                "scale": 32,
+                "out_scale": signed(OUT_SCALE_BITS),
+                "format": code,
             },
             "vector": {
-                "source": tmem, "other": tmem, "stride": tmem, "last": COUNT_BITS,
-                "converts": 1, "divides": 1, "dense": 1, "source_format": code, "format": code, "rounding": 2, "saturate": 2,
-                "scale": SCALE_BITS * rich, "mx": 2 * rich, "seed": 32 * config.generator, "random_row": 32 * config.generator,
+                "source": tmem,
+                "other": tmem,
+                "stride": tmem,
+                "last": COUNT_BITS,
+                "converts": 1,
+                "divides": 1,
+                "dense": 1,
+                "source_format": code,
+                "format": code,
+                "rounding": 2,
+                "saturate": 2,
+                "scale": SCALE_BITS * rich,
+                "mx": 2 * rich,
+                "seed": 32 * config.generator,
+                "random_row": 32 * config.generator,
             },
             "scalar": {
-                "data": FRAGMENT_BITS, "chore": 2, "address": self.local_bits, "lane": 2, "one_word": 1,
-                "strobes": FRAGMENT, "answers": 1, "origin": 2,
+                "data": FRAGMENT_BITS,
+                "chore": 2,
+                "address": self.local_bits,
+                "lane": 2,
+                "one_word": 1,
+                "strobes": FRAGMENT,
+                "answers": 1,
+                "origin": 2,
             },
         }
         return {engine: data.StructLayout(each) for engine, each in fields.items()}
@@ -125,7 +169,9 @@ class Plan:
     def operand_fragments(self) -> int:
         return fragments(self.config.dot.operand_bits // 8)
 
-    def engine(self, name: str, reads: dict[str, int], writes: dict[str, int], address_bits: int | None = None) -> dict[str, Any]:
+    def engine(
+        self, name: str, reads: dict[str, int], writes: dict[str, int], address_bits: int | None = None
+    ) -> dict[str, Any]:
         """The ports that every engine has. Memory ports are given with their widths in fragments."""
         bits = address_bits or self.tmem_bits
         return {

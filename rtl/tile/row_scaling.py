@@ -35,7 +35,10 @@ class Multiplier(Block):
     def build(self, m: Module) -> None:
         pipe = Pipeline(m, self.advance)
         x, y, clears = self.x, self.factor.value, self.factor.clears
-        has_zero, has_infinity = named(m, "has_zero", (x.exp == 0) | (y.exp == 0)), named(m, "has_infinity", x.exp.all() | y.exp.all())
+        has_zero, has_infinity = (
+            named(m, "has_zero", (x.exp == 0) | (y.exp == 0)),
+            named(m, "has_infinity", x.exp.all() | y.exp.all()),
+        )
         nan = pipe.hold("nan", ~clears & (formats.is_nan(x) | formats.is_nan(y) | (has_zero & has_infinity)))
         zero, infinite = pipe.hold("zero", has_zero | clears), pipe.hold("infinite", has_infinity)
         sign, exponents = pipe.hold("sign", x.sign ^ y.sign), pipe.hold("exponents", x.exp + y.exp)
@@ -43,7 +46,10 @@ class Multiplier(Block):
         pipe.cut()
 
         whole = product.join()
-        top, sticky = pipe.hold("top", whole[FP32.frac_bits - 1 :]), pipe.hold("sticky", whole[: FP32.frac_bits - 1].any())
+        top, sticky = (
+            pipe.hold("top", whole[FP32.frac_bits - 1 :]),
+            pipe.hold("sticky", whole[: FP32.frac_bits - 1].any()),
+        )
         field = pipe.hold("field", exponents.now - FP32.bias)
         pipe.cut()
 

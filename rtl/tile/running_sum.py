@@ -14,7 +14,9 @@ from bwgmma.rtl.pipeline import StreamPipeline
 from bwgmma.rtl.softmax.unit import CARRIED
 from bwgmma.rtl.streams import assign, stream_of
 
-STATE = data.StructLayout({"maximum": 32, "correction": 32, "total": const.RUNNING_SUM_BITS, "unused": 64 - const.RUNNING_SUM_BITS})
+STATE = data.StructLayout(
+    {"maximum": 32, "correction": 32, "total": const.RUNNING_SUM_BITS, "unused": 64 - const.RUNNING_SUM_BITS}
+)
 
 
 def weight_of(code: Value) -> Value:

@@ -10,7 +10,7 @@ from bwgmma.model.formats import E4M3, UE5M3
 from bwgmma.model.modes import Rounding
 from bwgmma.model.tile.isa import LANES
 from bwgmma.rtl.convert.lane import SOURCE, ConvertLane
-from bwgmma.rtl.logic import named
+from bwgmma.rtl.logic import named, word_at
 from bwgmma.rtl.streams import assign, fires, stream_of
 from bwgmma.rtl.tile.banks import FRAGMENT_BITS
 from bwgmma.rtl.tile.plan import Chore, Engine, Plan
@@ -41,7 +41,9 @@ class ScalarEngine(Engine):
         assign(m, self.target.request.p, address=given.address, strobes=given.strobes, data=given.data, last=1)
         converting = Signal(ConvertLane.latency)
         m.d.sync += converting.eq(Cat(starts & (given.chore == Chore.CONVERT), converting))
-        finished = self.source.arrived | self.target.finished | converting[-1] | (starts & (given.chore == Chore.NOTHING))
+        finished = (
+            self.source.arrived | self.target.finished | converting[-1] | (starts & (given.chore == Chore.NOTHING))
+        )
         m.d.comb += [
             self.source.request.valid.eq(starts & (given.chore == Chore.READ)),
             self.target.request.valid.eq(starts & (given.chore == Chore.WRITE)),
@@ -50,9 +52,13 @@ class ScalarEngine(Engine):
         ]
         m.d.sync += begun.eq((begun | starts) & ~self.done)  # Its ports are idle, so they take the request at once.
 
-        word = self.source.data.word_select(given.lane, 32)
+        word = word_at(given.lane, self.source.data, 32)
         fetched = Mux(given.one_word, word.replicate(LANES), self.source.data)
-        result = Mux(self.source.arrived, fetched, Mux(converting[-1], self._converted(m, given.data).replicate(LANES), given.data))
+        result = Mux(
+            self.source.arrived,
+            fetched,
+            Mux(converting[-1], self._converted(m, given.data).replicate(LANES), given.data),
+        )
         held = Signal(len(self.answer.payload.as_value()), reset_less=True)
         m.d.comb += self.answer.payload.eq(held)
         with m.If(self.done):
@@ -65,7 +71,13 @@ class ScalarEngine(Engine):
         m.submodules.lane = lane = ConvertLane((E4M3, UE5M3), tuple(Rounding))
         # The hotswap sequence stands in for the UE5M3 form alone.
         rounding = Mux((given.rounding == Rounding.HOTSWAP) & ~given.clamp, Rounding.STOCHASTIC, given.rounding)
-        assign(m, lane.mode, format=Mux(given.clamp, UE5M3.port_code, E4M3.port_code), rounding=rounding, saturate=given.saturate)
+        assign(
+            m,
+            lane.mode,
+            format=Mux(given.clamp, UE5M3.port_code, E4M3.port_code),
+            rounding=rounding,
+            saturate=given.saturate,
+        )
         assign(m, lane.x, frac=given.x.frac, exp=given.x.exp, sign=(given.x.sign & ~given.abs) ^ given.neg)
         m.d.comb += [lane.advance.eq(1), lane.random.eq(given.random)]
         return Cat(Mux(given.byte_sel == n, lane.code, given.word.word_select(n, 8)) for n in range(4))

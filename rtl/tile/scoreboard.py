@@ -48,7 +48,9 @@ class Scoreboard(Block):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         vectors = {name: In(len(ENGINES)) for name in ("add", "start", "done")}
-        vectors |= {name: Out(len(ENGINES)) for name in ("has_room", "may_start", "under_way", "occupied", "array_waits_for")}
+        vectors |= {
+            name: Out(len(ENGINES)) for name in ("has_room", "may_start", "under_way", "occupied", "array_waits_for")
+        }
         super().__init__({"footprint": In(plan.footprint), "waits": In(1), **vectors})
 
     def build(self, m: Module) -> None:
@@ -65,7 +67,10 @@ class Scoreboard(Block):
             for entry, each in zip(ring, waiting, strict=True):
                 m.d.sync += each.eq(Mux(entry.taken, awaited, each & valid) & possible)
 
-            following, started = Signal(range(len(ring)), name=f"{engine}_next"), Signal(range(len(ring) + 1), name=f"{engine}_started")
+            following, started = (
+                Signal(range(len(ring)), name=f"{engine}_next"),
+                Signal(range(len(ring) + 1), name=f"{engine}_started"),
+            )
             count_up(m, following, len(ring), self.start[n])
             m.d.sync += started.eq(started + self.start[n] - self.done[n])
             m.d.comb += [
@@ -74,8 +79,13 @@ class Scoreboard(Block):
                 self.occupied[n].eq(Cat(entry.valid for entry in ring).any()),
             ]
             if engine == "array":
-                blockers = named(m, "blockers", one_hot_select((following == k, each) for k, each in enumerate(waiting)))
-                by_engine = (Cat(bit for bit, entry in zip(blockers, every, strict=True) if entry.engine == name).any() for name in ENGINES)
+                blockers = named(
+                    m, "blockers", one_hot_select((following == k, each) for k, each in enumerate(waiting))
+                )
+                by_engine = (
+                    Cat(bit for bit, entry in zip(blockers, every, strict=True) if entry.engine == name).any()
+                    for name in ENGINES
+                )
                 m.d.comb += self.array_waits_for.eq(Cat(by_engine))
 
     def _ring(self, m: Module, n: int, engine: str) -> list[_Entry]:
@@ -86,7 +96,12 @@ class Scoreboard(Block):
         ring = []
         for k in range(size):
             footprint = Signal(self._plan.footprint, name=f"{engine}{k}_footprint", reset_less=True)
-            entry = _Entry(engine, Signal(name=f"{engine}{k}_valid"), footprint, named(m, f"{engine}{k}_taken", self.add[n] & (tail == k)))
+            entry = _Entry(
+                engine,
+                Signal(name=f"{engine}{k}_valid"),
+                footprint,
+                named(m, f"{engine}{k}_taken", self.add[n] & (tail == k)),
+            )
             m.d.sync += entry.valid.eq(entry.taken | (entry.valid & ~(self.done[n] & (head == k))))
             with m.If(~entry.valid):
                 m.d.sync += footprint.eq(self.footprint)

@@ -8,7 +8,7 @@ from amaranth.lib import data, stream
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N, SoftmaxConfig
 from bwgmma.model.formats import E4M3, FP16, FP32
 from bwgmma.model.tile.isa import FRAGMENT, MOST_KEYS, STATE_BYTES
-from bwgmma.rtl.logic import named
+from bwgmma.rtl.logic import named, word_at
 from bwgmma.rtl.pipeline import StreamPipeline
 from bwgmma.rtl.softmax.total import RowSum
 from bwgmma.rtl.softmax.unit import Softmax
@@ -40,7 +40,10 @@ class SoftmaxEngine(Engine):
         m.submodules.unit = unit = Softmax(SoftmaxConfig(lanes, MOST_KEYS + lanes), online=True)
         m.submodules.completion = completion = Completion(self._depth)
         walker = self._walk_scores(m, given)
-        p_commands, states = queue_of(m, "p_commands", given, self._depth), queue_of(m, "states", given.result, self._depth)
+        p_commands, states = (
+            queue_of(m, "p_commands", given, self._depth),
+            queue_of(m, "states", given.result, self._depth),
+        )
         route(m, self.command, (walker.i, 1), (p_commands.i, 1), (completion.i, 1), (states.i, given.online))
         m.d.comb += [
             completion.i.p.has_second.eq(given.online),
@@ -55,14 +58,18 @@ class SoftmaxEngine(Engine):
         route(m, unit.o, (p, 1), (added.i, unit.o.p.online))
         write(m, "p", self._walk_p(m, p_commands.o).o, p, unit.o.p.p, self.p, log2(lanes))
         m.d.comb += added.i.p.last.eq(unit.o.p.last)
-        m.d.comb += [weight.eq(weight_of(unit.o.p.p.word_select(n, E4M3.bits))) for n, weight in enumerate(added.i.p.weights)]
+        m.d.comb += [
+            weight.eq(weight_of(unit.o.p.p.word_select(n, E4M3.bits))) for n, weight in enumerate(added.i.p.weights)
+        ]
 
         m.submodules.next_state = next_state = NextState(added.width)
         carried = queue_of(m, "carried", unit.carried.payload, ROWS_IN_FLIGHT)
         fork(m, unit.carried, carried.i)
         join_all(m, next_state.i, carried.o, totals, added.o)
         assign(m, next_state.i.p, carried=carried.o.payload, total=totals.payload, added=added.o.p.total)
-        steps = walk(m, "state_walker", states.o, in_bytes(states.o.payload), FRAGMENT_SIZE, [Loop(TILE_M - 1, FRAGMENT)]).o
+        steps = walk(
+            m, "state_walker", states.o, in_bytes(states.o.payload), FRAGMENT_SIZE, [Loop(TILE_M - 1, FRAGMENT)]
+        ).o
         write(m, "state", steps, next_state.o, next_state.o.payload.as_value(), self.state, FRAGMENT_SIZE)
 
     def _walk_scores(self, m: Module, given: data.View) -> Walker:
@@ -104,14 +111,16 @@ class SoftmaxEngine(Engine):
         key = piece.shift_left(log2(lanes))
         reach = pipe.hold("reach", tag.diagonal + row - key)
         left = pipe.hold("left", Mux(is_state, -tag.first, tag.last_key - key))  # The state has one score, or none.
-        shown = pipe.hold("shown", Mux(tag.masked & ~is_state, Cat(mask).word_select(piece, lanes), 2**lanes - 1))
+        shown = pipe.hold("shown", Mux(tag.masked & ~is_state, word_at(piece, Cat(mask), lanes), 2**lanes - 1))
         unlimited = pipe.hold("unlimited", is_state)
         words, last = pipe.hold("words", pieces.p.data[: 32 * lanes]), pipe.hold("last", step.ends[1])
         settings = {name: pipe.hold(name, tag[name]) for name in ROW_SETTINGS}
         pipe.cut()
 
         visible = [shown.now[n] & (left.now >= n) & (unlimited.now | (reach.now >= n)) for n in range(lanes)]
-        masked = pipe.hold("masked", Cat(Mux(seen, words.now.word_select(n, 32), MINUS_INFINITY) for n, seen in enumerate(visible)))
+        masked = pipe.hold(
+            "masked", Cat(Mux(seen, words.now.word_select(n, 32), MINUS_INFINITY) for n, seen in enumerate(visible))
+        )
         pipe.cut()
 
         assign(m, unit.p, scores=masked.now, last=last.now, **{name: each.now for name, each in settings.items()})

@@ -39,14 +39,20 @@ class Status(Block):
             {
                 "refusal": In(stream_of({"cause": 3, "culprit": CULPRIT})),
                 **{name: In(stream.Signature(CULPRIT)) for name in ("load_error", "store_error")},
-                "clear": In(1), "zero": In(1), "events": In(EVENTS),
-                "indices": In(data.ArrayLayout(INDEX_BITS, READERS)), "values": Out(data.ArrayLayout(32, READERS)),
-                "faulted": Out(1), "settled": Out(1),
+                "clear": In(1),
+                "zero": In(1),
+                "events": In(EVENTS),
+                "indices": In(data.ArrayLayout(INDEX_BITS, READERS)),
+                "values": Out(data.ArrayLayout(32, READERS)),
+                "faulted": Out(1),
+                "settled": Out(1),
             }
         )
 
     def build(self, m: Module) -> None:
-        values: dict[str, Value] = {name: Const(value, 32) for name, value in registers.build_registers(self._config).items()}
+        values: dict[str, Value] = {
+            name: Const(value, 32) for name, value in registers.build_registers(self._config).items()
+        }
         values |= self._earliest_fault(m)
         events = Signal(EVENTS)
         m.d.sync += events.eq(self.events)
@@ -71,7 +77,11 @@ class Status(Block):
             load.ready.eq(~is_late),
             store.ready.eq(~is_late & ~load.valid),
         ]
-        m.d.sync += [is_late.eq(fires(load) | fires(store)), late.eq(offered), low_is_less.eq(offered.index[:16] < index[:16])]
+        m.d.sync += [
+            is_late.eq(fires(load) | fires(store)),
+            late.eq(offered),
+            low_is_less.eq(offered.index[:16] < index[:16]),
+        ]
         is_older = (CULPRIT(late).index[16:] - index[16:] - low_is_less)[15]  # The indices wrap.
         vacant = named(m, "vacant", ~self.faulted | self.clear)
         with m.If(is_late & (vacant | is_older)):

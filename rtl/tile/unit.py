@@ -34,6 +34,7 @@ class Tile(Block):
     `busy` is set while the tile has work left, and `activity` has a bit for each engine that is at work.
     """
 
+    latency = 2 * Queue.latency + Decoder.latency + 1
     i: stream.Interface
     o: stream.Interface
     m_axi: Any

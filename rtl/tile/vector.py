@@ -27,7 +27,7 @@ class VectorEngine(Engine):
     scales: Any
 
     def __init__(self, plan: Plan) -> None:
-        self._lanes, self._converter, self._depth = plan.config.lanes, plan.config.converter, plan.entries["vector"]
+        self._lanes, self._converter, self._depth = (plan.config.lanes, plan.config.converter, plan.entries["vector"])
         width = fragments(4 * self._lanes)
         self.tmem_writes = {"result": width} | ({"scales": 1} if self._converter.scales else {})
         super().__init__(plan.engine("vector", {"source": width}, self.tmem_writes))
@@ -46,7 +46,11 @@ class VectorEngine(Engine):
             self.done.eq(completion.done),
         ]
 
-        narrowest = [log2(min(built.lanes * fmt.storage_bits // 8, 4 * self._lanes)) for each in (built.sources, built.formats) for fmt in [min(each, key=lambda fmt: fmt.bits)]]
+        narrowest = [
+            log2(min(built.lanes * fmt.storage_bits // 8, 4 * self._lanes))
+            for each in (built.sources, built.formats)
+            for fmt in [min(each, key=lambda fmt: fmt.bits)]
+        ]
         pieces = read(m, "reader", walker.o, self.source, narrowest[0])
         step = pieces.p.step
         route(m, pieces, (converter.i, step.tag.converts), (scaling.i, ~step.tag.converts))
@@ -62,7 +66,10 @@ class VectorEngine(Engine):
         ]
         sinks: list[tuple[stream.Interface, Value | int]] = [(results, 1)]
         if built.scales:
-            scale_commands, scales = queue_of(m, "scale_commands", given, self._depth), queue_of(m, "found", converter.o.p.scale, 2)
+            scale_commands, scales = (
+                queue_of(m, "scale_commands", given, self._depth),
+                queue_of(m, "found", converter.o.p.scale, 2),
+            )
             takers.append((scale_commands.i, has_scales))
             sinks.append((scales.i, converts & steps.p.tag.mx.any() & steps.p.ends[0]))
             write(m, "scale", self._walk_scales(m, scale_commands.o).o, scales.o, scales.o.payload, self.scales, 0)
@@ -76,12 +83,23 @@ class VectorEngine(Engine):
         """Something that follows from the bits of an element of the source or of the result."""
         return per_format(code, getattr(self._converter, side), lambda fmt: size(fmt.storage_bits))
 
-    def _walk(self, m: Module, name: str, commands: stream.Interface | None, given: data.View, converting: tuple[Value, Value, list[Loop]], **extra: Any) -> Walker:
+    def _walk(
+        self,
+        m: Module,
+        name: str,
+        commands: stream.Interface | None,
+        given: data.View,
+        converting: tuple[Value, Value, list[Loop]],
+        **extra: Any,
+    ) -> Walker:
         """Rescaling walks the same way for reading and writing; a conversion as `converting` says."""
         lanes = self._lanes
         scaling = [Loop(TILE_N // lanes - 1, 4 * lanes), Loop(given.last, TILE_M * C_ROW), Loop(TILE_M - 1, C_ROW)]
         address, size, loops = converting
-        merged = [Loop(*(Mux(given.converts, x, y) for x, y in zip(*pair, strict=True))) for pair in zip(loops, scaling, strict=True)]
+        merged = [
+            Loop(*(Mux(given.converts, x, y) for x, y in zip(*pair, strict=True)))
+            for pair in zip(loops, scaling, strict=True)
+        ]
         start = in_bytes(Mux(given.converts, address, given.source))
         return walk(m, name, commands, start, Mux(given.converts, size, log2(4 * lanes)), merged, **extra)
 
@@ -109,8 +127,12 @@ class VectorEngine(Engine):
     def _walk_scales(self, m: Module, commands: stream.Interface) -> Walker:
         """They follow the converted rows."""
         given = commands.payload
-        size = (given.last + 1) << self._bytes(given.format, "formats", lambda bits: log2(fragments(TILE_K * bits // 8)))
-        return walk(m, "scale_walker", commands, in_bytes((given.other + size)[: len(given.other)]), 0, [Loop(given.last, 1)])
+        size = (given.last + 1) << self._bytes(
+            given.format, "formats", lambda bits: log2(fragments(TILE_K * bits // 8))
+        )
+        return walk(
+            m, "scale_walker", commands, in_bytes((given.other + size)[: len(given.other)]), 0, [Loop(given.last, 1)]
+        )
 
     def _feed(self, m: Module, pieces: stream.Interface, converter: stream.Interface) -> None:
         built, step = self._converter, pieces.p.step
@@ -121,11 +143,22 @@ class VectorEngine(Engine):
             lambda fmt: Cat(resized(pieces.p.data.word_select(n, fmt.storage_bits), 32) for n in range(built.lanes)),
         )
         assign(
-            m, converter.p, x=x, source=tag.source_format, format=tag.format, rounding=tag.rounding, saturate=tag.saturate,
-            scale=tag.scale.replicate(built.lanes), mx=tag.mx, packed=1,
+            m,
+            converter.p,
+            x=x,
+            source=tag.source_format,
+            format=tag.format,
+            rounding=tag.rounding,
+            saturate=tag.saturate,
+            scale=tag.scale.replicate(built.lanes),
+            mx=tag.mx,
+            packed=1,
         )
         if built.generator:
-            later_row, piece = Signal.like(tag.random_row, name="later_row", reset_less=True), Signal(range(TILE_K // built.lanes))
+            later_row, piece = (
+                Signal.like(tag.random_row, name="later_row", reset_less=True),
+                Signal(range(TILE_K // built.lanes)),
+            )
             row = named(m, "random_row", Mux(step.first_turn, tag.random_row, later_row))
             with m.If(fires(converter)):
                 m.d.sync += piece.eq(piece + 1)

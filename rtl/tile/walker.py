@@ -51,7 +51,14 @@ class Walker(Block):
             "header_strides": data.ArrayLayout(address_bits, headers),
             "tag": tag,
         }
-        step = {"address": address_bits, "size": SIZE_BITS, "header": headers, "ends": self._loops, "first_turn": 1, "tag": tag}
+        step = {
+            "address": address_bits,
+            "size": SIZE_BITS,
+            "header": headers,
+            "ends": self._loops,
+            "first_turn": 1,
+            "tag": tag,
+        }
         super().__init__({"i": In(stream_of(command)), "o": Out(stream_of(step))})
 
     def build(self, m: Module) -> None:
@@ -66,7 +73,9 @@ class Walker(Block):
         ends = named(m, "ends", Cat(Cat(due, *left[: n + 1]) == 0 for n in loops))
         address = Mux(due.any(), one_hot_select(zip(header, headers, strict=True)), starts[0]) if headers else starts[0]
         size = Mux(due.any(), FRAGMENT_SIZE, command.size)
-        assign(m, self.o.p, address=address, size=size, header=header, ends=ends, first_turn=first_turn, tag=command.tag)
+        assign(
+            m, self.o.p, address=address, size=size, header=header, ends=ends, first_turn=first_turn, tag=command.tag
+        )
         m.d.comb += self.i.ready.eq(~self.o.valid | (self.o.ready & ends[-1]))
 
         following = [named(m, f"following{n}", (starts[n] + command.strides[n])[:-1]) for n in loops]

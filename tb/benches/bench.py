@@ -10,11 +10,11 @@ import numpy as np
 from bwgmma.model.builds import UnitConfig
 from bwgmma.model.formats import Format
 from bwgmma.model.rounding import decode
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.rtl.design import Design
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.simulation import SIMULATORS, Simulation
-from bwgmma.model.tile.config import TileConfig
-from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.tb.tile.link import TileLink
 from bwgmma.tb.traffic import Traffic
 
@@ -67,16 +67,13 @@ class Run:
         return simulation
 
     def tile(self, config: TileConfig, memory: GlobalMemory, *, cocotb: bool = True) -> TileLink:
-        self._simulations.append(link := TileLink(config, self.simulator, memory, cocotb=cocotb, **self._options(config, "2012")))
+        self._simulations.append(
+            link := TileLink(config, self.simulator, memory, cocotb=cocotb, **self._options(config, "2012"))
+        )
         return link
 
     def compare(
-        self,
-        what: str,
-        got: np.ndarray,
-        wanted: np.ndarray,
-        fmt: Format | None,
-        operands: Callable[[Index], str],
+        self, what: str, got: np.ndarray, wanted: np.ndarray, fmt: Format | None, operands: Callable[[Index], str]
     ) -> None:
         """Bit for bit. `operands` describes the inputs of the element at an index."""
         assert got.shape == wanted.shape and got.itemsize == wanted.itemsize
@@ -102,7 +99,5 @@ def show(bits: np.ndarray | np.generic, fmt: Format | None) -> str:
     codes = np.ascontiguousarray(bits).reshape(-1).view(f"u{bits.itemsize}")
     words = [f"{code:0{2 * codes.itemsize}X}" for code in codes]
     if fmt is not None:
-        words = [
-            f"{word}={value:.9g}" for word, value in zip(words, decode(codes, fmt), strict=True)
-        ]
+        words = [f"{word}={value:.9g}" for word, value in zip(words, decode(codes, fmt), strict=True)]
     return " ".join(words)

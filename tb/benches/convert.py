@@ -9,10 +9,10 @@ from bwgmma.model.config import ConvertConfig
 from bwgmma.model.formats import BF16, BY_PORT_CODE, FP32, FP64, PORT_CODE_BITS, SCALE_BIAS, SCALE_BLOCK, Format
 from bwgmma.model.matrices import pack, pad
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
-from bwgmma.tb.benches.dot_cases import random_scales
 from bwgmma.model.rounding import decode
 from bwgmma.model.threefry import random_words
 from bwgmma.tb.benches.bench import Index, Run, show
+from bwgmma.tb.benches.dot_cases import random_scales
 from bwgmma.tb.operations import run_convert_words
 from bwgmma.tb.simulation import Simulation
 
@@ -24,15 +24,16 @@ def hard_inputs(rng: np.random.Generator, fmt: Format, *shape: int) -> np.ndarra
     """float32 values on and beside the format's codes and ties, in its range, anywhere, and special."""
     levels = np.append(decode(np.arange(fmt.largest_code + 1), fmt), 2.0 ** (fmt.max_exponent + 1))
     below = np.where(
-        rng.random(shape) < 0.2,
-        rng.choice([0, fmt.largest_code], shape),
-        rng.integers(0, len(levels) - 1, shape),
+        rng.random(shape) < 0.2, rng.choice([0, fmt.largest_code], shape), rng.integers(0, len(levels) - 1, shape)
     )
     part = np.choose(
-        rng.integers(0, 4, shape), [np.zeros(shape), np.full(shape, 0.5), 1 - 2.0 ** -rng.integers(1, 12, shape), rng.random(shape)]
+        rng.integers(0, 4, shape),
+        [np.zeros(shape), np.full(shape, 0.5), 1 - 2.0 ** -rng.integers(1, 12, shape), rng.random(shape)],
     )
     near = np.minimum(levels[below] + part * np.diff(levels)[below], FP32.largest).astype(np.float32).view(np.uint32)
-    in_range = (2 ** rng.uniform(fmt.tiny_exponent - 26, min(fmt.max_exponent + 3, FP32.max_exponent), shape)).astype(np.float32)
+    in_range = (2 ** rng.uniform(fmt.tiny_exponent - 26, min(fmt.max_exponent + 3, FP32.max_exponent), shape)).astype(
+        np.float32
+    )
     kinds = [
         near + rng.choice([0, 0, 1, 2**32 - 1], shape).astype(np.uint32),
         in_range.view(np.uint32),
@@ -117,14 +118,21 @@ def expected(config: ConvertConfig, x: np.ndarray, fields: Fields) -> Fields:
     words, error = fields["dest"].copy(), np.ones(len(x), np.uint8)
     for source, fmt in itertools.product(config.sources, config.formats):
         pair = (fields.get("source", source.port_code) == source.port_code) & (fields["format"] == fmt.port_code)
-        values = model.modify(x.astype(source.code_dtype) & 2**source.bits - 1, source, neg=fields["neg"][:, None], absolute=fields["abs"][:, None])
+        values = model.modify(
+            x.astype(source.code_dtype) & 2**source.bits - 1,
+            source,
+            neg=fields["neg"][:, None],
+            absolute=fields["abs"][:, None],
+        )
         for scaling in (BlockScaling.FLOOR, BlockScaling.UP):
             rows = pair & (fields.get("mx", none) == scaling)
             found = model.block_scales(values[rows].reshape(-1, SCALE_BLOCK), fmt, scaling)
             scales[rows] = np.repeat(found, SCALE_BLOCK).reshape(-1, config.lanes)
         for rounding, saturate in itertools.product(config.roundings_to(fmt), Saturate):
             rows = valid & pair & (fields["rounding"] == rounding) & (fields["saturate"] == saturate)
-            codes = model.convert(model.scaled(values[rows], scales[rows], source, fmt), fmt, rounding, saturate, random[rows])
+            codes = model.convert(
+                model.scaled(values[rows], scales[rows], source, fmt), fmt, rounding, saturate, random[rows]
+            )
             merged = model.merge_byte(words[rows], codes, fields["byte_sel"][rows, None])
             packed = pad(pack(codes, fmt.storage_bits), 4 * config.lanes).view("<u4") if rows.any() else merged
             words[rows], error[rows] = np.where(fields.get("packed", none)[rows, None], packed, merged), 0
@@ -136,9 +144,7 @@ def describe(x: np.ndarray, fields: Fields, index: Index) -> str:
     values = {name: int(each[index[: each.ndim]].flat[0]) for name, each in fields.items()}
     target, rounding = formats.get(values.pop("format"), "no format"), Rounding(values.pop("rounding"))
     mode = f"to {target}, {rounding.name.lower()}"
-    return f"x {show(x[index], FP32)} {mode}, " + ", ".join(
-        f"{name} {value:X}" for name, value in values.items()
-    )
+    return f"x {show(x[index], FP32)} {mode}, " + ", ".join(f"{name} {value:X}" for name, value in values.items())
 
 
 def check_requests(run: Run, unit: Simulation, x: np.ndarray, fields: Fields) -> None:

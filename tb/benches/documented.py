@@ -3,7 +3,7 @@
 import numpy as np
 
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N, ConvertConfig, MmaConfig, SoftmaxConfig
-from bwgmma.model.formats import NARROW_FORMATS, E4M3, FP16
+from bwgmma.model.formats import E4M3, FP16, NARROW_FORMATS
 from bwgmma.model.matrices import Matrices
 from bwgmma.tb.benches import convert
 from bwgmma.tb.benches.bench import Run
@@ -44,12 +44,9 @@ def _conversions(run: Run) -> None:
     """Each case in every lane and every byte. The default build lacks FNUZ, so a second one takes those."""
     default = ConvertConfig()
     for config in (default, ConvertConfig(formats=NARROW_FORMATS)):
-        cases = [
-            case for case in worked_conversions() if (case.fmt in default.formats) == (config is default)
-        ]
+        cases = [case for case in worked_conversions() if (case.fmt in default.formats) == (config is default)]
         table = [
-            (each.bits, each.random, each.fmt.port_code, each.rounding, each.saturate, each.code)
-            for each in cases
+            (each.bits, each.random, each.fmt.port_code, each.rounding, each.saturate, each.code) for each in cases
         ]
         bits, random, fmt, rounding, saturate, codes = np.repeat(np.array(table, np.uint32), 4, axis=0).T
         x = np.repeat(bits[:, None], config.lanes, axis=1).view(np.float32)
@@ -66,6 +63,4 @@ def _conversions(run: Run) -> None:
         wanted = fields["dest"].copy()
         wanted.view(np.uint8).reshape(*x.shape, 4)[np.arange(len(x)), :, byte_sel] = codes[:, None]
         fields["random"] = random
-        run.compare(
-            "worked conversion", words, wanted, None, lambda i, x=x, f=fields: convert.describe(x, f, i)
-        )
+        run.compare("worked conversion", words, wanted, None, lambda i, x=x, f=fields: convert.describe(x, f, i))

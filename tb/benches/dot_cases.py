@@ -22,11 +22,7 @@ WORKED: dict[str, tuple[Sequence[tuple[float, float]], float, int]] = {
     "a tie that rounds up to even": ([(256, 256), (2**-4, 3 * 2**-4)], 0, 0x4780_0002),
     "the smallest product": ([(2**-9, 2**-9)], 0, 0x3680_0000),
     "the largest sum": ([(448, 448)] * 32, 0, 0x4AC4_0000),
-    "cancellation down to the smallest product": (
-        [(448, 448), (-448, 448), (2**-9, -(2**-9))],
-        0,
-        0xB680_0000,
-    ),
+    "cancellation down to the smallest product": ([(448, 448), (-448, 448), (2**-9, -(2**-9))], 0, 0xB680_0000),
     "cancellation that leaves a subnormal C": ([(448, 448), (-448, 448)], 2**-149, 0x0000_0001),
     "cancellation against C": ([(3, 5)], -15, 0),
     "a borrow from a power of two": ([(-1, 1)], 2**24, 0x4B7F_FFFF),
@@ -110,7 +106,9 @@ def _operand(
     if fmt.specials is not Specials.NONE:
         specials = [fmt.overflow_code] * 4 + [fmt.nan_code or fmt.magnitude_mask]
         chosen = rng.choice(np.array(specials, fmt.code_dtype), shape) | negative * codes.dtype.type(fmt.sign_mask)
-        codes = np.where((kinds == Kind.SPECIAL) & (rng.random(shape) < 0.6 / shape[1]), chosen << fmt.ignored_bits, codes)
+        codes = np.where(
+            (kinds == Kind.SPECIAL) & (rng.random(shape) < 0.6 / shape[1]), chosen << fmt.ignored_bits, codes
+        )
     return codes
 
 
@@ -143,13 +141,17 @@ def addends(rng: np.random.Generator, sums: np.ndarray, fmt: Format = FP32) -> n
     shape = sums.shape
     if fmt.is_integer:
         near = rng.choice([0, 2**31], shape) - sums.astype(np.int64) * rng.integers(0, 2, shape)
-        return np.where(rng.random(shape) < 0.7, near + rng.integers(-2, 3, shape), rng.integers(0, 2**32, shape)).astype(fmt.dtype)
+        return np.where(
+            rng.random(shape) < 0.7, near + rng.integers(-2, 3, shape), rng.integers(0, 2**32, shape)
+        ).astype(fmt.dtype)
     sums = np.nan_to_num(sums)
     exponent, lowest_one, bits = np.frexp(sums)[1], _lowest_one(sums), fmt.frac_bits
     special = [0, 1, (1 << bits) - 1, 1 << bits, fmt.largest_code, fmt.overflow_code, fmt.overflow_code + 1]
 
     def significand() -> np.ndarray:
-        return np.choose(rng.integers(0, 3, shape), [1 + rng.random(shape), np.ones(shape), np.full(shape, 2 - 2.0**-bits)])
+        return np.choose(
+            rng.integers(0, 3, shape), [1 + rng.random(shape), np.ones(shape), np.full(shape, 2 - 2.0**-bits)]
+        )
 
     with np.errstate(all="ignore"):
         sizes = [

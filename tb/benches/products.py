@@ -26,7 +26,9 @@ def describe(operands: Matrices, c: np.ndarray, product: Product, index: Index) 
         f"c {show(c[index], product.c)}",
     ]
     if operands.scales:
-        lines.append(f"scales {show(operands.scales[0][batch, m], None)} and {show(operands.scales[1][batch, :, n], None)}")
+        lines.append(
+            f"scales {show(operands.scales[0][batch, m], None)} and {show(operands.scales[1][batch, :, n], None)}"
+        )
     if operands.positions is not None:
         lines.append(f"positions {operands.positions[batch, m]}")
     return "\n".join(lines)
@@ -109,11 +111,20 @@ def run_mma(run: Run) -> None:
 
 
 def random_tiles(
-    rng: np.random.Generator, batch: int, m: int, k: int, product: Product = model.DEFAULT, *, n: int = TILE_N, sparse: bool = False
+    rng: np.random.Generator,
+    batch: int,
+    m: int,
+    k: int,
+    product: Product = model.DEFAULT,
+    *,
+    n: int = TILE_N,
+    sparse: bool = False,
 ) -> tuple[Matrices, np.ndarray]:
     """No two rows or columns are alike, so a transposed or permuted tile cannot pass."""
     octaves = 8 if product.c == FP32 else 3  # So that few sums overflow.
     a = dot_cases.finite_codes(rng, batch, m, k, fmt=product.a, octaves=octaves)
     b = dot_cases.finite_codes(rng, batch, k << sparse, n, fmt=product.b, octaves=octaves)
     positions = rng.integers(0, 4, a.shape, np.uint8) if sparse else None
-    return Matrices(a, b, positions=positions), dot_cases.addends(rng, decode(a, product.a) @ decode(b[:, :k], product.b), product.c)
+    return Matrices(a, b, positions=positions), dot_cases.addends(
+        rng, decode(a, product.a) @ decode(b[:, :k], product.b), product.c
+    )

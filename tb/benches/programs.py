@@ -27,7 +27,9 @@ def first_contents(seed: int) -> dict[int, np.ndarray]:
     scores = (rng.normal(size=len(SCORES) // 4) * 3).astype(np.float32)
     scores[rng.random(len(scores)) < 0.02] = -np.inf
     codes = rng.integers(0, 256, len(CODES), np.uint8) & 0xBF
-    return {SCORES.start: scores, CODES.start: codes} | {each.start: rng.integers(0, 256, len(each), np.uint8) for each in WRITABLE}
+    return {SCORES.start: scores, CODES.start: codes} | {
+        each.start: rng.integers(0, 256, len(each), np.uint8) for each in WRITABLE
+    }
 
 
 def shape(rows: int, row_bytes: int) -> int:
@@ -44,8 +46,16 @@ class ProgramWriter:
 
     def program(self, length: int) -> list[Request]:
         kinds: dict[Callable[[], Requests], float] = {
-            self._multiply: 5, self._copy: 6, self._fragment: 6, self._softmax: 0.7, self._online: 0.6,
-            self._convert: 0.5, self._word: 3, self._bus: 2, self._status: 1.5, self._nonsense: 1,
+            self._multiply: 5,
+            self._copy: 6,
+            self._fragment: 6,
+            self._softmax: 0.7,
+            self._online: 0.6,
+            self._convert: 0.5,
+            self._word: 3,
+            self._bus: 2,
+            self._status: 1.5,
+            self._nonsense: 1,
         }
         requests: list[Request] = []
         while len(requests) < length:
@@ -66,8 +76,13 @@ class ProgramWriter:
         request = request._replace(word=request.word | self._rng.getrandbits(32) & 0x01FF_8F80)
         if self._chance(0.03):
             name = self._rng.choice(["rs1", "rd", "rs2_0"])
-            spoilt = self._rng.choice([0, getattr(request, name) ^ 1 << self._rng.randrange(32), getattr(request, name) + 4 & WORD])
-            if not (name == "rs1" and request.word & INSTRUCTIONS["read_register"].fixed == INSTRUCTIONS["read_register"].bits):
+            spoilt = self._rng.choice(
+                [0, getattr(request, name) ^ 1 << self._rng.randrange(32), getattr(request, name) + 4 & WORD]
+            )
+            if not (
+                name == "rs1"
+                and request.word & INSTRUCTIONS["read_register"].fixed == INSTRUCTIONS["read_register"].bits
+            ):
                 return request._replace(**{name: spoilt})
         return request
 
@@ -75,7 +90,9 @@ class ProgramWriter:
         if request.kind != Kind.INSTRUCTION:
             return [request]
         operands = {name: getattr(request, name) for name in registers.WINDOW_RESET}
-        writes = [bus_write(address_of(name), value) for name, value in (operands | {"instruction": request.word}).items()]
+        writes = [
+            bus_write(address_of(name), value) for name, value in (operands | {"instruction": request.word}).items()
+        ]
         return [*writes, bus_read(address_of(f"answer_{self._rng.randrange(4)}")), bus_read(address_of("rs1"))]
 
     def _place(self, memory: int, size: int, centre: int) -> int:
@@ -94,7 +111,9 @@ class ProgramWriter:
 
     def _far(self, *ranges: range) -> int:
         if self._chance(0.02):
-            return self._rng.choice([WRITABLE[0].stop, WRITABLE[1].start, SMEM_BASE]) - FRAGMENT * self._rng.randrange(4)
+            return self._rng.choice([WRITABLE[0].stop, WRITABLE[1].start, SMEM_BASE]) - FRAGMENT * self._rng.randrange(
+                4
+            )
         chosen = self._rng.choice(ranges)
         return chosen.start + FRAGMENT * self._rng.randrange(len(chosen) // FRAGMENT // 4)
 
@@ -109,16 +128,29 @@ class ProgramWriter:
         rng, config = self._rng, self._config
         if self._chance(0.4):
             product = rng.choice(self._products)
-            yield from self._set(1, a_format=product.a.port_code, b_format=product.b.port_code, c_format=product.c.port_code)
-        yield from self._set(0.1, b_transposed=rng.randrange(2), depth=rng.choice([32, rng.randint(1, 32)]), integer_saturate=rng.randrange(2))
-        yield from self._set(0.2, scaled=self._chance(0.4 if config.dot.scales else 0.02), sparse=self._chance(0.4 if config.sparse else 0.02))
+            yield from self._set(
+                1, a_format=product.a.port_code, b_format=product.b.port_code, c_format=product.c.port_code
+            )
+        yield from self._set(
+            0.1,
+            b_transposed=rng.randrange(2),
+            depth=rng.choice([32, rng.randint(1, 32)]),
+            integer_saturate=rng.randrange(2),
+        )
+        yield from self._set(
+            0.2,
+            scaled=self._chance(0.4 if config.dot.scales else 0.02),
+            sparse=self._chance(0.4 if config.sparse else 0.02),
+        )
         if config.dot.scales or config.sparse:
             yield from self._set(0.2, a_scales=self._tmem(16), b_scales=self._tmem(16), positions=self._tmem(128))
         a, b, c = self._tmem(KIB), self._smem(KIB), self._tmem(KIB)
         yield from self._fill(a, 512, CODES, 0.3)
         yield from self._fill(b, 512, CODES, 0.1)
         for _ in range(1 if self._brief else rng.choice([1, 1, 2, 4])):
-            yield issue(rng.choice(["bwgmma", "bwgmma", "bwgmma_zero"]), a, b, c if self._chance(0.8) else self._tmem(KIB))
+            yield issue(
+                rng.choice(["bwgmma", "bwgmma", "bwgmma_zero"]), a, b, c if self._chance(0.8) else self._tmem(KIB)
+            )
         if self._chance(0.2) and not self._brief:
             yield issue("copy_out", c, self._far(*WRITABLE), shape(1, KIB))
 
@@ -127,7 +159,9 @@ class ProgramWriter:
         rows, row_bytes = rng.choice([1, 1, 2, 3, 16]), FRAGMENT * rng.choice([1, 1, 2, 3, 4])
         if self._chance(0.05) and not self._brief:
             rows, row_bytes = rng.randint(1, 3), FRAGMENT * rng.randint(15, 40)
-        yield from self._set(0.3, **{"load_stride" if inward else "store_stride": FRAGMENT * rng.choice([0, 1, 2, 4, 7, 19, 0xFF_FF00])})
+        yield from self._set(
+            0.3, **{"load_stride" if inward else "store_stride": FRAGMENT * rng.choice([0, 1, 2, 4, 7, 19, 0xFF_FF00])}
+        )
         far = self._far(*WRITABLE, *(SCORES, CODES) * inward)
         yield issue("copy_in" if inward else "copy_out", self._local(rows * row_bytes), far, shape(rows, row_bytes))
 
@@ -139,7 +173,9 @@ class ProgramWriter:
                     issue("tcgen05_cp", address, self._far(*WRITABLE, CODES)),
                     issue("tcgen05_cb", address, self._far(*WRITABLE)),
                     issue("tmem_ld", address // FRAGMENT),
-                    issue("tmem_st", address // FRAGMENT, [rng.getrandbits(32) for _ in range(4)], mask=rng.randrange(16)),
+                    issue(
+                        "tmem_st", address // FRAGMENT, [rng.getrandbits(32) for _ in range(4)], mask=rng.randrange(16)
+                    ),
                 ]
             )
 
@@ -149,9 +185,17 @@ class ProgramWriter:
     def _softmax(self) -> Requests:
         rng, scores = self._rng, self._tmem(2 * KIB)
         formats = [fmt.port_code for fmt in SOFTMAX_FORMATS] * 8 + [FP32.port_code]
-        yield from self._set(0.5, p_format=rng.choice(formats), stride=rng.choice([0, 64, 64, 1, 130]), scale=self._scale(), out_scale=rng.randint(-10, 9))
+        yield from self._set(
+            0.5,
+            p_format=rng.choice(formats),
+            stride=rng.choice([0, 64, 64, 1, 130]),
+            scale=self._scale(),
+            out_scale=rng.randint(-10, 9),
+        )
         yield from self._fill(scores, 2 * KIB, SCORES)
-        yield issue("tmem_softmax", scores // FRAGMENT, [self._tmem(KIB) // FRAGMENT, *(rng.getrandbits(32) for _ in range(3))])
+        yield issue(
+            "tmem_softmax", scores // FRAGMENT, [self._tmem(KIB) // FRAGMENT, *(rng.getrandbits(32) for _ in range(3))]
+        )
 
     def _online(self) -> Requests:
         rng = self._rng
@@ -161,19 +205,35 @@ class ProgramWriter:
         yield from self._set(0.9, keys=keys)
         for turn in range(1 if self._brief else rng.randint(1, 2)):
             diagonal = rng.choice([256, 256, rng.randint(-20, keys), -256])
-            yield from self._set(0.5, diagonal=diagonal, masked=rng.randrange(2), mask=self._tmem(512), scale=self._scale())
+            yield from self._set(
+                0.5, diagonal=diagonal, masked=rng.randrange(2), mask=self._tmem(512), scale=self._scale()
+            )
             yield from self._fill(scores, size, SCORES, 0.6)
             result = rng.choice([previous, (scores + size) % self._config.tmem_bytes, self._tmem(KIB)])
             yield issue("softmax_next" if turn or self._chance(0.3) else "softmax_first", scores, result, previous)
             previous = result
-            yield issue(rng.choice(["rescale", "normalize"]), rng.choice([scores, self._tmem(KIB)]), result, 1 if self._brief else rng.randint(1, 2))
+            yield issue(
+                rng.choice(["rescale", "normalize"]),
+                rng.choice([scores, self._tmem(KIB)]),
+                result,
+                1 if self._brief else rng.randint(1, 2),
+            )
 
     def _convert(self) -> Requests:
         rng, built = self._rng, self._config.converter
-        source, target = (rng.choice([fmt.port_code for fmt in each] * 8 + list(BY_PORT_CODE)[-2:]) for each in (built.sources, built.formats))
+        source, target = (
+            rng.choice([fmt.port_code for fmt in each] * 8 + list(BY_PORT_CODE)[-2:])
+            for each in (built.sources, built.formats)
+        )
         yield from self._set(
-            0.5, convert_from=source, convert_to=target, rounding=rng.choice([0, 0, 1, 2, 2, 3]), saturate=rng.randrange(3),
-            seed=rng.getrandbits(32), random_row=rng.getrandbits(31), stride=rng.choice([0, 64, 16]),
+            0.5,
+            convert_from=source,
+            convert_to=target,
+            rounding=rng.choice([0, 0, 1, 2, 2, 3]),
+            saturate=rng.randrange(3),
+            seed=rng.getrandbits(32),
+            random_row=rng.getrandbits(31),
+            stride=rng.choice([0, 64, 16]),
             mx=rng.randrange(3) * self._chance(0.6 if built.scales else 0.05),
             convert_scale=rng.randint(118, 135) if self._chance(0.5 if built.scales else 0.05) else SCALE_BIAS,
         )
@@ -187,7 +247,9 @@ class ProgramWriter:
         x = int(np.float32(rng.gauss(0, 1) * 2.0 ** rng.randint(-18, 18)).view(np.uint32))
         flags = {name: rng.getrandbits(bits) for name, bits in INSTRUCTIONS["convert_word"].flags}
         conversion = issue("convert_word", x, rng.getrandbits(32), rng.getrandbits(32), **flags)
-        yield from rng.sample([issue("store_word", address, rng.getrandbits(32)), issue("load_word", address), conversion], 2)
+        yield from rng.sample(
+            [issue("store_word", address, rng.getrandbits(32)), issue("load_word", address), conversion], 2
+        )
 
     def _bus(self) -> Requests:
         rng = self._rng
@@ -199,7 +261,9 @@ class ProgramWriter:
             yield bus_read(address)
 
     def _status(self) -> Requests:
-        yield issue("read_register", REGISTERS[self._rng.choice([*STEADY_REGISTERS, *list(registers.FAULT) * 8])].offset)
+        yield issue(
+            "read_register", REGISTERS[self._rng.choice([*STEADY_REGISTERS, *list(registers.FAULT) * 8])].offset
+        )
         if self._chance(0.6):
             yield from (issue("read_register", REGISTERS[name].offset) for name in registers.FAULT)
             yield issue("clear_fault")
@@ -212,10 +276,25 @@ class ProgramWriter:
         near = rng.choice([each for each in INSTRUCTIONS.values() if each.funct7 > 0x0F or each.funct3 != 7])
         yield rng.choice(
             [
-                Request(Kind.INSTRUCTION, rng.choice([0, rng.getrandbits(32), near.bits ^ 1 << rng.choice([0, 3, 6, 12, 25, 30])]), 1, WORD),
-                issue(f"set_{setting.name}", rng.choice([setting.low - 1, setting.high + 1, setting.low - (1 << 16)]) if setting.high < WORD else 0),
+                Request(
+                    Kind.INSTRUCTION,
+                    rng.choice([0, rng.getrandbits(32), near.bits ^ 1 << rng.choice([0, 3, 6, 12, 25, 30])]),
+                    1,
+                    WORD,
+                ),
+                issue(
+                    f"set_{setting.name}",
+                    rng.choice([setting.low - 1, setting.high + 1, setting.low - (1 << 16)])
+                    if setting.high < WORD
+                    else 0,
+                ),
                 issue("read_register", rng.choice([2, 0x7C, 0x100, 0x1_0000])),
                 issue("rescale", self._tmem(KIB), self._tmem(256), rng.choice([0, 4096, 4097])),
-                issue("copy_in", self._local(KIB), self._far(CODES), rng.choice([shape(0, 16), shape(1, 0), shape(1, 24), shape(4097, 16), shape(4096, 0xFFF0)])),
+                issue(
+                    "copy_in",
+                    self._local(KIB),
+                    self._far(CODES),
+                    rng.choice([shape(0, 16), shape(1, 0), shape(1, 24), shape(4097, 16), shape(4096, 0xFFF0)]),
+                ),
             ]
         )

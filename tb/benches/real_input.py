@@ -33,12 +33,12 @@ def run(run: Run) -> None:
     converter = run.simulation(ConvertConfig())
     codes = []
     # These activations fit E4M3 unscaled.
-    for x, rounding in zip(
-        qkv, (Rounding.NEAREST_EVEN, Rounding.NEAREST_EVEN, Rounding.STOCHASTIC), strict=True
-    ):
+    for x, rounding in zip(qkv, (Rounding.NEAREST_EVEN, Rounding.NEAREST_EVEN, Rounding.STOCHASTIC), strict=True):
         how = model.Conversion(E4M3, rounding, seed=run.seed)
         source = x.reshape(-1).view(np.uint32)
-        got, wanted = (each[0].reshape(x.shape) for each in (run_convert(converter, source, how), model.convert_codes(source, how)))
+        got, wanted = (
+            each[0].reshape(x.shape) for each in (run_convert(converter, source, how), model.convert_codes(source, how))
+        )
         run.compare("quantised", got, wanted, E4M3, lambda i, x=x: f"x {show(x[i], FP32)}")
         codes.append(got[None])
     q, k, v = codes

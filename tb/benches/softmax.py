@@ -34,9 +34,7 @@ def directed_rows() -> list[SoftmaxRows]:
         ([-INF, -NAN], 1.0),
         (list(range(0, -48, -4)), 1.0),
     ]
-    return [
-        SoftmaxRows(np.array([row], np.float32), fmt, scale) for row, scale in rows for fmt in (E4M3, FP16)
-    ]
+    return [SoftmaxRows(np.array([row], np.float32), fmt, scale) for row, scale in rows for fmt in (E4M3, FP16)]
 
 
 def random_rows(rng: np.random.Generator, count: int, longest: int) -> list[SoftmaxRows]:
@@ -49,9 +47,7 @@ def random_rows(rng: np.random.Generator, count: int, longest: int) -> list[Soft
         scale = float(np.float32(rng.uniform(1, 2) * 2.0 ** rng.choice([0, -3, int(rng.integers(-120, 120))])))
         centre = rng.choice([0, 1, 100, 1e5]) * rng.normal()
         with np.errstate(over="ignore"):
-            scores = ((centre + rng.choice([0.01, 1, 4, 20]) * rng.normal(size=length)) / scale).astype(
-                np.float32
-            )
+            scores = ((centre + rng.choice([0.01, 1, 4, 20]) * rng.normal(size=length)) / scale).astype(np.float32)
         kind = rng.integers(12)
         if kind == 0:
             scores = rng.integers(0, 2**32, length, np.uint32).view(np.float32)
@@ -70,9 +66,7 @@ def check_softmax(
 ) -> list[np.ndarray]:
     """The RTL's codes, after comparing them with `wanted` or the model's."""
     results = run_softmax(unit, groups)
-    wanted = wanted or [
-        model.softmax(each.scores, each.fmt, each.scale, each.out_exponent) for each in groups
-    ]
+    wanted = wanted or [model.softmax(each.scores, each.fmt, each.scale, each.out_exponent) for each in groups]
     for group, codes, expected in zip(groups, results, wanted, strict=True):
 
         def operands(index: Index, group: SoftmaxRows = group) -> str:

@@ -50,7 +50,4 @@ def announce(run: Run) -> None:
     for failure in run.failures:
         print(indent(failure, "  "))
     if not run.passed:
-        print(
-            f"  replay: bwgmma sim --bench {run.bench} --sim {run.simulator} --seed {run.seed} --waves",
-            flush=True,
-        )
+        print(f"  replay: bwgmma sim --bench {run.bench} --sim {run.simulator} --seed {run.seed} --waves", flush=True)

@@ -67,32 +67,47 @@ class Comparison:
         def history(n: int) -> str:
             return "\n".join(f"{k:6} {show(requests[k])}" for k in range(max(n - 12, 0), n + 1))
 
-        self._run.compare("answer", *(np.array(each.answers, np.uint32) for each in (got, wanted)), None, lambda i: history(asked[i[0]]))
-        transfers = (np.array([-1 if word is None else word for word in each.bus], np.int64) for each in (got, wanted))
-        self._run.compare("bus transfer", *transfers, None, lambda i: history(on_bus[i[0]]))
+        answers = [np.array(each.answers, np.uint32) for each in (got, wanted)]
+        self._run.compare("answer", answers[0], answers[1], None, lambda i: history(asked[i[0]]))
+        words = [np.array([-1 if word is None else word for word in each.bus], np.int64) for each in (got, wanted)]
+        self._run.compare("bus transfer", words[0], words[1], None, lambda i: history(on_bus[i[0]]))
 
     def check_state(self) -> None:
         status = [issue("bwgmma_wait"), issue("read_register", registers.REGISTERS["instructions"].offset)]
         self.execute([*status, issue("set_store_stride", KIB)])
         self.execute([bus_read(registers.address_of(name)) for name in registers.FAULT])
-        interrupts = (np.array([side.exchange([]).interrupt]) for side in (self._link, self.model))
-        self._run.compare("irq", *interrupts, None, lambda _: "after the program")
+        got, wanted = (np.array([side.exchange([]).interrupt]) for side in (self._link, self.model))
+        self._run.compare("irq", got, wanted, None, lambda _: "after the program")
         places = (DUMP, DUMP + self._config.tmem_bytes)
-        dumps = [issue("copy_out", start, place, shape(size // KIB, KIB)) for (start, size), place in zip(self._locals(), places, strict=True)]
+        dumps = [
+            issue("copy_out", start, place, shape(size // KIB, KIB))
+            for (start, size), place in zip(self._locals(), places, strict=True)
+        ]
         self.execute([*dumps, issue("tcgen05_cp_wait")])
         regions = [(f"global memory from {each.start:#x}", each) for each in programs.RANGES]
         regions += [("TMEM", range(*places)), ("SMEM", range(places[1], places[1] + self._config.smem_bytes))]
         for name, where in regions:
-            words = (memory.read(where.start, len(where)).view("<u4") for memory in self._memories)
-            self._run.compare(name, *words, None, lambda i: f"byte offset {4 * i[0]:#x}")
+            got, wanted = (memory.read(where.start, len(where)).view("<u4") for memory in self._memories)
+            self._run.compare(name, got, wanted, None, lambda i: f"byte offset {4 * i[0]:#x}")
 
 
 def check_programs(run: Run, config: TileConfig, length: int, *, cocotb: bool = True) -> None:
     writer = ProgramWriter(config, run.seed, brief=run.is_slow)
-    with memory_for(config) as memory, memory_for(config) as model_memory, run.tile(config, memory, cocotb=cocotb) as link:
+    with (
+        memory_for(config) as memory,
+        memory_for(config) as model_memory,
+        run.tile(config, memory, cocotb=cocotb) as link,
+    ):
         comparison = Comparison(run, link, memory, model_memory)
         # A false start, cut short by a reset with all engines at work. It reads nothing that is unwritten.
-        link.exchange([issue("copy_in", 0, CODES.start, shape(4, 256)), issue("bwgmma_zero", KIB, SMEM_BASE, 2 * KIB), issue("softmax_first", 0, 2 * KIB)], cycles=12)
+        link.exchange(
+            [
+                issue("copy_in", 0, CODES.start, shape(4, 256)),
+                issue("bwgmma_zero", KIB, SMEM_BASE, 2 * KIB),
+                issue("softmax_first", 0, 2 * KIB),
+            ],
+            cycles=12,
+        )
         comparison.start()
         for done in range(0, length, BETWEEN_CHECKS):
             comparison.execute(writer.program(min(BETWEEN_CHECKS, length - done)))

@@ -16,11 +16,7 @@ class Worked(NamedTuple):
 
 
 NEAREST, STOCHASTIC = Rounding.NEAREST_EVEN, Rounding.STOCHASTIC
-COLUMNS = (
-    (E4M3, NEAREST),
-    *((fmt, STOCHASTIC) for fmt in (E4M3, E5M2, E4M3FNUZ, UE5M3)),
-    (UE5M3, Rounding.HOTSWAP),
-)
+COLUMNS = ((E4M3, NEAREST), *((fmt, STOCHASTIC) for fmt in (E4M3, E5M2, E4M3FNUZ, UE5M3)), (UE5M3, Rounding.HOTSWAP))
 # FP32 bits, the random word, and a code for each column; `x/y` is without and with saturation.
 TABLE = """
 3F800000 FFFFFFFF  38    38    3C    40    78    79
@@ -41,9 +37,7 @@ BF980000 80000000  BA    BA    BD    C2    00    00
 """
 PITFALLS = [
     Worked(0x7F80_0000, 0xFFFF_FFFF, E5M2, STOCHASTIC, Saturate.NONE, 0x7C),  # Noise must not make Inf a NaN.
-    Worked(
-        0x3A00_0000, 0xBFFF_FFFF, E4M3, STOCHASTIC, Saturate.NONE, 0x00
-    ),  # A quarter of the smallest step.
+    Worked(0x3A00_0000, 0xBFFF_FFFF, E4M3, STOCHASTIC, Saturate.NONE, 0x00),  # A quarter of the smallest step.
     Worked(0x3A00_0000, 0xC000_0000, E4M3, STOCHASTIC, Saturate.NONE, 0x01),
     Worked(0x43E8_8000, 0, E4M3, NEAREST, Saturate.NONE, 0x7F),  # 465 is past the tie at 464.
     Worked(0x43E8_8000, 0, E4M3, NEAREST, Saturate.FINITE, 0x7E),

@@ -40,7 +40,7 @@ class Contents:
 
 
 def attach_random(dut: Any, contents: Contents, rng: random.Random, stall: float) -> None:
-    slave = AxiSlave(AxiBus.from_prefix(dut, "m_axi"), dut.clk, dut.rst, target=contents)
+    slave: Any = AxiSlave(AxiBus.from_prefix(dut, "m_axi"), dut.clk, dut.rst, target=contents)
     reads, writes = slave.read_if, slave.write_if
     for channel in (reads.ar_channel, reads.r_channel, writes.aw_channel, writes.w_channel, writes.b_channel):
         channel.set_pause_generator(pauses(rng, stall))

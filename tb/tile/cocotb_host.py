@@ -35,7 +35,7 @@ class Host:
         self._listener = None
         self._activity = self._sent = 0
         self._contents = axi_memory.Contents(setup["memory"], setup["ranges"])
-        self._lite = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk, dut.rst)
+        self._lite: Any = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk, dut.rst)
         if traffic.stall:
             axi_memory.attach_random(dut, self._contents, rng, traffic.stall)
             writes, reads = self._lite.write_if, self._lite.read_if
@@ -66,7 +66,11 @@ class Host:
         self._sent = 0
         cocotb.start_soon(self._guard(self._send(requests, transfers)))
         cycles, moved, last_move = 0, 0, 0
-        while self._sent < len(requests) or len(self._received) < order.answers or (read(dut.busy) and cycles < order.cycles):
+        while (
+            self._sent < len(requests)
+            or len(self._received) < order.answers
+            or (read(dut.busy) and cycles < order.cycles)
+        ):
             await dut.clk.falling_edge  # Mid-cycle, when the drivers have dealt with the rising edge.
             if self._failure:
                 raise self._failure
@@ -79,7 +83,9 @@ class Host:
             if cycles - last_move > PATIENCE:
                 raise ProtocolError("the tile hangs")
         answers = [each["o_data"] >> 32 * lane & 2**32 - 1 for each in self._received for lane in range(4)]
-        outcome = Outcome(cycles, read(dut.irq), read(dut.busy), len(self._received), len(transfers) // 2, len(changes) // 2)
+        outcome = Outcome(
+            cycles, read(dut.irq), read(dut.busy), len(self._received), len(transfers) // 2, len(changes) // 2
+        )
         self._received.clear()
         return [*outcome, *answers, *transfers, *changes]
 

@@ -1,0 +1,25 @@
+"""The engines' activity in the Trace Event format, which Perfetto opens. A cycle shows as a microsecond."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from bwgmma.files.atomic import write_text
+from bwgmma.model.tile.registers import ENGINES
+
+
+def write_trace(path: Path, activity: Iterable[tuple[int, int]], end: int) -> None:
+    """`activity` has the cycle of each change, and from then on a bit for each engine at work."""
+    events: list[dict[str, object]] = [
+        {"ph": "M", "name": "thread_name", "pid": 1, "tid": n + 1, "args": {"name": engine}}
+        for n, engine in enumerate(ENGINES)
+    ]
+    since: dict[int, int] = {}
+    for cycle, bits in (*activity, (end, 0)):
+        for n, engine in enumerate(ENGINES):
+            if bits >> n & 1:
+                since.setdefault(n, cycle)
+            elif n in since:
+                start = since.pop(n)
+                events.append({"ph": "X", "name": engine, "pid": 1, "tid": n + 1, "ts": start, "dur": cycle - start})
+    write_text(path, json.dumps({"traceEvents": events}))

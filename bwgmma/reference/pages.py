@@ -1,0 +1,76 @@
+"""The tables of docs/instructions.md and docs/registers.md. `make docs` rewrites them in place."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from bwgmma.files.atomic import write_text
+from bwgmma.model.formats import FORMATS
+from bwgmma.model.tile.isa import FAULTS, INSTRUCTIONS, SETTINGS, WORD
+from bwgmma.model.tile.registers import REGISTERS
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "".join("| " + " | ".join(map(str, row)) + " |\n" for row in (head, ["---"] * len(head), *rows))
+
+
+def tables() -> dict[str, str]:
+    instructions = [
+        (
+            f"`{name}`",
+            f"`0x{each.opcode:02X}`",
+            each.funct3,
+            f"`0x{each.funct7:02X}`"
+            + "".join(f", `{flag}` from bit {bits.start - 25}" for flag, bits in each.flag_fields().items()),
+            "; ".join(filter(None, (each.rd, each.writes and f"**gets** {each.writes}"))),
+            each.rs1,
+            each.rs2,
+            each.summary,
+        )
+        for name, each in INSTRUCTIONS.items()
+        if name.removeprefix("set_") not in SETTINGS
+    ]
+    settings = [
+        (
+            f"`{name}`",
+            f"`0x{INSTRUCTIONS[f'set_{name}'].funct7:02X}`",
+            "any" if each.high == WORD else f"{each.low} to {int(each.high):,}",
+            "by build" if each.reset is None else f"`{each.reset:#x}`" if each.reset > 0xFFFF else int(each.reset),
+            each.meaning,
+        )
+        for name, each in SETTINGS.items()
+    ]
+    return {
+        "instructions": _table(
+            ("Instruction", "Opcode", "funct3", "funct7", "rd", "rs1", "rs2", "Effect"), instructions
+        ),
+        "settings": _table(("Setting", "funct7", "Range", "Reset", "Meaning"), settings),
+        "faults": _table(
+            ("Cause", "Name", "Meaning"), ((int(fault), f"`{fault.name}`", text) for fault, text in FAULTS.items())
+        ),
+        "formats": _table(
+            ("Code", "Format", "Bits in memory"),
+            ((fmt.port_code, f"`{name}`", fmt.storage_bits) for name, fmt in FORMATS.items()),
+        ),
+        "registers": _table(
+            ("Offset", "Name", "Access", "Meaning"),
+            ((f"`0x{each.offset:03X}`", f"`{name}`", each.access, each.meaning) for name, each in REGISTERS.items()),
+        ),
+    }
+
+
+def refreshed(page: str) -> str:
+    """The page with each `<!-- table NAME -->` block as the tables now give it."""
+    current = tables()
+    return re.sub(
+        r"(<!-- table (\w+) -->\n).*?(<!-- end -->)",
+        lambda found: found[1] + current[found[2]] + found[3],
+        page,
+        flags=re.DOTALL,
+    )
+
+
+if __name__ == "__main__":
+    for path in map(Path, sys.argv[1:]):
+        write_text(path, refreshed(path.read_text()))

@@ -1,0 +1,1 @@
+"""Our cases for other people's RTL."""

@@ -1,0 +1,210 @@
+"""Every rule against recorded silicon, its scalar statement and mmasim; and the RTL against the model."""
+
+import itertools
+import json
+
+import numpy as np
+import pytest
+from oracles import bits, same_bits
+
+import bwgmma
+from bwgmma import DotConfig, MmaConfig, custom
+from bwgmma.model import dot
+from bwgmma.model.dot import scalar
+from bwgmma.model.formats import E2M1, E4M3, FORMATS, FP16, FP32, FP64, SCALE_DTYPE
+from bwgmma.model.matrices import Matrices
+from bwgmma.model.profiles import GPUS, PROFILES, Product
+from bwgmma.tb import operations
+from bwgmma.tb.benches import products
+from bwgmma.tb.benches.bench import Run
+from bwgmma.tb.simulation import Simulation
+
+BOTH = (FP32, FP16)
+BUILDS = {
+    "v100": DotConfig(profile="v100", accumulators=BOTH),
+    "ada": DotConfig(profile="ada", accumulators=BOTH),
+    "h100": DotConfig(profile="h100", accumulators=BOTH),
+    "b200": DotConfig(profile="b200", accumulators=BOTH, scales=True, stages=5),
+    "exact": DotConfig(("e4m3", "e5m2fnuz", "e2m1", "e3m2", "fp16"), accumulators=BOTH),
+    "custom": DotConfig(("e4m3fnuz", "bf16"), custom(8, 10, 17, "nearest_even"), BOTH),
+    "one stage": DotConfig(("e2m3",), stages=1),
+}
+GPU_OF_RULE = {"volta": "v100", "ampere": "ada", "ada": "ada", "hopper": "h100", "blackwell": "b200", "mx": "b200"}
+
+
+def recordings(folder):
+    """(name, operands, c, product, d) for every file and every line."""
+    for path in sorted(folder.glob("*.npz")):
+        _, operand, result, rule = path.stem.split("_", 3)
+        product, data = Product.of(rule, FORMATS[operand], FORMATS[operand], FORMATS[result]), np.load(path)
+        yield (
+            path.stem,
+            Matrices(data["a"][:, None], data["b"][..., None]),
+            data["c"].view(product.c.dtype),
+            product,
+            data["d"],
+        )
+    for case in map(json.loads, (folder / "b200_tcgen05.jsonl").read_text().splitlines()):
+        product = Product.of(case["rule"], *(FORMATS[case[key]] for key in ("fa", "fb", "out")))
+        a, b, c, d = (
+            np.array(case[key], fmt.code_dtype).reshape(-1)
+            for key, fmt in zip("abcd", (product.a, product.b, product.c, product.c), strict=True)
+        )
+        operands = Matrices(a[None, None], b[None, :, None])
+        if "fs" in case:
+            sa, sb = (
+                np.uint8(case[key]).view(SCALE_DTYPE if case["fs"] == "ue8m0" else E4M3.dtype) for key in ("sa", "sb")
+            )
+            operands = Matrices(operands.a, operands.b, (sa[None, None], sb[None, :, None]), None, len(a) // len(sa))
+        yield case["name"], operands, c.view(product.c.dtype), product, d
+
+
+def test_the_model_matches_every_recording(silicon):
+    count = 0
+    for name, operands, c, product, d in recordings(silicon):
+        assert np.array_equal(bits(dot.gemm(operands, c[:, None, None], product)).ravel(), d), name
+        count += len(d)
+    assert count > 100_000
+
+
+@pytest.mark.parametrize("gpu", ["v100", "ada", "h100", "b200"])
+def test_the_rtl_matches_every_recording_whose_rule_it_has(silicon, gpu):
+    unit, count = Simulation(BUILDS[gpu], "verilator"), 0
+    for name, operands, c, product, d in recordings(silicon):
+        if GPU_OF_RULE.get(product.rule.name.split("_")[0]) == gpu:
+            assert np.array_equal(bits(operations.run_dot(unit, operands, c[:, None, None], product)).ravel(), d), name
+            count += len(d)
+    assert count
+
+
+def test_a_gpus_name_picks_its_rule(silicon):
+    for path in silicon.glob("*.npz"):
+        gpu, operand, result, rule = path.stem.split("_", 3)
+        if gpu in GPUS and rule != "mma_sync":
+            data, fmt = np.load(path), FORMATS[operand]
+            a, b = (data[key][:200].view(fmt.dtype) for key in "ab")
+            d = bwgmma.dot(
+                a, b, data["c"][:200].view(FORMATS[result].dtype), profile=gpu, a_format=operand, b_format=operand
+            )
+            same_bits(d, data["d"][:200])
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [*(each for name, each in PROFILES.items() if name not in GPUS), custom(8, 10, 17, "nearest_even"), custom(5, 38)],
+    ids=lambda profile: profile.name,
+)
+def test_the_fast_code_equals_the_scalar_rule(rng, profile):
+    """As one batch, and case by case: the fast code picks its way by the range of all its operands."""
+    for a, rule in profile.rules:
+        for accumulator in rule.accumulators:
+            b = rng.choice([fmt for fmt, other in profile.rules if other == rule])
+            product = Product(a, b, accumulator, rule, saturate=a.name == "int8")
+            scales = accumulator == FP32 and FP64 not in (a, b) and rng.random() < 0.5
+            operands, c = products.random_dots(rng, 400 // len(profile.rules) + 20, product, scales=scales, groups=2)
+            wanted = scalar.gemm(operands, c, product)
+            same_bits(dot.gemm(operands, c, product), wanted)
+            for n in range(len(c)):
+                same_bits(dot.gemm(operands.part(slice(n, n + 1)), c[n : n + 1], product), wanted[n : n + 1])
+
+
+@pytest.mark.parametrize("profile", ["exact", "hopper_fp8", "blackwell_fp8", "mma_sync"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_whole_matrices_equal_the_scalar_rule(rng, profile, sparse):
+    product = Product.of(profile, E4M3, E4M3, FP32)
+    operands, _ = products.random_tiles(rng, 2, 5, 70, product, n=4, sparse=sparse)
+    c = rng.normal(size=(2, 5, 4)).astype(np.float32)
+    a, b = operands.a.view(E4M3.dtype), operands.b.view(E4M3.dtype)
+    same_bits(bwgmma.gemm(a, b, c, profile=profile, positions=operands.positions), scalar.gemm(operands, c, product))
+
+
+def one(pairs, c=0.0, profile="hopper_fp8"):
+    a, b = np.array(pairs, np.float32).T[:, None].astype(E4M3.dtype)
+    return bwgmma.dot(a, b, np.float32([c]), profile=profile)[0]
+
+
+def test_what_the_recordings_cannot_show():
+    assert one([(256, 256)] + [(1, 1)] * 31) == 65536  # A narrow accumulator.
+    assert one([(0, 448), (2**-9, 2**-9)]) == 2.0**-18  # A zero takes no part in alignment.
+    assert one([(2**-9, 256), (2**-9, 2**-3)]) == 0.5  # A subnormal keeps its nominal exponent.
+    assert one([(0, 0)], 1 + 2.0**-14) == 1  # C loses bits even with no product.
+    assert bits(one([(-0.0, 1)], -0.0)) == 0
+
+
+def test_an_unselected_nan_has_no_effect_and_a_pruned_product_is_the_dense_one(rng):
+    a = bwgmma.prune(bwgmma.convert(rng.integers(-8, 9, (6, 128)).astype(np.float32)))
+    b = bwgmma.convert(rng.integers(-8, 9, (128, 5)).astype(np.float32))
+    values, positions = bwgmma.compress(a)
+    assert values.shape == (6, 64)
+    same_bits(bwgmma.gemm(values, b, positions=positions), bwgmma.gemm(a, b))
+    assert bwgmma.gemm(a[0, :2] * 0, bwgmma.convert([1, np.nan, np.inf, 1]), positions=[0, 3]) == 0
+
+
+@pytest.mark.parametrize("shape", [(16, 16, 128), (32, 32, 64)])
+def test_scaled_products_follow_their_scales(rng, shape):
+    m, n, k = shape
+    x, y = rng.normal(size=(m, k)) * 2.0 ** rng.integers(-30, 30, (m, 1)), rng.normal(size=(k, n))
+    (a, a_scales), (b, b_scales) = bwgmma.quantize_mx(x, "e2m1"), bwgmma.quantize_mx(y, "e2m1", axis=0)
+    wanted = bwgmma.dequantize_mx(a, a_scales).astype(float) @ bwgmma.dequantize_mx(b, b_scales, axis=0)
+    for profile in ("exact", "mx", "fp4"):
+        np.testing.assert_array_equal(bwgmma.gemm(a, b, a_scales=a_scales, b_scales=b_scales, profile=profile), wanted)
+
+
+def test_mixed_forms_convert_before_and_after():
+    a, b = np.float16([[1, 2**-12]]), np.float16([[1], [1]])
+    assert bwgmma.gemm(a, b, np.float16(0)).dtype == np.float16
+    assert bwgmma.gemm(a, b, np.float16(0), accumulate="fp32", to="fp32") == 1 + 2**-12
+    assert bwgmma.gemm(a, b, np.float32(0), accumulate="fp16") == 1
+    assert bwgmma.gemm(a, b, to="bf16").dtype.name == "bfloat16"
+    assert bwgmma.gemm(np.float32([1 + 2**-11]), np.float32([1]), a_format="tf32", b_format="tf32") == 1
+
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_the_rtl_equals_the_model_on_corner_cases(name):
+    config, run = BUILDS[name], Run("dot", "verilator")
+    unit = Simulation(config, "verilator")
+    for product in products.products_of(config):
+        products.check_dot(
+            run, unit, *products.random_dots(run.rng, 1500, product, scales=config.scales, groups=2), product
+        )
+    assert run.passed, "\n".join(run.failures)
+
+
+def test_the_array_runs_sparse_operands_at_twice_the_dense_rate():
+    config = MmaConfig(dot=DotConfig((E2M1,), "mx"), transpose=True, sparse=True)
+    [product], cycles = products.products_of(config.dot), {}
+    for sparse, transposed in itertools.product((False, True), repeat=2):
+        run, array = Run("mma", "verilator"), Simulation(config, "verilator")
+        operands, c = products.random_tiles(run.rng, 8, 16, 128 >> sparse, product, sparse=sparse)
+        products.check_gemm(
+            run, "tiles", array, products.with_scales(run.rng, operands), c, product, transposed=transposed
+        )
+        assert run.passed, "\n".join(run.failures)
+        cycles[sparse] = array.cycles
+    assert cycles[False] - cycles[True] == 8 * 2 * 16  # Half of four operations each.
+
+
+@pytest.mark.parametrize(
+    ("profile", "fmt", "make"),
+    [
+        ("volta", "fp16", lambda nv, amd: nv.MMA("Volta", "m8n8k4.f32.f16.f16.f32")),
+        ("ampere", "bf16", lambda nv, amd: nv.MMA("Ampere", "m16n8k16.f32.bf16.bf16.f32")),
+        ("ada_fp8", "e5m2", lambda nv, amd: nv.MMA("Ada Lovelace", "m16n8k32.f32.e5m2.e5m2.f32")),
+        ("hopper", "bf16", lambda nv, amd: nv.WGMMA("Hopper", "m64n8k16.f32.bf16.bf16")),
+        ("hopper_fp8", "e4m3", lambda nv, amd: nv.WGMMA("Hopper", "m64n8k32.f32.e4m3.e4m3")),
+        ("blackwell_fp8", "e5m2", lambda nv, amd: nv.TCGen05MMA("Blackwell", "m64n8k32.kind::f8f6f4.f32.e5m2.e5m2")),
+        ("cdna3", "bf16", lambda nv, amd: amd.MFMA("CDNA3", "f32_32x32x8_bf16")),
+        ("cdna3", "e4m3fnuz", lambda nv, amd: amd.MFMA("CDNA3", "f32_32x32x16_fp8_fp8")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_against_mmasim(rng, profile, fmt, make):
+    operation = make(pytest.importorskip("mmasim.nv_ptx"), pytest.importorskip("mmasim.amd"))
+    from bwgmma.pytorch import to_torch
+
+    product = Product.of(profile, FORMATS[fmt], FORMATS[fmt], FP32)
+    operands, c = products.random_dots(rng, 1000, product, groups=operation.k // product.rule.group)
+    a, b, c = operands.a[:, 0].view(product.a.dtype), operands.b[..., 0].view(product.a.dtype), c.ravel()
+    wanted = np.float32([operation.dpa(*map(to_torch, map(np.asarray, case))) for case in zip(a, b, c, strict=True)])
+    got = bwgmma.dot(a, b, c, profile=profile)
+    same_bits(np.where(np.isnan(got), np.float32("nan"), got), np.where(np.isnan(wanted), np.float32("nan"), wanted))
