@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: sim test lint verilog bench clean
+.PHONY: sim test test-long lint verilog docs bench fpga prove exhaustive clean
 
 sim: $(READY)
 	$(BIN)/bwgmma sim $(if $(SIM),--sim $(SIM)) $(if $(SEED),--seed $(SEED)) $(if $(filter-out 0,$(WAVES)),--waves build/waves)
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+test-long: $(READY)
+	$(BIN)/python -m pytest -n auto -m slow $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -17,6 +20,18 @@ lint: $(READY)
 
 verilog: $(READY)
 	$(BIN)/bwgmma verilog all -o build/verilog
+
+docs: $(READY)
+	$(BIN)/python -m bwgmma.reference.pages docs/instructions.md docs/tile.md
+
+fpga: $(READY)
+	$(BIN)/bwgmma fpga tile --preset fpga
+
+prove: $(READY)
+	$(BIN)/python -m assurance.prove $(ONLY)
+
+exhaustive: $(READY)
+	$(BIN)/python -m assurance.exhaustive $(ONLY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)

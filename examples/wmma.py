@@ -95,9 +95,8 @@ def main(config: TileConfig = PRESETS["fp16"]) -> int:
             (a, b): demonstrate(TileModel(config, memory), memory, a, b) for a in (False, True) for b in (False, True)
         }
     for (a, b), equal in results.items():
-        print(
-            f"A by {'columns' if a else 'rows'}, B by {'columns' if b else 'rows'}: {'equal to' if equal else 'NOT'} numpy's"
-        )
+        a_order, b_order = ("columns" if column_major else "rows" for column_major in (a, b))
+        print(f"A by {a_order}, B by {b_order}: {'equal to' if equal else 'NOT'} numpy's")
     return int(not all(results.values()))
 
 

@@ -9,7 +9,7 @@ EXPORT_SECONDS = 600
 NAME = r"\\\S+|[A-Za-z_][\w$]*"
 
 
-def to_verilog(rtlil: str) -> str:
+def to_verilog(rtlil: str, keep_names: bool) -> str:
     if re.search(r"cell \$reduce_and \S+\n(?: *parameter .*\n)*? *parameter \\A_WIDTH 0\n", rtlil):
         raise ValueError("the design takes `.all()` of no bits, which Yosys would write as 0 in place of 1")
     # Amaranth gives every register and memory a power-up value. A chip has none.
@@ -25,7 +25,9 @@ def to_verilog(rtlil: str) -> str:
     if done.returncode:
         raise RuntimeError(f"Yosys could not write Verilog: {done.stderr.strip()}")
     modules = re.findall(r"^module .*?^endmodule\n", done.stdout, flags=re.MULTILINE | re.DOTALL)
-    return "".join("\n" + _with_replications(_without_unread_wires(module)) for module in modules)
+    return "".join(
+        "\n" + _with_replications(module if keep_names else _without_unread_wires(module)) for module in modules
+    )
 
 
 def _with_replications(module: str) -> str:

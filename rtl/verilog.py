@@ -76,22 +76,23 @@ def described(value: Any) -> str:
         return ",".join(map(described, value))
     if isinstance(value, DotConfig):
         rules = ",".join(f"{fmt.name}/{rule.name}" for fmt, rule in value.rules.items())
-        return f"operands={rules} accumulators={described(value.accumulators)} scales={described(value.scales)} stages={value.stages or 'default'}"
+        options = f"scales={described(value.scales)} stages={value.stages or 'default'}"
+        return f"operands={rules} accumulators={described(value.accumulators)} {options}"
     if isinstance(value, UnitConfig):
         parts = ((each.name, described(getattr(value, each.name))) for each in fields(value))
         return " ".join(text if name == "dot" else f"{name}={text}" for name, text in parts)
     return str(getattr(value, "name", value)).lower()
 
 
-def export(block: Block, top: str, notes: Sequence[str] = ()) -> Design:
-    """Any block as Verilog."""
+def export(block: Block, top: str, notes: Sequence[str] = (), *, keep_names: bool = False) -> Design:
+    """Any block as Verilog. `keep_names` keeps the named wires that nothing reads."""
     library = _Library(top)
     root = library.define(block, top)
     ports = _ports(block)
     return Design(
         top=top,
         text="".join(f"// {line}\n" for line in ("SPDX-License-Identifier: Apache-2.0", *notes))
-        + to_verilog("".join(definition.rtlil for definition in library.definitions)),
+        + to_verilog("".join(definition.rtlil for definition in library.definitions), keep_names),
         inputs={port.name: len(port.value) for port in ports if port.is_input},
         outputs={port.name: len(port.value) for port in ports if not port.is_input},
         ram_modules=[each.name for each in library.definitions if isinstance(each.block, Ram)],

@@ -171,7 +171,7 @@ def test_the_rtl_equals_the_model_on_corner_cases(name):
 
 
 def test_the_array_runs_sparse_operands_at_twice_the_dense_rate():
-    config = MmaConfig(dot=DotConfig((E2M1,), "mx"), transpose=True, sparse=True)
+    config = MmaConfig(2, DotConfig((E2M1,), "mx"), transpose=True, sparse=True)
     [product], cycles = products.products_of(config.dot), {}
     for sparse, transposed in itertools.product((False, True), repeat=2):
         run, array = Run("mma", "verilator"), Simulation(config, "verilator")
@@ -181,7 +181,7 @@ def test_the_array_runs_sparse_operands_at_twice_the_dense_rate():
         )
         assert run.passed, "\n".join(run.failures)
         cycles[sparse] = array.cycles
-    assert cycles[False] - cycles[True] == 8 * 2 * 16  # Half of four operations each.
+    assert cycles[False] - cycles[True] == 8 * 2 * 16 * 8  # Two of four operations each, at 8 cycles a row.
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,31 @@ from bwgmma.tb.errors import ToolError
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "verify"
 DESIGN, PORTS = EXAMPLE / "plain_dot.v", EXAMPLE / "plain_dot.toml"
+NARROW = """
+module narrow(input clk, rst, valid, taken, input [31:0] x, noise, input [1:0] mode, output [7:0] code,
+              output ready, done);
+  wire [31:0] y;
+  assign code = y[7:0];
+  bwgmma_convert unit(.clk(clk), .rst(rst), .i_x(x), .i_random(noise), .i_dest(32'd0), .i_format(5'd0),
+    .i_rounding(mode), .i_saturate(2'd1), .i_neg(1'b0), .i_abs(1'b0), .i_byte_sel(2'd0), .i_valid(valid),
+    .i_ready(ready), .o_valid(done), .o_ready(taken), .o_y(y));
+endmodule
+"""
 CONVERTER_MAP = """
 unit = "convert"
-top = "bwgmma_convert"
-ports = { clock = "clk", reset = "rst", x = "i_x", random = "i_random", y = "code", in_valid = "i_valid", \
-in_ready = "i_ready", out_valid = "o_valid", out_ready = "o_ready" }
+top = "narrow"
+constants = { mode = "2'd2" }
+
+[ports]
+clock = "clk"
+reset = "rst"
+x = "x"
+random = "noise"
+y = "code"
+in_valid = "valid"
+in_ready = "ready"
+out_valid = "done"
+out_ready = "taken"
 """
 
 
@@ -43,14 +63,8 @@ def test_a_sound_design_passes_and_is_named_when_held_to_another_profile(command
 
 def test_a_converter_with_a_handshake(command):
     command("verilog", "convert", "--lanes", 1, "--no-generator")
-    Path("narrow.v").write_text(
-        "module narrow(input clk, rst, i_valid, o_ready, input [31:0] i_x, i_random, input [1:0] mode, output [7:0] code, output i_ready, o_valid);\n"
-        "wire [31:0] y; assign code = y[7:0];\n"
-        "bwgmma_convert unit(.clk(clk), .rst(rst), .i_x(i_x), .i_random(i_random), .i_dest(32'd0), .i_format(5'd0), .i_rounding(mode),\n"
-        ".i_saturate(2'd1), .i_neg(1'b0), .i_abs(1'b0), .i_byte_sel(2'd0), .i_valid(i_valid), .i_ready(i_ready), .o_valid(o_valid),\n"
-        ".o_ready(o_ready), .o_y(y));\nendmodule\n"
-    )
-    Path("map.toml").write_text(CONVERTER_MAP.replace("bwgmma_convert", "narrow") + 'constants = { mode = "2\'d2" }')
+    Path("narrow.v").write_text(NARROW)
+    Path("map.toml").write_text(CONVERTER_MAP)
     report = verdict(command, "narrow.v", "bwgmma_convert.v", "--ports", "map.toml")
     assert report["mismatches"] and report["matches"] == ["stochastic with saturate finite"]
 

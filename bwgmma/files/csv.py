@@ -75,7 +75,7 @@ def _check_labels(header: list[str], rows: list[Row], delimiter: str) -> None:
     line, first = rows[0]
     if len(header) == len(first) > 1 and not header[0] and all(header[1:]):
         raise ValueError("the first column has no heading, so it looks like row labels; delete it, or name it")
-    if len(header) > len(first) > 1:
+    if len(header) > len(first) > 1 and delimiter != " ":
         raise ValueError(f"the column {header[len(first)]!r} has a heading but no values")
     counts = len(first) > 2 and first == [str(n) for n in range(len(first))]
     if counts and not header and not all(cell.lstrip("+-").isdigit() for _, cells in rows for cell in cells):

@@ -60,7 +60,7 @@ def _allocate(config: TileConfig, chunks: int, q_tiles: int, out_tiles: int, mas
             q_slots, masks = Slots(rest[: q * q_tiles]), Slots(rest[-q:])
             return Buffers([each[0] for each in starts[:scores]], starts[-2], rest[q * q_tiles : -q], q_slots, masks)
     raise ValueError(
-        f"blocks of {chunks * TILE_K} keys at this head size do not fit {config.tmem_kib} KiB of TMEM; use a smaller block"
+        f"blocks of {chunks * TILE_K} keys do not fit {config.tmem_kib} KiB of TMEM here; use a smaller block"
     )
 
 

@@ -39,7 +39,7 @@ def _choose(m: int, n: int, k: int, a_slots: int, b_slots: int, c_slots: int, sp
     if 4 * k <= a_slots or (m <= 2 and m * k <= a_slots):
         # A stays, and tiles of C are finished one after another, so that their copies out start early.
         quarters = 1 + max(a_slots - 4 * k, 0) * spare_quarters // a_slots
-        return Blocking(min(2, c_slots), 1, n if n * k <= b_slots else max(b_slots // 2 // k, 1), quarters)
+        return Blocking(2 if c_slots > 1 else 1, 1, n if n * k <= b_slots else max(b_slots // 2 // k, 1), quarters)
     if 4 * k <= b_slots and m > 4:
         columns = max(min(4, c_slots // 2), 1)
         return Blocking(1, columns, columns, 1)
@@ -74,9 +74,7 @@ def gemm_program(config: TileConfig, operands: Matrices, c: np.ndarray | None, p
 
     quarter, a_size, c_size = config.tmem_bytes // 4, TILE_M * a_row, TILE_M * c_row
     b_slots, spare = slots_in(SMEM_BASE, config.smem_bytes, TILE_N * b_column), 3 - bool(sides)
-    blocking = _choose(
-        m_tiles, n_tiles, k_tiles, spare * quarter // a_size, len(b_slots), max(quarter // c_size, 1), spare
-    )
+    blocking = _choose(m_tiles, n_tiles, k_tiles, spare * quarter // a_size, len(b_slots), quarter // c_size, spare)
     a_room = config.tmem_bytes - max(blocking.c_quarters * quarter, c_size) - quarter * bool(sides)
     a_slots, c_start = slots_in(0, a_room, a_size), a_room + quarter * bool(sides)
     # Neighbours in turn get different banks, so that the array and a copy out seldom meet.
@@ -84,6 +82,7 @@ def gemm_program(config: TileConfig, operands: Matrices, c: np.ndarray | None, p
     c_slots = Slots(sorted(c_places, key=lambda place: (place % KIB, place % quarter // (2 * KIB), place)))
     if not (len(a_slots) and len(b_slots)):
         raise ValueError(f"this tile's memories are too small for a product of {product.a.name} and {product.b.name}")
+    assert len(c_slots) >= blocking.rows * blocking.columns
     side_slots: dict[str, Slots] = {  # In banks of their own, where TMEM is large enough.
         "a_scales": slots_in(a_room, quarter // 8, FRAGMENT),
         "b_scales": slots_in(a_room + quarter // 8, quarter // 8, FRAGMENT),

@@ -62,10 +62,8 @@ class Step:
 
     def _add_products(self, total: np.ndarray, a: Factors, b: Factors, scale: np.ndarray) -> None:
         # Outer products are fastest as matrix products, which a BLAS only takes with an inner size of 2.
-        left, right = (
-            np.zeros((*a.values.shape, 2), np.float32),
-            np.zeros((*b.values.shape[:2], 2, b.values.shape[2]), np.float32),
-        )
+        left: np.ndarray = np.zeros((*a.values.shape, 2), np.float32)
+        right: np.ndarray = np.zeros((*b.values.shape[:2], 2, b.values.shape[2]), np.float32)
         left[..., 0], right[:, :, 0] = a.values, b.values
         ones = np.ones(self._at_once, np.float32)
         for k in range(0, left.shape[1], self._at_once):
@@ -78,7 +76,7 @@ class Step:
                 terms *= scale[:, :, rows]
                 if self._sums_exactly:
                     flat = np.trunc(terms, out=terms).reshape(*terms.shape[:2], -1)
-                    part += (ones[: factors.shape[1]] @ flat).reshape(part.shape)
+                    part += (ones[: np.size(flat, 1)] @ flat).reshape(part.shape)
                 else:
                     np.copyto(spare.view(np.int32), terms, casting="unsafe")
                     part += spare.view(np.int32).sum(axis=1, dtype=np.int32)

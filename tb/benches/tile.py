@@ -26,7 +26,8 @@ BETWEEN_CHECKS = 4000
 def show(request: Request) -> str:
     if request.kind == Kind.INSTRUCTION:
         rs2 = ",".join(f"{word:X}" for word in request.rs2)
-        return f"{disassemble(request.word).split()[0]} rs1={request.rs1:X} rs2={rs2} rd={request.rd:X} mask={request.mask:X}"
+        name = disassemble(request.word).split()[0]
+        return f"{name} rs1={request.rs1:X} rs2={rs2} rd={request.rd:X} mask={request.mask:X}"
     return f"bus {Kind(request.kind).name.lower()} {request.word:X} data={request.rs1:X} strobes={request.mask:X}"
 
 

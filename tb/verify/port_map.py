@@ -77,9 +77,8 @@ def wrapped(sources: Sequence[Path], port_map: PortMap, inputs: dict[str, int], 
         lines.append("  assign i_ready = 1'b1;")
     if port_map.latency:
         lines.append(f"  reg [{port_map.latency - 1}:0] valid;")
-        lines.append(
-            f"  always @(posedge clk) valid <= rst ? 0 : {{valid, i_valid}};\n  assign o_valid = valid[{port_map.latency - 1}];"
-        )
+        lines.append("  always @(posedge clk) valid <= rst ? 0 : {valid, i_valid};")
+        lines.append(f"  assign o_valid = valid[{port_map.latency - 1}];")
     elif port_map.latency == 0:
         lines.append("  assign o_valid = i_valid;")
     wrapper = "\n".join([*lines, "endmodule\n"])

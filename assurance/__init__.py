@@ -1,0 +1,1 @@
+"""Evidence beyond the benches: proofs, and runs over every input."""

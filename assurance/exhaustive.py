@@ -1,0 +1,97 @@
+"""`python -m assurance.exhaustive [NAME...]`: every input through the Verilog, against ml_dtypes or float64."""
+
+import functools
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+from bwgmma.model import softmax_constants as const
+from bwgmma.model.config import LONGEST_ROW, ConvertConfig, SoftmaxConfig
+from bwgmma.model.convert import Conversion
+from bwgmma.model.formats import FP32, Format
+from bwgmma.model.modes import Saturate
+from bwgmma.progress import Progress
+from bwgmma.rtl.softmax.exponential import Exponential
+from bwgmma.rtl.softmax.layouts import MANTISSA_BITS
+from bwgmma.rtl.softmax.total import Reciprocal
+from bwgmma.rtl.verilog import export
+from bwgmma.tb import process
+from bwgmma.tb.job import Job
+from bwgmma.tb.operations import run_convert
+from bwgmma.tb.simulation import Simulation
+
+CONVERTER = ConvertConfig(lanes=16, generator=False)
+PIECE = 1 << 24
+WORKERS = 2
+EXPONENTIAL_LIMIT, RECIPROCAL_LIMIT = 1.5 * 2**-15, 2**-15
+
+
+def converter(fmt: Format) -> tuple[bool, str]:
+    """Nearest even, unsaturated. NaNs are compared by class, and negative inputs to an unsigned format with 0."""
+    simulation = Simulation(CONVERTER, "verilator")
+    simulation.build()
+
+    def mismatches(start: int) -> int:
+        words = np.arange(PIECE, dtype=np.uint32) + np.uint32(start)
+        x, got = words.view(np.float32), run_convert(simulation, words, Conversion(fmt, saturate=Saturate.NONE))[0]
+        with np.errstate(all="ignore"):
+            wanted = (x if fmt.signed else np.where(x <= 0, np.float32(0), x)).astype(fmt.dtype)
+            differ = np.flatnonzero(got != wanted.view(np.uint8))
+            return int((~(np.isnan(got[differ].view(fmt.dtype)) & np.isnan(wanted[differ]))).sum())
+
+    wrong, starts = 0, range(0, 2**32, PIECE)
+    with process.workers(WORKERS) as pool, Progress(fmt.name) as progress:
+        for done, each in enumerate(pool.map(mismatches, starts), 1):
+            wrong += each
+            progress.report(done / len(starts))
+    return wrong == 0, f"{len(starts) * PIECE:,} inputs, {wrong:,} mismatches"
+
+
+def _relative_error(weights: np.ndarray, exact: np.ndarray, limit: float) -> tuple[bool, str]:
+    octaves, mantissa = np.divmod(weights.view("<u4")[:, 0].astype(np.int32), 1 << MANTISSA_BITS)
+    error = np.abs(np.ldexp(mantissa, -const.CURVE_OUT_BITS - octaves) / exact - 1).max()
+    return error < limit, f"{len(exact):,} inputs, relative error up to 2^{np.log2(error):.2f}"
+
+
+def exponential() -> tuple[bool, str]:
+    """Every difference that the stage can hold, at a scale of 1."""
+    gaps = np.arange(2 ** (const.GAP_INT_BITS + const.GAP_BITS)) / 2**const.GAP_BITS
+    simulation = Simulation(SoftmaxConfig(), "verilator", design=export(Exponential(1, 0), "exponential"))
+    inputs = {
+        "i_scores": (-gaps).astype(FP32.dtype),
+        "i_maximum": np.zeros(1, FP32.dtype),
+        "i_scale": np.ones(1, FP32.dtype),
+    }
+    weights = simulation.run(Job({"i": len(gaps), "o": len(gaps)}, inputs))["o_weights"]
+    return _relative_error(weights, np.exp(-gaps), EXPONENTIAL_LIMIT)
+
+
+def reciprocal() -> tuple[bool, str]:
+    """Every value of the bits that it reads, in every octave of a sum."""
+    significands = np.arange(2**const.CURVE_IN_BITS, dtype=np.uint64) + np.uint64(2**const.CURVE_IN_BITS)
+    shifts = np.arange(LONGEST_ROW.bit_length(), dtype=np.uint64) + np.uint64(const.SUM_BITS - const.CURVE_IN_BITS)
+    totals, width = (significands << shifts[:, None]).reshape(-1), const.SUM_BITS + LONGEST_ROW.bit_length()
+    simulation = Simulation(SoftmaxConfig(), "verilator", design=export(Reciprocal(width, 0), "reciprocal"))
+    inputs = {"i_total": totals[:, None].view(np.uint8)[:, : -(-width // 8)]}
+    weights = simulation.run(Job({"i": len(totals), "o": len(totals)}, inputs))["o_inverse"]
+    return _relative_error(weights, 2.0**const.SUM_BITS / totals, RECIPROCAL_LIMIT)
+
+
+CHECKS: dict[str, Callable[[], tuple[bool, str]]] = {"exponential": exponential, "reciprocal": reciprocal}
+CHECKS |= {fmt.name: functools.partial(converter, fmt) for fmt in CONVERTER.formats}
+
+
+def main(names: list[str]) -> int | str:
+    if unknown := set(names) - CHECKS.keys():
+        return f"there is no check {min(unknown)!r}, only {', '.join(CHECKS)}"
+    failures = 0
+    for name in names or CHECKS:
+        passed, summary = CHECKS[name]()
+        print(f"{name:12} {summary}  {'ok' if passed else 'FAILED'}", flush=True)
+        failures += not passed
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

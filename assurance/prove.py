@@ -1,0 +1,25 @@
+"""`python -m assurance.prove [NAME...]`: each claim must hold, and must fail once its fault is planted."""
+
+import sys
+import time
+
+from assurance import convert_claims, dot_claims, stream_claims
+
+CLAIMS = convert_claims.CLAIMS | dot_claims.CLAIMS | stream_claims.CLAIMS
+
+
+def main(names: list[str]) -> int | str:
+    if unknown := set(names) - CLAIMS.keys():
+        return f"there is no claim {min(unknown)!r}, only {', '.join(CLAIMS)}"
+    failures = 0
+    for name in names or CLAIMS:
+        start = time.monotonic()
+        proved, missed = CLAIMS[name].holds(), CLAIMS[name].holds(with_fault=True)
+        outcome = f"{'proved' if proved else 'FALSE':7} planted fault {'MISSED' if missed else 'found':7}"
+        print(f"{name:18} {outcome} {time.monotonic() - start:5.0f} s", flush=True)
+        failures += missed or not proved
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

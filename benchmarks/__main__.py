@@ -1,0 +1,23 @@
+"""`python -m benchmarks [NAME...]`: the figures and plots of docs/performance.md. Plots go to build/plots."""
+
+import sys
+
+from benchmarks import area, bias, model_speed, peak, simulation
+
+BENCHMARKS = {
+    "simulation": simulation.against_bare_loop,
+    "peak": peak.run,
+    "model": model_speed.run,
+    "bias": bias.run,
+    "growth": simulation.growth,
+    "area": area.run,
+    "area-plot": area.plot,
+    "area-large": area.large,
+}
+USUAL = ("simulation", "peak", "model", "bias")
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"there is no benchmark {min(unknown)!r}, only {', '.join(BENCHMARKS)}")
+for name in sys.argv[1:] or USUAL:
+    print(f"\n## {name}\n", flush=True)
+    BENCHMARKS[name]()
