@@ -91,14 +91,14 @@ def _products(design: Design) -> str:
 
 
 def _tree(design: Design) -> str:
-    wires = [
-        f"wire [{width - 1}:0] left{n} = {' + '.join(left)}, right{n} = {' + '.join(right)};"
-        for n, (left, right, width) in enumerate(_equations())
-    ]
-    return monitor(
-        design,
-        "\n".join(wires) + "\nassign bad = " + " || ".join(f"left{n} != right{n}" for n in range(len(wires))) + ";",
-    )
+    checks = [f"wire [{len(_equations()) - 1}:0] ok;", "assign bad = !(&ok);"]
+    for n, (left, right, width) in enumerate(_equations()):
+        if len(left) == 3:
+            terms = ", ".join(f"128'd0 | {term}" for term in (*left, *right))
+            checks.append(f"keeps_the_sum #({width}) adder{n}({terms}, ok[{n}]);")
+        else:
+            checks.append(f"wire [{width - 1}:0] sum{n} = {' + '.join(left)};\nassign ok[{n}] = {right[0]} == sum{n};")
+    return monitor(design, "\n".join(checks))
 
 
 def _rounding(design: Design) -> str:

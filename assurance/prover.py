@@ -73,14 +73,14 @@ class Claim:
                 *gates,
                 "write_aiger -zinit claim.aig",
             )
-            engine = "dc2; iprove" if self.pipeline else f"scleanup; scorr; pdr -T {SECONDS}"
+            engine = "dc2; iprove" if self.pipeline else "scleanup; dprove"
             command = [yosys.path.with_name("yosys-abc"), "-c", f"read claim.aig; strash; {engine}"]
             log = process.run(command, cwd=folder, env=yosys.environment(), silence=SECONDS + 60)
-        if re.search(r"^UNSATISFIABLE|Property proved", log, re.MULTILINE):
+        if re.search(r"^UNSATISFIABLE|Property proved|Networks are equivalent", log, re.MULTILINE):
             return True
-        if re.search(r"^SATISFIABLE|was asserted", log, re.MULTILINE):
+        if re.search(r"^SATISFIABLE|was asserted|Networks are (NOT EQUIVALENT|not equivalent)", log, re.MULTILINE):
             return False
-        raise ToolError(f"ABC did not decide: {log.strip().splitlines()[-1]}")
+        raise ToolError(f"ABC did not decide: {' '.join(log.split()[-40:])}")
 
 
 def monitor(design: Design, body: str, *, inputs: str = "", tied: dict[str, str] | None = None) -> str:

@@ -28,7 +28,7 @@ def convert_codes(
 
     `random` and `scales` have an entry for each element.
     """
-    values, found = decode(codes, how.source), None
+    values, found = codes.view(np.float32) if how.source == FP32 else decode(codes, how.source), None
     if how.seed is not None:
         random = random_words(how.seed, how.offset, len(codes))
     if how.blocks:
@@ -44,7 +44,7 @@ def scaled(values: np.ndarray, scales: np.ndarray, source: Format, fmt: Format) 
     exponent = scales.astype(np.int32) - SCALE_BIAS
     with np.errstate(invalid="ignore"):
         exact = np.where(
-            scales == SCALE_NAN, np.nan, np.ldexp(values, exponent if fmt.bits > source.bits else -exponent)
+            scales == SCALE_NAN, np.nan, np.ldexp(widen(values), exponent if fmt.bits > source.bits else -exponent)
         )
     return exact if fmt == FP32 else narrow_to_odd(exact)
 
@@ -57,7 +57,7 @@ def convert(
         assert fmt == UE5M3 and random is not None
         with np.errstate(invalid="ignore"):
             return _hotswap(x.astype(np.float32), random)
-    return encode(widen(x), fmt, rounding, saturate, random)
+    return encode(x, fmt, rounding, saturate, random)
 
 
 def block_scales(blocks: np.ndarray, fmt: Format, scaling: BlockScaling) -> np.ndarray:

@@ -43,31 +43,46 @@ def encode(
     saturate: Saturate = Saturate.NONE,
     random: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The codes of float64 values. Stochastic rounding takes values that FP32 holds, and uint32 `random`."""
+    """The codes of float values. Stochastic rounding takes values that FP32 holds, and uint32 `random`."""
     infinite, nan, negative = np.isinf(values), np.isnan(values), np.signbit(values)
-    size = np.where(infinite | nan, 0.0, np.abs(values))
-    exponent = np.frexp(np.maximum(size, 2.0**fmt.min_exponent))[1] - 1
-    steps = np.ldexp(size, fmt.frac_bits - exponent)
-    if rounding is Rounding.NEAREST_EVEN:
-        steps = np.rint(steps)
-    elif rounding is Rounding.STOCHASTIC:
+    if rounding is Rounding.STOCHASTIC:
         assert random is not None
-        dropped = FP32.frac_bits - fmt.frac_bits
-        steps += (random >> 32 - dropped) * 2.0**-dropped
-    # A carry out of the fraction runs into the exponent field by itself.
-    counter = np.int64 if fmt.bits > 16 else np.int32
-    magnitude = (counter(1) * (exponent - fmt.min_exponent) << fmt.frac_bits) + steps.astype(counter)
+        magnitude = _stochastic_magnitude(values, fmt, random)
+    else:
+        size = np.where(infinite | nan, 0.0, np.abs(widen(values)))
+        exponent = np.frexp(np.maximum(size, 2.0**fmt.min_exponent))[1] - 1
+        steps = np.ldexp(size, fmt.frac_bits - exponent)
+        steps = np.rint(steps) if rounding is Rounding.NEAREST_EVEN else steps
+        # A carry out of the fraction runs into the exponent field by itself.
+        magnitude = ((exponent - fmt.min_exponent).astype(np.int64) << fmt.frac_bits) + steps.astype(np.int64)
 
     clamps = saturate is not Saturate.NONE or rounding is Rounding.TOWARD_ZERO
-    magnitude = np.minimum(magnitude, fmt.largest_code if clamps else fmt.overflow_code)
+    magnitude = magnitude.clip(0, fmt.largest_code if clamps else fmt.overflow_code).astype(fmt.code_dtype)
     magnitude[infinite] = fmt.largest_code if saturate is Saturate.ALL else fmt.overflow_code
     if not fmt.signed:
-        magnitude[negative] = 0
+        magnitude *= ~negative
     if not fmt.has_negative_zero:
         negative &= magnitude != 0
-    codes = magnitude.astype(fmt.code_dtype) | negative * fmt.code_dtype.type(fmt.sign_mask)
+    codes = magnitude | negative * fmt.code_dtype.type(fmt.sign_mask)
     codes[nan] = fmt.largest_code if fmt.nan_code is None else fmt.nan_code
     return codes
+
+
+def _stochastic_magnitude(values: np.ndarray, fmt: Format, random: np.ndarray) -> np.ndarray:
+    """On FP32's bits, where the noise is an integer. The code of a value is continuous in those bits."""
+    with np.errstate(invalid="ignore"):
+        bits = values.astype(np.float32, copy=False).view(np.uint32) & FP32.magnitude_mask
+    first_normal = fmt.min_exponent + FP32.bias << FP32.frac_bits
+    subnormal_part = bits.clip(0, first_normal)
+    bits -= subnormal_part
+    if fmt.min_exponent > FP32.min_exponent:
+        scale = np.float32(2.0 ** (FP32.frac_bits - fmt.min_exponent))
+        subnormal_part = (subnormal_part.view(np.float32) * scale).astype(np.int32).view(np.uint32)
+    dropped = FP32.frac_bits - fmt.frac_bits
+    bits += subnormal_part
+    bits += random >> 32 - dropped
+    bits >>= dropped
+    return bits
 
 
 def round_to_odd(nearest: np.ndarray, error: np.ndarray) -> np.ndarray:
