@@ -29,7 +29,8 @@ def _monitor(fmt: Format, design: Design) -> str:
       wire [15:0] rounded;
       wire [7:0] swapped;
       wire counts;
-      converts #({", ".join(str(int(each)) for each in parameters)}) spec(x, i_random, i_rounding, i_saturate, below, counts, rounded);
+      converts #({", ".join(str(int(each)) for each in parameters)})
+          spec(x, i_random, i_rounding, i_saturate, below, counts, rounded);
       hotswaps other(x, i_random, swapped);
       wire refused = i_saturate == 3 || (i_rounding == 3 && {int(fmt != UE5M3)});
       reg [31:0] y;

@@ -42,7 +42,7 @@ def _equations() -> list[tuple[list[str], list[str], int]]:
     rows = _adders(
         "late", _adders("early", [f"p{k}_placed_in" for k in range(32)], 7, equations, WIDTH), 2, equations, WIDTH
     )
-    rows += [f"(negatives_s2_in - ({WIDTH}'d1 * negatives_s2_in << 36))", f"(c_window >> {LOWER_BITS})"]
+    rows += ["(negatives_s2_in - (negatives_s2_in << 36))", f"(c_window >> {LOWER_BITS})"]
     equations.append((_adders("with_c", rows[::-1], 2, equations, WIDTH), ["upper_s4"], WIDTH))
     return equations
 
@@ -81,7 +81,8 @@ def _design() -> Design:
 
 def _products(design: Design) -> str:
     lanes = "".join(
-        f"product_is_placed p{k}(i_a[{8 * k} +: 8], i_b[{8 * k} +: 8], i_c[31], negative[{k}], p{k}_placed[35:0], ok[{k}]);\n"
+        f"product_is_placed p{k}(i_a[{8 * k} +: 8], i_b[{8 * k} +: 8], i_c[31],"
+        f" negative[{k}], p{k}_placed[35:0], ok[{k}]);\n"
         for k in range(32)
     )
     nan = " || ".join(f"&{side}[{8 * k} +: 7]" for side in ("i_a", "i_b") for k in range(32))
@@ -107,7 +108,8 @@ def _rounding(design: Design) -> str:
       wire signed [{WIDTH - 1}:0] extended = products;
       wire [{WIDTH - 1}:0] upper = extended + (c_window >> {LOWER_BITS});
       wire signs_agree = negatives_s2_in == 0;
-      wire possible = upper_s4_in == upper && products <= 43'sd{LARGEST_SUM} && products >= (signs_agree ? 43'sd0 : -43'sd{LARGEST_SUM});
+      wire possible = upper_s4_in == upper && products <= 43'sd{LARGEST_SUM}
+          && products >= (signs_agree ? 43'sd0 : -43'sd{LARGEST_SUM});
       adds_and_rounds spec(i_c, products, nan_s0_in[0], signs_agree, d);
       assign bad = possible && o_d != d;
     """
@@ -118,7 +120,7 @@ CLAIMS = {
     "dot-products": Claim(
         _design, _products, (r"p31_exp_s1 <= (.*);", r"p31_exp_s1 <= \1 | (&\1[3:0]) << 4;"), True, _cut
     ),
-    "dot-tree": Claim(_design, _tree, (r"total_passes9_s3 <= .*;", "total_passes9_s3 <= 0;"), True, _cut),
+    "dot-tree": Claim(_design, _tree, (r"total_passes9_s3 <= .*;", "total_passes9_s3 <= 0;"), True, _cut, quick=False),
     "dot-rounding": Claim(
         _design, _rounding, (r"signs_agree_s4 <= .*;", "signs_agree_s4 <= 1;"), True, _cut, quick=False
     ),

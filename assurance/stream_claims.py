@@ -45,9 +45,8 @@ def _order(i_bit: str, o_bit: str, patience: int, **tied: str) -> Callable[[Desi
 def _stands(design: Design, channel: str, *fields: str) -> str:
     names = [f"bus_{channel}{field}" for field in fields]
     width = sum(design.outputs[name] for name in names)
-    return (
-        f"offer_stands #({width}) (clk, rst, bus_{channel}valid, bus_{channel}ready, {{{{{', '.join(names)}}}}}, {{}});"
-    )
+    payload = "{{" + ", ".join(names) + "}}"
+    return f"offer_stands #({width}) (clk, rst, bus_{channel}valid, bus_{channel}ready, {payload}, {{}});"
 
 
 def _addresses(design: Design, channel: str) -> list[str]:
@@ -57,7 +56,8 @@ def _addresses(design: Design, channel: str) -> list[str]:
 
 def _subordinate(design: Design) -> str:
     once = [
-        f"answers_once (clk, rst, bus_{request}valid && bus_{request}ready, bus_{response}valid, bus_{response}ready, {{}});"
+        f"answers_once (clk, rst, bus_{request}valid && bus_{request}ready, "
+        f"bus_{response}valid, bus_{response}ready, {{}});"
         for request, response in (("aw", "b"), ("w", "b"), ("ar", "r"))
     ]
     return _checked(design, [_stands(design, "b", "resp"), _stands(design, "r", "data", "resp"), *once])

@@ -93,5 +93,5 @@ def run() -> None:
     extra = tracemalloc.get_traced_memory()[1] - 4 * a.size
     tracemalloc.stop()
     print(
-        f"\n4,096 cubed on all cores: {4096**3 / taken / 1e9:.1f} G MAC/s, and {extra / 2**20:.0f} MiB beyond the arrays"
+        f"\n4,096 cubed, all cores: {4096**3 / taken / 1e9:.1f} G MAC/s, and {extra / 2**20:.0f} MiB beyond the arrays"
     )

@@ -8,7 +8,7 @@ from bwgmma.model.tile.registers import ARRAY_IDLE
 
 GEMMS = ((512, 512, 512), (256, 256, 256), (128, 128, 128), (32, 768, 768), (128, 128, 2048))
 ATTENTIONS = ((512, 512, 64, False), (512, 512, 64, True), (128, 2048, 64, False), (256, 512, 128, False))
-CAUSES = {
+CAUSES: dict[str, tuple[str, ...]] = {
     "Loads": ("array_after_load",),
     "Stores": ("array_after_store",),
     "Softmax": ("array_after_softmax",),

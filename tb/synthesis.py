@@ -109,7 +109,9 @@ class Synthesis:
 
     def _read_flattened(self) -> str:
         top = self._design.top
-        ties = [f"delete -port w:{name}; connect -set {name} {value}" for name, value in self._tied.items()]
+        ties = [
+            f"delete -port w:{name}; connect -nomap -nounset -set {name} {value}" for name, value in self._tied.items()
+        ]
 
         def make(folder: Path) -> None:
             process.notice(f"synthesising {top}; later runs will use the cache")

@@ -7,12 +7,17 @@ import pytest
 
 from bwgmma.model.config import ConvertConfig, DotConfig, SoftmaxConfig
 from bwgmma.model.dot import DEFAULT
+from bwgmma.model.formats import E4M3
+from bwgmma.model.modes import Rounding
+from bwgmma.rtl.convert.lane import ConvertLane
+from bwgmma.rtl.verilog import export
 from bwgmma.tb.benches import convert, products, softmax
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.synthesis import Synthesis
 
 LIBERTY = Path(__file__).with_name("tiny.lib")
+FLOP_TRANSISTORS = 16
 RECORDED_DOT = {"transistors": 150_822, "depth": 36}
 
 
@@ -58,3 +63,10 @@ def test_a_liberty_file_gives_area_and_delay(command):
     # The library has the same three gates, with areas equal to their transistors.
     assert 0.7 < report["area"] / report["transistors"] < 1.5
     assert 0.005 < report["delay_ns"] / report["depth"] < 0.1
+
+
+def test_a_converter_lane_has_less_logic_than_its_peer():
+    lane = export(ConvertLane((E4M3,), (Rounding.NEAREST_EVEN, Rounding.STOCHASTIC)), "lane")
+    stallable, free = Synthesis(lane).gates(), Synthesis(lane, {"advance": 1}).gates()
+    assert free.flops == stallable.flops
+    assert stallable.transistors / 3 < free.transistors - FLOP_TRANSISTORS * free.flops <= 3692
