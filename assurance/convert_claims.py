@@ -4,7 +4,7 @@ import functools
 
 from assurance.prover import Claim, monitor
 from bwgmma.model.config import ConvertConfig
-from bwgmma.model.formats import BF16, FP16, NARROW_FORMATS, UE5M3, Format
+from bwgmma.model.formats import BF16, E4M3, FP16, NARROW_FORMATS, UE5M3, Format
 from bwgmma.rtl.design import Design
 from bwgmma.tb.designs import design_of
 
@@ -47,9 +47,7 @@ def _monitor(fmt: Format, design: Design) -> str:
 def _claim(fmt: Format) -> Claim:
     config = DEFAULT if fmt in DEFAULT.formats else ALL_FORMATS
     fault = (r"sticky_s1 <= .*;", "sticky_s1 <= 0;")
-    return Claim(
-        lambda: design_of(config), functools.partial(_monitor, fmt), fault, pipeline=True, quick=config is DEFAULT
-    )
+    return Claim(lambda: design_of(config), functools.partial(_monitor, fmt), fault, pipeline=True, quick=fmt == E4M3)
 
 
 CLAIMS = {f"convert-{fmt.name}": _claim(fmt) for fmt in ALL_FORMATS.formats}
