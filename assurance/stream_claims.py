@@ -86,7 +86,6 @@ CLAIMS = {
         _exported(lambda: StoreEngine(Plan(TILE))),
         lambda design: _checked(design, [*_addresses(design, "aw"), _stands(design, "w", "data", "strb", "last")]),
         (r"= (.*)bus_wready", r"= \g<1>1'b1"),
-        quick=False,
     ),
     "axi-lite": Claim(_exported(lambda: Control(TILE)), _subordinate, (r"= (.*)bus_bready", r"= \g<1>1'b1")),
 }

@@ -27,6 +27,7 @@ GCC_BRANCHLESS = (
     "--param=max-rtl-if-conversion-predictable-cost=200",
     "--param=max-rtl-if-conversion-unpredictable-cost=200",
 )
+TRACE = ("--trace", "--trace-depth", "1")  # The whole hierarchy would take gigabytes of VCD.
 RUNTIME = ("verilated", "verilated_threads", "verilated_vpi", "verilated_dpi", "verilated_vcd_c")
 COMPILERS = 2
 
@@ -76,7 +77,7 @@ class VerilatorBuild:
         instances = Counter(re.findall(rf"^  ({design.top}_\w+) ", design.text, re.MULTILINE))
         shared = "".join(f'no_inline -module "{name}"\n' for name, count in instances.items() if count > 1)
         (folder / "ports.vlt").write_text("`verilator_config\n" + public + shared)
-        options = [*VERILATOR_FLAGS, *SHARE_INSTANCES, *["--trace"] * self._waves, "--timescale", "1ns/1ps"]
+        options = [*VERILATOR_FLAGS, *SHARE_INSTANCES, *TRACE * self._waves, "--timescale", "1ns/1ps"]
         files = ["--top-module", design.top, "-Mdir", ".", "ports.vlt", "design.v"]
         process.run([self._tool.path, *options, *files], cwd=folder, env=self._env)
 
