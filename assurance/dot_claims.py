@@ -37,7 +37,7 @@ def _adders(
 def _equations() -> list[tuple[list[str], list[str], int]]:
     """(terms, terms with the same sum, the bits in which it is the same)"""
     equations: list[tuple[list[str], list[str], int]] = []
-    ones = _adders("negative_count", [f"negative[{k}]" for k in range(32)], 2, equations, COUNT_BITS)
+    ones = _adders("negative0_count", [f"negative[{k}]" for k in range(32)], 2, equations, COUNT_BITS)
     equations.append((ones, ["negatives_s2"], COUNT_BITS))
     rows = _adders(
         "late", _adders("early", [f"p{k}_placed_in" for k in range(32)], 7, equations, WIDTH), 2, equations, WIDTH

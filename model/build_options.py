@@ -45,7 +45,7 @@ def config_from(unit: str, given: Mapping[str, Any]) -> UnitConfig:
     if kind is MmaConfig:
         return MmaConfig(**{"dot_units": tile.dot_units, "dot": dot, "sparse": tile.sparse} | values)
     return dataclasses.replace(
-        tile, **{"dot": dot, "reset_format": tile.reset_format if dot == tile.dot else None} | values
+        tile, **{"dot": dot, "reset_format": tile.reset_format if dot.formats == tile.dot.formats else None} | values
     )
 
 

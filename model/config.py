@@ -75,6 +75,7 @@ class DotConfig:
     accumulators: tuple[Format, ...] = (FP32,)  # Of float products. Integers always go to INT32.
     scales: bool = False
     stages: int | None = None  # The latency. None gives the depth at which the stages are balanced.
+    fpga: bool = False  # Shorter stages, for LUTs, carry chains and DSP blocks. An array or a tile follows it.
 
     def __post_init__(self) -> None:
         profile = profile_of(self.profile)
@@ -137,6 +138,7 @@ class SoftmaxConfig:
     unit: ClassVar[str] = "softmax"
     lanes: int = 4
     max_row: int = 1024  # Rounded up to whole transfers.
+    fpga: bool = False
 
     def __post_init__(self) -> None:
         require("lanes", self.lanes, range(1, 17))
@@ -159,6 +161,7 @@ class ConvertConfig:
     sources: tuple[Format, ...] = (FP32,)
     scales: bool = False  # A power-of-two scale, given or found for each MX block.
     packing: bool = False
+    fpga: bool = False
 
     def __post_init__(self) -> None:
         require("lanes", self.lanes, POWERS_OF_TWO_TO_16)

@@ -1,13 +1,15 @@
 """Wide additions and multiplications, spread over a register cut.
 
 Area-driven synthesis turns a wide one-cycle adder into a ripple chain, whatever its structure. A register
-in the middle keeps both halves short, on a chip and in an FPGA's carry chains alike.
+in the middle keeps both halves short. An FPGA has carry chains and multipliers that do better.
 """
 
 from amaranth.hdl import Cat, Const, Mux, Value
 
 from bwgmma.rtl.logic import carry_save, named
 from bwgmma.rtl.pipeline import Pipeline
+
+DSP_BITS = 18
 
 
 class SplitSum:
@@ -16,6 +18,7 @@ class SplitSum:
     def __init__(self, pipe: Pipeline, name: str, x: Value, y: Value, *, width: int, block: int) -> None:
         self._m, self._name, self._width = pipe.m, name, width
         self._blocks = []
+        block = width if pipe.fpga else block
         for n, low in enumerate(range(0, min(width, max(len(x), len(y))), block)):
             left, right = x[low : low + block], y[low : low + block]
             total = pipe.hold(f"{name}_block{n}", left + right)
@@ -31,8 +34,26 @@ class SplitSum:
         return named(self._m, self._name, Cat(*parts, carry)[: self._width])
 
 
-def split_product(pipe: Pipeline, name: str, x: Value, y: Value | int, *, block: int = 6) -> SplitSum:
+class DspProduct:
+    """`x * y` as products that each fit a DSP block, with a register behind it. A later stage adds them."""
+
+    def __init__(self, pipe: Pipeline, name: str, x: Value, y: Value) -> None:
+        self._m, self._name, self._width = pipe.m, name, len(x) + len(y)
+        self._parts = [
+            (pipe.hold(f"{name}_part{i}_{j}", x[i : i + DSP_BITS] * y[j : j + DSP_BITS]), i + j)
+            for i in range(0, len(x), DSP_BITS)
+            for j in range(0, len(y), DSP_BITS)
+        ]
+
+    def join(self) -> Value:
+        first, *rest = (part.now.shift_left(place) for part, place in self._parts)
+        return named(self._m, self._name, sum(rest, first)[: self._width])
+
+
+def split_product(pipe: Pipeline, name: str, x: Value, y: Value | int, *, block: int = 6) -> SplitSum | DspProduct:
     """`x * y` for unsigned values, to be joined in a later stage."""
+    if pipe.fpga:
+        return DspProduct(pipe, name, x, Value.cast(y))
     if isinstance(y, int):
         width = len(x) + y.bit_length()
         rows = [x.shift_left(bit) for bit in range(y.bit_length()) if y >> bit & 1]

@@ -78,10 +78,15 @@ def shift_right_sticky(
     return value, Cat(lost).any()
 
 
-def shift_left_sticky(m: Module, name: str, value: Value, amount: Value, keep: int) -> tuple[Value, Value]:
-    """The top `keep` bits of `value << amount` at the same width, and whether any one lies below them."""
+def shift_left_sticky(
+    m: Module, name: str, value: Value, amount: Value, keep: int, *, leave: int = 0
+) -> tuple[Value, Value]:
+    """The top `keep` bits of `value << amount` at the same width, and whether any one lies below them.
+
+    The lowest `leave` bits of the amount are left to a second call, and the result keeps what that needs.
+    """
     below = []
-    for bit in reversed(range(len(amount))):
+    for bit in reversed(range(leave, len(amount))):
         step = 1 << bit
         shifted = named(m, f"{name}_by{step}", Mux(amount[bit], value.shift_left(step)[: len(value)], value))
         # The steps that remain cannot bring lower bits into the result.

@@ -7,13 +7,16 @@ from amaranth.lib.wiring import In, Out
 from bwgmma.model.config import TILE_N, MmaConfig
 from bwgmma.model.formats import FP32
 from bwgmma.rtl.block import Block
+from bwgmma.rtl.column_store import ColumnStore, suits_column_store
 from bwgmma.rtl.dot.unit import Decoder, DotCore, settings_of
 from bwgmma.rtl.logic import named, one_hot_select, select
+from bwgmma.rtl.pipeline import Held, Pipeline
 from bwgmma.rtl.stationary import Stationary, b_stream, packings
-from bwgmma.rtl.streams import Queue, count_up, fires, stream_of
+from bwgmma.rtl.streams import Queue, assign, count_up, fires, stream_of
 
 WORDS = data.ArrayLayout(FP32.bits, TILE_N)
 POSITION_BITS = 2
+FPGA_CUTS = 2
 ROW_SETTINGS = ("a_format", "c_format", "saturate", "a_scale")
 
 
@@ -35,7 +38,7 @@ class Mma(Block):
         self._config = config
         self._steps = TILE_N // config.dot_units
         self._cores = [DotCore(config.dot) for _ in range(config.dot_units)]
-        self.latency = self._cores[0].latency + Queue.latency
+        self.latency = FPGA_CUTS * config.dot.fpga + self._cores[0].latency + Queue.latency
         settings = settings_of(config.dot)
         row = {
             "a": config.dot.operand_bits,
@@ -50,7 +53,7 @@ class Mma(Block):
 
     def build(self, m: Module) -> None:
         config, row = self._config, self.i.payload
-        m.submodules.stationary = stationary = Stationary(config)
+        m.submodules.stationary = stationary = (ColumnStore if suits_column_store(config) else Stationary)(config)
         m.submodules.decoder = decoder = Decoder(config.dot)
         wiring.connect(m, wiring.flipped(self.b), stationary.i)
         tile, step = stationary.o.payload, Signal(range(self._steps))
@@ -61,23 +64,36 @@ class Mma(Block):
             self.working.eq(self.i.valid & can_work),
             self.i.ready.eq(can_work & (step == self._steps - 1)),
             stationary.o.ready.eq(fires(self.i) & row.last),
-            decoder.packed.eq(row.a),
-            decoder.format.eq(row.a_format),
         ]
+
+        pipe = Pipeline(m, fpga=config.dot.fpga)
+
+        def of_each_core(values: data.View) -> list[Value]:
+            return [select(step, list(values)[n :: config.dot_units]) for n in range(config.dot_units)]
+
+        valid, a = Held(pipe, "valid", self.working, reset=True), pipe.hold("a", row.a)
+        shared = {name: pipe.hold(name, row[name]) for name in ROW_SETTINGS}
+        shared["b_format"] = pipe.hold("b_format", tile.format)
+        own = {"c": [pipe.hold(f"c{n}", c) for n, c in enumerate(of_each_core(row.c))]}
+        if isinstance(stationary, ColumnStore):
+            m.d.comb += stationary.index.eq(step)
+            pipe.cut()
+            own["b"] = [pipe.hold("b", stationary.column)]
+        else:
+            columns = [named(m, f"column{n}", column) for n, column in enumerate(of_each_core(tile.columns))]
+            columns = [self._selected(m, column, tile) for column in columns] if config.sparse else columns
+            own["b"] = [pipe.hold(f"b{n}", column) for n, column in enumerate(columns)]
+            own["b_scale"] = [pipe.hold(f"b_scale{n}", scale) for n, scale in enumerate(of_each_core(tile.scales))]
+            pipe.fpga_cut()
+        pipe.fpga_cut()
+        pipe.finish(FPGA_CUTS * pipe.fpga)
+
+        m.d.comb += [decoder.packed.eq(a.now), decoder.format.eq(shared["a_format"].now)]
         for n, core in enumerate(self._cores):
             m.submodules[f"core{n}"] = core
-            column, scale, c = (
-                select(step, list(each)[n :: config.dot_units]) for each in (tile.columns, tile.scales, row.c)
-            )
-            m.d.comb += [
-                core.i.valid.eq(self.working),
-                core.i.p.a.eq(decoder.decoded),
-                core.i.p.b.eq(self._selected(m, named(m, f"column{n}", column), tile) if config.sparse else column),
-                core.i.p.c.eq(c),
-                core.i.p.b_format.eq(tile.format),
-                core.i.p.b_scale.eq(scale),
-                *(core.i.p[name].eq(row[name]) for name in ROW_SETTINGS),
-            ]
+            m.d.comb += [core.i.valid.eq(valid.now), core.i.p.a.eq(decoder.decoded)]
+            assign(m, core.i.p, **{name: each.now for name, each in shared.items()})
+            assign(m, core.i.p, **{name: each[n].now for name, each in own.items()})
 
     def _selected(self, m: Module, column: Value, tile: data.View) -> Value:
         """The elements of a column that A's stored elements meet."""

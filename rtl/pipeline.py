@@ -14,11 +14,15 @@ class Pipeline:
 
     Registers exist only up to the last stage that reads a value. They have no reset, and load on every
     cycle unless `advance` is given. A `density` below 1 leaves out cuts, evenly; above 1 it doubles some.
+    With `fpga`, stages are split further, and sums and products are left to carry chains and DSP blocks.
     """
 
-    def __init__(self, m: Module, advance: Value | None = None, density: Fraction = Fraction(1)) -> None:
+    def __init__(
+        self, m: Module, advance: Value | None = None, density: Fraction = Fraction(1), *, fpga: bool = False
+    ) -> None:
         self.m = m
         self.advance = advance
+        self.fpga = fpga
         self.cuts = 0
         self._density = density
 
@@ -31,6 +35,9 @@ class Pipeline:
 
     def cut(self, stages: int = 1) -> None:
         self.cuts += stages
+
+    def fpga_cut(self) -> None:
+        self.cuts += self.fpga
 
     def register(self, name: str, value: Any, *, reset: bool = False) -> Any:
         result = Signal.like(value, name=name, reset_less=not reset)
@@ -69,8 +76,8 @@ class StreamPipeline(Pipeline):
 
     advance: Value
 
-    def __init__(self, m: Module, i: stream.Interface, o: stream.Interface) -> None:
-        super().__init__(m, named(m, "advance", o.ready | ~o.valid))
+    def __init__(self, m: Module, i: stream.Interface, o: stream.Interface, *, fpga: bool = False) -> None:
+        super().__init__(m, named(m, "advance", o.ready | ~o.valid), fpga=fpga)
         m.d.comb += i.ready.eq(self.advance)
         self._o = o
         self.valid = Held(self, "valid", i.valid, reset=True)

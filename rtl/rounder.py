@@ -14,7 +14,7 @@ class Truncated:
     """A magnitude cut at the last place of a format chosen at run time, and held for a later stage.
 
     The value is `significand * 2^exponent`, with the point below the significand's top bit. That bit is 1
-    unless the value is below FP32's normal range.
+    unless the value is below FP32's normal range. On an FPGA it makes one cut.
     """
 
     def __init__(
@@ -32,11 +32,12 @@ class Truncated:
         narrower = per_format(code, formats, lambda fmt: most - fmt.frac_bits)
         below = per_format(code, formats, lambda fmt: Const(most - fmt.frac_bits + fmt.min_exponent, signed(9)))
         underflow = clamp(named(m, "underflow", below - exponent), len(padded).bit_length())
-        distance = named(m, "distance", Mux(subnormal, underflow, narrower))
-        aligned, lost = shift_right_sticky(m, "aligned", padded, distance)
-        steps = aligned[-most - 1 :]
+        distance, unaligned = pipe.hold("distance", Mux(subnormal, underflow, narrower)), pipe.hold("padded", padded)
+        biased, target = pipe.hold("biased", Mux(subnormal, 0, field[:-1])), pipe.hold("target", code)
+        pipe.fpga_cut()
 
-        exponent_field = named(m, "exponent_field", Mux(subnormal, 0, field[:-1]))
+        aligned, lost = shift_right_sticky(m, "aligned", unaligned.now, distance.now)
+        steps, exponent_field, code = aligned[-most - 1 :], biased.now, target.now
         self.magnitude = pipe.hold(
             "truncated",
             per_format(code, formats, lambda fmt: Cat(steps[: fmt.frac_bits], exponent_field[: fmt.exp_bits])),

@@ -76,7 +76,7 @@ def described(value: Any) -> str:
         return ",".join(map(described, value))
     if isinstance(value, DotConfig):
         rules = ",".join(f"{fmt.name}/{rule.name}" for fmt, rule in value.rules.items())
-        options = f"scales={described(value.scales)} stages={value.stages or 'default'}"
+        options = f"scales={described(value.scales)} stages={value.stages or 'default'} fpga={described(value.fpga)}"
         return f"operands={rules} accumulators={described(value.accumulators)} {options}"
     if isinstance(value, UnitConfig):
         parts = ((each.name, described(getattr(value, each.name))) for each in fields(value))

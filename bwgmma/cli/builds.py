@@ -18,6 +18,7 @@ OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
     "accumulators": (NAMES, "formats of C: fp32 (default), fp16"),
     "scales": (SWITCH, "MX block scales; for convert, a power-of-two scale and MX blocks"),
     "stages": (NUMBER, "the dot unit's latency, 1 to 12"),
+    "fpga": (SWITCH, "shorter stages, for LUTs, carry chains and DSP blocks"),
     "dot_units": (NUMBER, "mma, tile: 1, 2, 4, 8 or 16 (default)"),
     "sparse": (SWITCH, "mma, tile: 2:4 sparse A"),
     "transpose": (SWITCH, "mma: B may also arrive by columns"),

@@ -47,6 +47,15 @@ class TileConfig:
         return self.smem_kib * KIB
 
     @property
+    def fpga(self) -> bool:
+        return self.dot.fpga
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether one fragment a cycle, in and out of both memories together, feeds the array."""
+        return self.fpga and self.dot_units == 1
+
+    @property
     def regions(self) -> int:
         """Equal parts of TMEM with banks of their own. A slow array leaves enough cycles for all in one."""
         return 4 if self.dot_units >= 4 and self.tmem_kib >= 16 else 1
@@ -65,4 +74,6 @@ class TileConfig:
         formats = tuple(fmt for fmt in CONVERTER_FORMATS if fmt in wanted or self.convert_all)
         sources = CONVERTER_FORMATS if self.convert_all else (FP32, *self.dot.accumulators)
         lanes = min(max(self.lanes, 2), 4)  # Two FP4 codes make a byte.
-        return ConvertConfig(lanes, formats, (), self.generator, sources, scales=self.convert_all, packing=True)
+        return ConvertConfig(
+            lanes, formats, (), self.generator, sources, self.convert_all, packing=True, fpga=self.fpga
+        )

@@ -20,15 +20,15 @@ MODE = {"format": PORT_CODE_BITS, "rounding": 2, "saturate": 2}
 class ConvertLane(Block):
     """Rounds `x` as `mode` says. A mode that is not built in gives an arbitrary code."""
 
-    latency = 2
     advance: Signal
     x: data.View
     random: Signal
     mode: data.View
     code: Signal
 
-    def __init__(self, formats: tuple[Format, ...], roundings: tuple[Rounding, ...]) -> None:
-        self._formats, self._roundings = formats, roundings
+    def __init__(self, formats: tuple[Format, ...], roundings: tuple[Rounding, ...], fpga: bool = False) -> None:
+        self._formats, self._roundings, self._fpga = formats, roundings, fpga
+        self.latency = 2 + 2 * fpga
         super().__init__(
             {
                 "advance": In(1),
@@ -40,7 +40,7 @@ class ConvertLane(Block):
         )
 
     def build(self, m: Module) -> None:
-        pipe = Pipeline(m, self.advance)
+        pipe = Pipeline(m, self.advance, fpga=self._fpga)
         x = self.x
         formats = tuple(fmt for fmt in self._formats if fmt != FP32) or (FP16,)
         mode, sign = pipe.hold("mode", self.mode), pipe.hold("sign", x.sign)
@@ -48,23 +48,25 @@ class ConvertLane(Block):
         whole = pipe.hold("whole", Cat(x.frac, x.exp))
         # To most formats an FP32 subnormal is so small that its exact exponent does not matter.
         field = nominal_exponent(x) if any(fmt.min_exponent == FP32.min_exponent for fmt in formats) else x.exp
+        random = pipe.hold("random", self.random)
         cut = Truncated(pipe, significand(x), field - Const(FP32.bias, 9).as_signed(), formats, mode.now.format)
         # The noise covers the bits that a normal number loses, and no more.
         width = len(cut.remainder.now)
         covered = per_format(mode.now.format, formats, lambda fmt: _top_bits(FP32.frac_bits - fmt.frac_bits, width))
-        noise = pipe.hold("noise", self.random[-width:] & covered)
+        noise = pipe.hold("noise", random.now[-width:] & covered)
         noisy = None
         if Rounding.HOTSWAP in self._roundings:
-            positive = named(m, "positive", Mux(x.sign, 0, Cat(x.frac, x.exp)))
-            noisy = SplitSum(pipe, "noisy", positive, self.random[12:], width=FP32.magnitude_bits, block=8)
+            positive = named(m, "positive", Mux(sign.now, 0, whole.now))
+            noisy = SplitSum(pipe, "noisy", positive, random.now[12:], width=FP32.magnitude_bits, block=8)
         pipe.cut()
 
         carries = (cut.remainder.now + noise.now)[-1]
-        up = (self._is(mode.now, Rounding.NEAREST_EVEN) & cut.nearest_even_is_up()) | (
-            self._is(mode.now, Rounding.STOCHASTIC) & carries
-        )
-        up = named(m, "up", up)
-        rounded = named(m, "rounded", Mux(up, cut.magnitude.now + 1, cut.magnitude.now))
+        nearest = self._is(mode.now, Rounding.NEAREST_EVEN) & cut.nearest_even_is_up()
+        up = pipe.hold("up", nearest | (self._is(mode.now, Rounding.STOCHASTIC) & carries))
+        swapped = noisy and pipe.hold("swapped", _hotswap(m, noisy.join()))
+        pipe.fpga_cut()
+
+        rounded = named(m, "rounded", Mux(up.now, cut.magnitude.now + 1, cut.magnitude.now))
         clamps = (mode.now.saturate != Saturate.NONE) | self._is(mode.now, Rounding.TOWARD_ZERO)
         clamps = named(m, "clamps", Mux(non_finite.now, mode.now.saturate == Saturate.ALL, clamps))
 
@@ -73,7 +75,7 @@ class ConvertLane(Block):
                 magnitude = Mux(non_finite.now & clamps, fmt.largest_code, whole.now)
                 return Mux(nan.now, fmt.magnitude_mask, Cat(magnitude, sign.now))
             truncated = cut.magnitude.now
-            overflows = cut.too_large.now | (truncated > fmt.largest_code) | (up & (truncated == fmt.largest_code))
+            overflows = cut.too_large.now | (truncated > fmt.largest_code) | (up.now & (truncated == fmt.largest_code))
             limit = Mux(clamps, fmt.largest_code, fmt.overflow_code)
             magnitude = named(m, f"{fmt.name}_magnitude", Mux(overflows, limit, rounded[: fmt.magnitude_bits]))
             if fmt.signed:
@@ -84,8 +86,8 @@ class ConvertLane(Block):
             return Mux(nan.now, fmt.largest_code if fmt.nan_code is None else fmt.nan_code, code)
 
         code = per_format(mode.now.format, self._formats, finish)
-        if noisy is not None:
-            code = Mux(self._is(mode.now, Rounding.HOTSWAP) & ~nan.now, _hotswap(m, noisy.join()), code)
+        if swapped:
+            code = Mux(self._is(mode.now, Rounding.HOTSWAP) & ~nan.now, swapped.now, code)
         result = pipe.hold("code", code)
         pipe.cut()
 

@@ -41,7 +41,8 @@ class Convert(Block):
     def __init__(self, config: ConvertConfig) -> None:
         self._config = config
         self._widens = config.scales or config.sources != (FP32,) or FP32 in config.formats
-        self._cuts = ConvertLane.latency + ScaleLane.latency * self._widens
+        self._lanes = [ConvertLane(config.formats, config.roundings, config.fpga) for _ in range(config.lanes)]
+        self._cuts = self._lanes[0].latency + ScaleLane.latency * self._widens
         self.latency = self._cuts + RandomWords.latency * config.generator
         self.latency += (BlockScale(config).latency + Queue.latency) * config.scales
         words = data.ArrayLayout(32, config.lanes)
@@ -79,8 +80,7 @@ class Convert(Block):
         held = {name: pipe.hold(name, given[name]) for name in self._request}
         numbers = self._scaled(pipe, given) if self._widens else list(given.x)
 
-        lanes = [ConvertLane(config.formats, config.roundings) for _ in range(config.lanes)]
-        for n, (lane, x) in enumerate(zip(lanes, numbers, strict=True)):
+        for n, (lane, x) in enumerate(zip(self._lanes, numbers, strict=True)):
             m.submodules[f"lane{n}"] = lane
             m.d.comb += [
                 lane.advance.eq(pipe.advance),
@@ -88,10 +88,10 @@ class Convert(Block):
                 lane.random.eq(held["random"].now[n]),
                 lane.mode.eq(Cat(held[field].now for field in MODE)),
             ]
-        pipe.cut(ConvertLane.latency)
+        pipe.cut(self._lanes[0].latency)
 
         settings = (held[name].now for name in ("dest", "format", "byte_sel", "packed"))
-        y = self._merged(m, [lane.code for lane in lanes], error.now, *settings)
+        y = self._merged(m, [lane.code for lane in self._lanes], error.now, *settings)
         m.d.comb += [self.o.p.y.eq(y), self.o.p.error.eq(error.now), self.o.p.scale.eq(held["scale"].now[0])]
         pipe.finish(self._cuts)
 

@@ -20,6 +20,7 @@ class Datapath(ABC):
     """The arithmetic for those of a build's formats that share a kind of rule."""
 
     cuts: int
+    fpga = False  # Whether its pipeline is the kind for FPGAs.
     layout: data.Layout  # Of a decoded operand.
 
     def __init__(self, config: DotConfig, formats: tuple[Format, ...]) -> None:

@@ -99,7 +99,7 @@ class DotCore(Block):
 
         results = []
         for name, path in self._paths.items():
-            own = Pipeline(m, density=density)
+            own = Pipeline(m, density=density, fpga=path.fpga)
             b = path.decode(m, f"b_{name}", request.b, request.b_format)
             result = own.hold(f"{name}_result", path.compute(own, request.a[name], b, request))
             assert own.cuts == path.cuts

@@ -21,12 +21,12 @@ class Interpolator(Block):
     x: Signal
     y: Signal
 
-    def __init__(self, curve: Curve) -> None:
-        self._curve = curve
+    def __init__(self, curve: Curve, fpga: bool) -> None:
+        self._curve, self._fpga = curve, fpga
         super().__init__({"advance": In(1), "x": In(CURVE_IN_BITS), "y": Out(MANTISSA_BITS)})
 
     def build(self, m: Module) -> None:
-        pipe = Pipeline(m, self.advance)
+        pipe = Pipeline(m, self.advance, fpga=self._fpga)
         segments = [(knot, knot - following) for knot, following in pairwise(self._curve.knots)]
         fall_bits = max(fall for _, fall in segments).bit_length()
         table = [Cat(Const(knot, MANTISSA_BITS), Const(fall, fall_bits)) for knot, fall in segments]

@@ -30,8 +30,6 @@ class ExponentialLane(Block):
     whatever overflows there has a weight of zero.
     """
 
-    rate_stage = 3
-    latency = 5 + Interpolator.latency
     advance: Signal
     score: data.View
     maximum: data.View
@@ -39,7 +37,9 @@ class ExponentialLane(Block):
     rate: Signal
     weight: data.View
 
-    def __init__(self) -> None:
+    def __init__(self, fpga: bool) -> None:
+        self._fpga, self.rate_stage = fpga, 3 + 3 * fpga
+        self.latency = self.rate_stage + 2 + Interpolator.latency
         super().__init__(
             {
                 "advance": In(1),
@@ -52,32 +52,41 @@ class ExponentialLane(Block):
         )
 
     def build(self, m: Module) -> None:
-        pipe = Pipeline(m, self.advance)
+        pipe = Pipeline(m, self.advance, fpga=self._fpga)
         score, maximum = self.score, self.maximum
         masked = pipe.hold("masked", score.exp.all())
         subtract = pipe.hold("subtract", score.sign == maximum.sign)
         # Under a negative maximum, every score is at least as large in magnitude.
         swap = named(m, "swap", maximum.sign | (score.exp > maximum.exp))
-        large = SCORE(named(m, "large_operand", Mux(swap, score, maximum)))
-        small = SCORE(named(m, "small_operand", Mux(swap, maximum, score)))
-        large_exp = named(m, "large_exp", nominal_exponent(large))
-        apart = pipe.hold("apart", (large_exp - nominal_exponent(small))[: FP32.exp_bits])
-        large_bits = pipe.hold("large_bits", significand(large))
-        small_bits = pipe.hold("small_bits", significand(small))
-        exponent_sum = pipe.hold("exponent_sum", large_exp + self.scale_exp)
+        large = pipe.hold("large_operand", SCORE(Mux(swap, score, maximum)))
+        small = pipe.hold("small_operand", SCORE(Mux(swap, maximum, score)))
+        scale_exp = pipe.hold("scale_exp", self.scale_exp)
+        pipe.fpga_cut()
+
+        large_exp = named(m, "large_exp", nominal_exponent(large.now))
+        apart = pipe.hold("apart", (large_exp - nominal_exponent(small.now))[: FP32.exp_bits])
+        large_bits = pipe.hold("large_bits", significand(large.now))
+        small_bits = pipe.hold("small_bits", significand(small.now))
+        exponent_sum = pipe.hold("exponent_sum", large_exp + scale_exp.now)
         pipe.cut()
 
         guard = Const(0, const.GUARD_BITS)
         aligned = named(m, "aligned", Cat(guard, small_bits.now) >> apart.now)
-        addend = named(m, "addend", logic.invert_if(subtract.now, Cat(aligned, 0)))
-        difference = SplitSum(pipe, "difference", Cat(guard, large_bits.now), addend, width=ALIGNED_WIDTH + 1, block=9)
+        addend = pipe.hold("addend", logic.invert_if(subtract.now, Cat(aligned, 0)))
+        pipe.fpga_cut()
+
+        padded = Cat(guard, large_bits.now)
+        blocks = SplitSum(pipe, "difference", padded, addend.now, width=ALIGNED_WIDTH + 1, block=9)
         # At this sum of exponent fields, the difference's last place is just above the gap's first.
         all_above = 2 * FP32.bias + ALIGNED_WIDTH - 1 + const.GAP_INT_BITS
         shift_bits = (GAP_WIDTH + ALIGNED_WIDTH + 1).bit_length()
         shift = pipe.hold("shift", logic.clamp(named(m, "below", all_above - exponent_sum.now), shift_bits))
         pipe.cut()
 
-        placed = named(m, "placed", Cat(Const(0, GAP_WIDTH), difference.join(subtract.now)) >> shift.now)
+        difference = pipe.hold("difference", blocks.join(subtract.now))
+        pipe.fpga_cut()
+
+        placed = named(m, "placed", Cat(Const(0, GAP_WIDTH), difference.now) >> shift.now)
         gap = pipe.hold("gap", placed[:GAP_WIDTH])
         too_far = pipe.hold("too_far", masked.now | placed[GAP_WIDTH:].any())
         pipe.cut()
@@ -93,7 +102,7 @@ class ExponentialLane(Block):
         vanishes = pipe.hold("vanishes", too_far.now | whole[const.OCTAVE_BITS :].any())
         pipe.cut()
 
-        m.submodules.halving = halving = Interpolator(const.HALVING)
+        m.submodules.halving = halving = Interpolator(const.HALVING, self._fpga)
         m.d.comb += [halving.advance.eq(self.advance), halving.x.eq(fraction.now)]
         pipe.cut(Interpolator.latency)
 
@@ -104,20 +113,21 @@ class ExponentialLane(Block):
 class Exponential(Block):
     """The weights of scores that do not exceed `maximum`. `scale` is positive and normal; -Inf weighs 0."""
 
-    latency = ExponentialLane.latency
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, lanes: int, tag: Any) -> None:
+    def __init__(self, lanes: int, tag: Any, fpga: bool = False) -> None:
+        self._fpga, self._lanes = fpga, [ExponentialLane(fpga) for _ in range(lanes)]
+        self.latency = self._lanes[0].latency
         scores = {"scores": data.ArrayLayout(SCORE, lanes), "maximum": SCORE, "scale": SCORE, "tag": tag}
         weights = {"weights": data.ArrayLayout(WEIGHT, lanes), "tag": tag}
         super().__init__({"i": In(stream_of(scores)), "o": Out(stream_of(weights))})
 
     def build(self, m: Module) -> None:
-        pipe = StreamPipeline(m, self.i, self.o)
+        pipe = StreamPipeline(m, self.i, self.o, fpga=self._fpga)
         given = self.i.payload
         tag, scale_frac = pipe.hold("tag", given.tag), pipe.hold("scale_frac", given.scale.frac)
-        pipe.cut()
+        pipe.cut(self._lanes[0].rate_stage - 2)
 
         product = split_product(pipe, "rate", Cat(scale_frac.now, 1), const.LOG2E)
         pipe.cut()
@@ -125,9 +135,8 @@ class Exponential(Block):
         rate = pipe.hold("rate", product.join()[FP32.frac_bits + const.LOG2E_BITS - const.RATE_BITS :])
         pipe.cut()
 
-        assert pipe.stage == ExponentialLane.rate_stage
-        for n, (score, weight) in enumerate(zip(given.scores, self.o.p.weights, strict=True)):
-            m.submodules[f"lane{n}"] = lane = ExponentialLane()
+        for n, (lane, score, weight) in enumerate(zip(self._lanes, given.scores, self.o.p.weights, strict=True)):
+            m.submodules[f"lane{n}"] = lane
             m.d.comb += [
                 lane.advance.eq(pipe.advance),
                 lane.score.eq(score),
@@ -136,7 +145,7 @@ class Exponential(Block):
                 lane.rate.eq(rate.now),
                 weight.eq(lane.weight),
             ]
-        pipe.cut(ExponentialLane.latency - ExponentialLane.rate_stage)
+        pipe.cut(self.latency - self._lanes[0].rate_stage)
 
         m.d.comb += self.o.p.tag.eq(tag.now)
         pipe.finish(self.latency)

@@ -23,14 +23,14 @@ FACTOR = data.StructLayout({"mantissa": MANTISSA_BITS, "exponent": signed(const.
 class ScalingLane(Block):
     """`weight * factor`, to nearest even. The factor is small enough for the format to hold it."""
 
-    latency = 4
     advance: Signal
     weight: data.View
     factor: data.View
     format: Signal
     code: Signal
 
-    def __init__(self) -> None:
+    def __init__(self, fpga: bool) -> None:
+        self._fpga, self.latency = fpga, 4 + 2 * fpga
         super().__init__(
             {
                 "advance": In(1),
@@ -42,15 +42,18 @@ class ScalingLane(Block):
         )
 
     def build(self, m: Module) -> None:
-        pipe = Pipeline(m, self.advance)
+        pipe = Pipeline(m, self.advance, fpga=self._fpga)
         fmt = pipe.hold("format", self.format)
         zero = pipe.hold("zero", self.weight.mantissa[-2:] == 0)
         product = split_product(pipe, "product", self.weight.mantissa, self.factor.mantissa)
         rough_exponent = pipe.hold("rough_exponent", self.factor.exponent - self.weight.octaves)
         pipe.cut()
 
+        top = pipe.hold("top", product.join()[2 * const.CURVE_OUT_BITS - const.PRODUCT_BITS :])
+        pipe.fpga_cut()
+
         # The product lies in [1/4, 1], so its leading one is in one of three places.
-        bits = product.join()[2 * const.CURVE_OUT_BITS - const.PRODUCT_BITS :][: const.PRODUCT_BITS + 1]
+        bits = top.now[: const.PRODUCT_BITS + 1]
         zeros = named(m, "zeros", Mux(bits[-1], 0, Mux(bits[-2], 1, 2)))
         significand = pipe.hold("significand", (bits << zeros)[: len(bits)])
         exponent = pipe.hold("exponent", rough_exponent.now - zeros)
@@ -69,11 +72,12 @@ class ScalingLane(Block):
 class Scaling(Block):
     """One code a lane, each in the low bits of 16."""
 
-    latency = ScalingLane.latency
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, lanes: int, tag: Any) -> None:
+    def __init__(self, lanes: int, tag: Any, fpga: bool) -> None:
+        self._lanes = [ScalingLane(fpga) for _ in range(lanes)]
+        self.latency = self._lanes[0].latency
         weights = {"weights": data.ArrayLayout(WEIGHT, lanes), "factor": FACTOR, "format": PORT_CODE_BITS}
         super().__init__(
             {
@@ -85,17 +89,15 @@ class Scaling(Block):
     def build(self, m: Module) -> None:
         pipe = StreamPipeline(m, self.i, self.o)
         tag = pipe.hold("tag", self.i.p.tag)
-        lanes = []
-        for n, weight in enumerate(self.i.p.weights):
-            m.submodules[f"lane{n}"] = lane = ScalingLane()
-            lanes.append(lane)
+        for n, (lane, weight) in enumerate(zip(self._lanes, self.i.p.weights, strict=True)):
+            m.submodules[f"lane{n}"] = lane
             m.d.comb += [
                 lane.advance.eq(pipe.advance),
                 lane.weight.eq(weight),
                 lane.factor.eq(self.i.p.factor),
                 lane.format.eq(self.i.p.format),
             ]
-        pipe.cut(ScalingLane.latency)
+        pipe.cut(self.latency)
 
-        m.d.comb += [self.o.p.codes.eq(Cat(lane.code for lane in lanes)), self.o.p.tag.eq(tag.now)]
+        m.d.comb += [self.o.p.codes.eq(Cat(lane.code for lane in self._lanes)), self.o.p.tag.eq(tag.now)]
         pipe.finish(self.latency)

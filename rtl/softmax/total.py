@@ -27,8 +27,8 @@ class RowSum(Block):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, lanes: int, max_row: int, tag: Any) -> None:
-        self.width = const.SUM_BITS + max_row.bit_length()
+    def __init__(self, lanes: int, max_row: int, tag: Any, fpga: bool) -> None:
+        self._fpga, self.width = fpga, const.SUM_BITS + max_row.bit_length()
         super().__init__(
             {
                 "i": In(stream_of({"weights": data.ArrayLayout(WEIGHT, lanes), "last": 1, "tag": tag})),
@@ -37,7 +37,7 @@ class RowSum(Block):
         )
 
     def build(self, m: Module) -> None:
-        pipe = StreamPipeline(m, self.i, self.o)
+        pipe = StreamPipeline(m, self.i, self.o, fpga=self._fpga)
         last, tag = pipe.hold("last", self.i.p.last), pipe.hold("tag", self.i.p.tag)
         terms = [
             named(m, f"term{n}", weight.mantissa.shift_left(const.SUM_BITS - const.CURVE_OUT_BITS) >> weight.octaves)
@@ -71,27 +71,29 @@ class RowSum(Block):
 class Reciprocal(Block):
     """`1 / total` for a fixed-point total of at least 1; less gives an arbitrary result."""
 
-    latency = 1 + Interpolator.latency
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, width: int, tag: Any) -> None:
+    def __init__(self, width: int, tag: Any, fpga: bool = False) -> None:
+        self._fpga, self.latency = fpga, 1 + fpga + Interpolator.latency
         super().__init__(
             {"i": In(stream_of({"total": width, "tag": tag})), "o": Out(stream_of({"inverse": WEIGHT, "tag": tag}))}
         )
 
     def build(self, m: Module) -> None:
-        pipe = StreamPipeline(m, self.i, self.o)
+        pipe = StreamPipeline(m, self.i, self.o, fpga=self._fpga)
         tag = pipe.hold("tag", self.i.p.tag)
-        total = self.i.p.total[const.SUM_BITS - const.CURVE_IN_BITS :]
-        whole = total[const.CURVE_IN_BITS :]
-        zeros = logic.leading_zeros(m, "lead", whole)
-        normal, _ = logic.shift_left_sticky(m, "normal", total, zeros, const.CURVE_IN_BITS + 1)
+        total = pipe.hold("total", self.i.p.total[const.SUM_BITS - const.CURVE_IN_BITS :])
+        whole = total.now[const.CURVE_IN_BITS :]
+        zeros = pipe.hold("zeros", logic.leading_zeros(m, "lead", whole))
+        pipe.fpga_cut()
+
+        normal, _ = logic.shift_left_sticky(m, "normal", total.now, zeros.now, const.CURVE_IN_BITS + 1)
         fraction = pipe.hold("fraction", normal[:-1])
-        octaves = pipe.hold("octaves", (len(whole) - 1 - zeros)[: len(zeros)])
+        octaves = pipe.hold("octaves", (len(whole) - 1 - zeros.now)[: len(zeros.now)])
         pipe.cut()
 
-        m.submodules.curve = curve = Interpolator(const.RECIPROCAL)
+        m.submodules.curve = curve = Interpolator(const.RECIPROCAL, self._fpga)
         m.d.comb += [curve.advance.eq(pipe.advance), curve.x.eq(fraction.now)]
         pipe.cut(Interpolator.latency)
 

@@ -10,6 +10,7 @@ from bwgmma.model.softmax_constants import CURVE_OUT_BITS, OUT_SCALE_BITS
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.formats import is_format, per_format
 from bwgmma.rtl.logic import named
+from bwgmma.rtl.slices import Skid, skid_after
 from bwgmma.rtl.softmax.exponential import Exponential
 from bwgmma.rtl.softmax.layouts import SCORE, WEIGHT
 from bwgmma.rtl.softmax.maximum import RowMaximum
@@ -39,8 +40,16 @@ class Softmax(Block):
 
     def __init__(self, config: SoftmaxConfig, *, online: bool = False) -> None:
         self._config, self._online = config, online
-        stages = (RowMaximum(config.lanes, 0), Queue, Exponential, RowSum, Reciprocal, Queue, Scaling)
-        self.latency = sum(stage.latency for stage in stages)  # For a row of one transfer.
+        lanes, fpga = config.lanes, config.fpga
+        stages = (
+            RowMaximum(lanes, 0),
+            Exponential(lanes, 0, fpga),
+            RowSum,
+            Reciprocal(0, 0, fpga),
+            Scaling(lanes, 0, fpga),
+        )
+        # For a row of one transfer.
+        self.latency = sum(stage.latency for stage in (*stages, Queue, Queue, *(Skid, Skid) * fpga))
         self._row = data.StructLayout({**ROW, "online": int(online), "maximum": SCORE.size * online})
         scores = {
             "scores": data.ArrayLayout(SCORE, config.lanes),
@@ -59,11 +68,13 @@ class Softmax(Block):
         weights, factors = self._find_factors(m, scores, maxima)
         self._scale(m, weights, factors)
 
-    def _row_buffer(self, m: Module, name: str, element: data.Layout, wait: int) -> Queue:
+    def _row_buffer(
+        self, m: Module, name: str, element: data.Layout, wait: int
+    ) -> tuple[stream.Interface, stream.Interface]:
         """Holds a row, and what follows it during the `wait` cycles until its summary is known."""
         shape = data.StructLayout({"lanes": data.ArrayLayout(element, self._config.lanes), "last": 1})
         m.submodules[name] = queue = Queue(shape, self._config.max_transfers + wait + 1)
-        return queue
+        return queue.i, skid_after(m, f"{name}_skid", queue.o, self._config.fpga)  # A block RAM is slow to answer.
 
     def _find_maxima(self, m: Module) -> tuple[stream.Interface, stream.Interface]:
         given = self.i.payload
@@ -78,13 +89,13 @@ class Softmax(Block):
         settings = data.StructLayout({"scale": SCORE, "row": self._row})
         m.submodules.maximum = maximum = RowMaximum(self._config.lanes, settings)
         m.submodules.maxima = maxima = Queue(maximum.o.payload.shape(), ROW_QUEUE_DEPTH)
-        scores = self._row_buffer(m, "scores", SCORE, maximum.latency)
-        fork(m, self.i, maximum.i, scores.i)
+        stored, scores = self._row_buffer(m, "scores", SCORE, maximum.latency)
+        fork(m, self.i, maximum.i, stored)
         wiring.connect(m, maximum.o, maxima.i)
         row = maximum.i.p.tag.row
         m.d.comb += [
-            scores.i.p.lanes.eq(given.scores),
-            scores.i.p.last.eq(ends),
+            stored.p.lanes.eq(given.scores),
+            stored.p.last.eq(ends),
             maximum.i.p.scores.eq(given.scores),
             maximum.i.p.last.eq(ends),
             maximum.i.p.tag.scale.eq(given.scale),
@@ -94,17 +105,17 @@ class Softmax(Block):
             row.whole.eq(given.last),
             row.online.eq(given.online),
         ]
-        return scores.o, maxima.o
+        return scores, maxima.o
 
     def _find_factors(
         self, m: Module, scores: stream.Interface, maxima: stream.Interface
     ) -> tuple[stream.Interface, stream.Interface]:
-        lanes = self._config.lanes
-        m.submodules.exponential = exponential = Exponential(lanes, data.StructLayout({"row": self._row, "last": 1}))
-        m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, self._row)
-        m.submodules.reciprocal = reciprocal = Reciprocal(total.width, self._row)
+        lanes, fpga, tag = self._config.lanes, self._config.fpga, data.StructLayout({"row": self._row, "last": 1})
+        m.submodules.exponential = exponential = Exponential(lanes, tag, fpga)
+        m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, self._row, fpga)
+        m.submodules.reciprocal = reciprocal = Reciprocal(total.width, self._row, fpga)
         m.submodules.factors = factors = Queue(data.StructLayout({"factor": FACTOR, "row": self._row}), ROW_QUEUE_DEPTH)
-        weights = self._row_buffer(m, "weights", WEIGHT, total.latency + reciprocal.latency)
+        stored, weights = self._row_buffer(m, "weights", WEIGHT, total.latency + fpga + reciprocal.latency)
 
         join(m, scores, maxima, exponential.i, release=scores.p.last)
         m.d.comb += [
@@ -116,15 +127,11 @@ class Softmax(Block):
             exponential.i.p.tag.row.maximum.eq(maxima.p.maximum),
             exponential.i.p.tag.last.eq(scores.p.last),
         ]
-        fork(m, exponential.o, total.i, weights.i)
-        m.d.comb += [
-            weights.i.p.lanes.eq(exponential.o.p.weights),
-            weights.i.p.last.eq(exponential.o.p.tag.last),
-            total.i.p.weights.eq(exponential.o.p.weights),
-            total.i.p.last.eq(exponential.o.p.tag.last),
-            total.i.p.tag.eq(exponential.o.p.tag.row),
-        ]
-        wiring.connect(m, total.o, reciprocal.i)
+        found = skid_after(m, "exponential_skid", exponential.o, fpga)
+        fork(m, found, total.i, stored)
+        assign(m, stored.p, lanes=found.p.weights, last=found.p.tag.last)
+        assign(m, total.i.p, weights=found.p.weights, last=found.p.tag.last, tag=found.p.tag.row)
+        wiring.connect(m, skid_after(m, "total_skid", total.o, fpga), reciprocal.i)
         fork(m, reciprocal.o, factors.i)
         inverse, row = reciprocal.o.p.inverse, reciprocal.o.p.tag
         m.d.comb += [
@@ -132,11 +139,11 @@ class Softmax(Block):
             factors.i.p.factor.exponent.eq(row.out_scale - Mux(row.online, 0, inverse.octaves)),
             factors.i.p.row.eq(row),
         ]
-        return weights.o, factors.o
+        return weights, factors.o
 
     def _scale(self, m: Module, weights: stream.Interface, factors: stream.Interface) -> None:
         tag = data.StructLayout({"bytes": 1, "nan": 1, "last": 1, "online": int(self._online)})
-        m.submodules.scaling = scaling = Scaling(self._config.lanes, tag)
+        m.submodules.scaling = scaling = Scaling(self._config.lanes, tag, self._config.fpga)
         row = factors.p.row
         joined = self._split_off_carried(m, weights, row, scaling.i) if self._online else scaling.i
         join(m, weights, factors, joined, release=weights.p.last)

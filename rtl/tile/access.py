@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from bwgmma.model.tile.isa import FRAGMENT
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.logic import named
+from bwgmma.rtl.slices import gated
 from bwgmma.rtl.streams import Queue, assign, fires, join_all, queue_of, stream_of
 from bwgmma.rtl.tile.banks import FRAGMENT_BITS, read_port
 from bwgmma.rtl.tile.walker import FRAGMENT_SIZE
@@ -68,12 +69,8 @@ def read(
     """The stream of the steps' pieces. A step waits until it is `allowed`."""
     m.submodules[name] = reader = Reader(steps.payload.shape(), len(port.request.p.wanted), smallest)
     wiring.connect(m, reader.port, wiring.flipped(port))
-    m.d.comb += [
-        reader.i.payload.eq(steps.payload),
-        reader.i.valid.eq(steps.valid & allowed),
-        steps.ready.eq(reader.i.ready & allowed),
-        reader.blank.eq(blank),
-    ]
+    wiring.connect(m, gated(m, f"{name}_steps", steps, allowed), reader.i)
+    m.d.comb += reader.blank.eq(blank)
     return reader.o
 
 

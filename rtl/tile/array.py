@@ -16,7 +16,7 @@ from bwgmma.rtl.streams import assign, fires, fork, join_all, queue_of
 from bwgmma.rtl.tile.access import read, write
 from bwgmma.rtl.tile.banks import read_port
 from bwgmma.rtl.tile.plan import Engine, Plan, in_bytes, log2
-from bwgmma.rtl.tile.walker import Loop, Walker, walk
+from bwgmma.rtl.tile.walker import Loop, Walker
 
 C_FRAGMENTS = 4
 C_SIZE = log2(4 * TILE_N)
@@ -35,11 +35,13 @@ class ArrayEngine(Engine):
     positions: Any
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._dot = plan, plan.config.dot
+        self._dot = plan.config.dot
         self._sides = ["a_scales", "b_scales"] * self._dot.scales + ["positions"] * plan.config.sparse
         self.tmem_reads = {"c": C_FRAGMENTS, "a": plan.operand_fragments, **dict.fromkeys(self._sides, 1)}
         b = read_port(plan.smem_bits, plan.operand_fragments << plan.config.sparse)
-        super().__init__(plan.engine("array", self.tmem_reads, {"d": C_FRAGMENTS}) | {"b": Out(b), "working": Out(1)})
+        super().__init__(
+            plan, plan.engine("array", self.tmem_reads, {"d": C_FRAGMENTS}) | {"b": Out(b), "working": Out(1)}
+        )
 
     def build(self, m: Module) -> None:
         m.submodules.mma = mma = Mma(self._plan.config.array)
@@ -108,7 +110,7 @@ class ArrayEngine(Engine):
         size = self._of(given.a_format, self._piece)
         rows = Loop(TILE_M - 1, self._of(given.a_format, lambda fmt: TILE_K * fmt.storage_bits // 8))
         tag = {"format": given.a_format, "c_format": given.c_format, "saturate": given.saturate}
-        return walk(
+        return self._walk(
             m, "a_walker", commands, in_bytes(given.a), size, [rows, Loop(given.last_group, 1 << size)], tag=tag
         )
 
@@ -123,13 +125,13 @@ class ArrayEngine(Engine):
             Loop(given.last_group, Mux(given.transposed, piece, piece * TILE_N)),
         ]
         tag = {"format": given.b_format, "transposed": given.transposed, "sparse": given.sparse}
-        return walk(m, "b_walker", None, in_bytes(given.b), size, loops, tag=tag)
+        return self._walk(m, "b_walker", None, in_bytes(given.b), size, loops, tag=tag)
 
     def _walk_c(self, m: Module, name: str, commands: stream.Interface, tag: dict[str, Value] | None = None) -> Walker:
         given = commands.p.command
         size = per_format(given.c_format, self._plan.config.accumulators, lambda fmt: log2(TILE_N * fmt.bits // 8))
         loops = [Loop(TILE_M - 1, 1 << size), Loop(given.last_group, 0)]
-        return walk(m, f"{name}_walker", commands, in_bytes(given.c), size, loops, tag=tag)
+        return self._walk(m, f"{name}_walker", commands, in_bytes(given.c), size, loops, tag=tag)
 
     def _read_c(self, m: Module, commands: stream.Interface) -> stream.Interface:
         steps = self._walk_c(m, "c", commands, {"zero": commands.p.command.zero, "chained": commands.p.chained}).o
@@ -148,5 +150,5 @@ class ArrayEngine(Engine):
             size = self._of(given.a_format, lambda fmt: log2(self._dot.rules[fmt].group * POSITION_BITS // 8))
             used, strides = given.sparse, (TILE_K * POSITION_BITS // 8, 1 << size)
         loops = [Loop(TILE_M - 1, strides[0]), Loop(given.last_group, strides[1])]
-        steps = walk(m, f"{name}_walker", commands, in_bytes(given[name]), size, loops, tag={"used": used}).o
+        steps = self._walk(m, f"{name}_walker", commands, in_bytes(given[name]), size, loops, tag={"used": used}).o
         return read(m, f"{name}_reader", steps, getattr(self, name), 0, blank=~steps.p.tag.used)

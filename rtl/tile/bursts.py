@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.logic import named
 from bwgmma.rtl.pipeline import StreamPipeline
+from bwgmma.rtl.slices import skid_after
 from bwgmma.rtl.streams import assign, fires, stream_of
 from bwgmma.rtl.tile.axi import INCREMENTING, NORMAL_BUFFERABLE
 from bwgmma.rtl.tile.plan import COUNT_BITS, GLOBAL_BITS, in_bytes
@@ -25,12 +26,13 @@ class Bursts(Block):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self) -> None:
+    def __init__(self, fpga: bool) -> None:
+        self._fpga = fpga
         burst = {"address": GLOBAL_BITS, "length": BURST_BITS, "last": 1}
         super().__init__({"i": In(stream_of(ROWS)), "o": Out(stream_of(burst))})
 
     def build(self, m: Module) -> None:
-        rows = self._rows(m)
+        rows = skid_after(m, "rows_skid", self._rows(m), self._fpga)
         address, left = Signal(GLOBAL_BITS, reset_less=True), Signal(COUNT_BITS, reset_less=True)
         last_row = Signal(reset_less=True)
         room = named(m, "room", ~address[:BURST_BITS])
@@ -55,7 +57,7 @@ class Bursts(Block):
             Signal(COUNT_BITS, reset_less=True),
             Signal(reset_less=True),
         )
-        m.d.comb += self.i.ready.eq(~early.valid | (early.ready & (left == 0)))
+        m.d.comb += self.i.ready.eq(~early.valid | (early.ready & (left == 0) & (not self._fpga)))
         with m.If(self.i.ready):
             m.d.sync += [
                 early.valid.eq(self.i.valid),
@@ -66,6 +68,7 @@ class Bursts(Block):
             ]
         with m.Elif(fires(early)):
             m.d.sync += [low.eq(low[:HALF] + copy.stride[:HALF]), left.eq(left - 1), first.eq(0)]
+            m.d.sync += early.valid.eq(left != 0)
 
         pipe = StreamPipeline(m, early, rows)
         high = Signal(GLOBAL_BITS - HALF, reset_less=True)
@@ -77,10 +80,11 @@ class Bursts(Block):
         return rows
 
 
-def bursts_of(m: Module, command: Any) -> Bursts:
-    m.submodules.bursts = bursts = Bursts()
+def bursts_of(m: Module, command: Any, fpga: bool) -> tuple[stream.Interface, stream.Interface]:
+    """The handshake that takes the command, and its bursts."""
+    m.submodules.bursts = bursts = Bursts(fpga)
     assign(m, bursts.i.p, **{name: command[name] for name in ROWS})
-    return bursts
+    return bursts.i, skid_after(m, "bursts_skid", bursts.o, fpga)
 
 
 def address_channel(m: Module, bus: Any, prefix: str, burst: Any) -> stream.Interface:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.tile import registers
@@ -12,6 +12,7 @@ from bwgmma.model.tile.isa import LANES, SMEM_BASE
 from bwgmma.model.tile.registers import OFFSET_BITS, REGISTER_BASE, REGISTERS
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.logic import named, one_hot_select
+from bwgmma.rtl.slices import late
 from bwgmma.rtl.streams import assign, fires, stream_of
 from bwgmma.rtl.tile.axi import AXI_LITE, OKAY, SLVERR
 from bwgmma.rtl.tile.banks import FRAGMENT_BITS
@@ -39,7 +40,7 @@ class Control(Block):
     zero: Signal
 
     def __init__(self, config: TileConfig) -> None:
-        self._smem_bytes = config.smem_bytes
+        self._smem_bytes, self._fpga = config.smem_bytes, config.fpga
         super().__init__(
             {
                 "bus": In(wiring.Signature(AXI_LITE)),
@@ -72,30 +73,33 @@ class Control(Block):
         readable |= {f"answer_{lane}": answer.word_select(lane, 32) for lane in range(LANES)}
         self._read(m, readable, answer_is_due=unanswered.any() | writes, may_request=~writes)
 
-    def _capture(self, m: Module, channel: str, value: Value, when: Value, release: Value) -> tuple[Signal, Signal]:
-        held, full = (Signal(len(value), name=f"{channel}_held", reset_less=True), Signal(name=f"{channel}_full"))
+    def _capture(
+        self, m: Module, channel: str, fields: dict[str, Value], when: Value, release: Value
+    ) -> tuple[Any, Signal]:
+        layout = data.StructLayout({name: len(value) for name, value in fields.items()})
+        held, full = Signal(layout, name=f"{channel}_held", reset_less=True), Signal(name=f"{channel}_full")
         ready, valid = (getattr(self.bus, channel + name) for name in ("ready", "valid"))
         m.d.comb += ready.eq(~full & when)
         with m.If(~full):
-            m.d.sync += held.eq(value)
+            m.d.sync += held.eq(Cat(fields.values()))
         m.d.sync += full.eq((full & ~release) | (valid & ready))
         return held, full
+
+    def _decoded(self, address: Value, access: str) -> dict[str, Value]:
+        """What an address stands for: SMEM, or one of the registers that allow the access."""
+        offset = address[2:OFFSET_BITS].shift_left(2)
+        hits = {name: offset == registers.address_of(name) for name in _allowing(access)}
+        return {"offset": offset, "in_smem": offset < REGISTER_BASE, "is_backed": offset < self._smem_bytes, **hits}
 
     def _write(self, m: Module, window: dict[str, Signal]) -> Value:
         """Returns whether a write offers a request."""
         bus, finished = self.bus, Signal(name="write_finished")
-        word_address, has_address = self._capture(m, "aw", bus.awaddr[2:OFFSET_BITS], ~bus.bvalid, finished)
-        held, has_data = self._capture(m, "w", Cat(bus.wdata, bus.wstrb), ~bus.bvalid, finished)
-        offset, value, strobes = word_address.shift_left(2), held[:32], held[32:]
-        present, in_smem = (
-            named(m, "write_present", has_address & has_data),
-            named(m, "write_in_smem", offset < REGISTER_BASE),
-        )
-        hits = {
-            name: named(m, f"writes_{name}", present & strobes.all() & _is_at(offset, name))
-            for name, each in REGISTERS.items()
-            if "w" in each.access
-        }
+        target, has_address = self._capture(m, "aw", self._decoded(bus.awaddr, "w"), ~bus.bvalid, finished)
+        word = {"value": bus.wdata, "strobes": bus.wstrb, "is_whole": bus.wstrb.all()}
+        held, has_data = self._capture(m, "w", word, ~bus.bvalid, finished)
+        offset, in_smem, value, strobes = target.offset, target.in_smem, held.value, held.strobes
+        present = named(m, "write_present", has_address & has_data)
+        hits = {name: named(m, f"writes_{name}", present & held.is_whole & target[name]) for name in _allowing("w")}
         requests = named(m, "write_requests", (present & in_smem) | hits["instruction"])
         m.d.comb += finished.eq(present & (~requests | self.request.ready))
         with m.If(requests):
@@ -120,7 +124,7 @@ class Control(Block):
             self.zero.eq(hits["control"] & (value & registers.ZERO_COUNTERS).any()),
         ]
         with m.If(finished):
-            exists = (offset < self._smem_bytes) | Cat(hits.values()).any()
+            exists = target.is_backed | Cat(hits.values()).any()
             m.d.sync += [bus.bvalid.eq(1), bus.bresp.eq(Mux(exists, OKAY, SLVERR))]
         with m.Elif(bus.bready):
             m.d.sync += bus.bvalid.eq(0)
@@ -128,35 +132,31 @@ class Control(Block):
 
     def _read(self, m: Module, readable: dict[str, Value], answer_is_due: Value, may_request: Value) -> None:
         bus, finished, requested = self.bus, Signal(name="read_finished"), Signal()
-        word_address, present = self._capture(m, "ar", bus.araddr[2:OFFSET_BITS], ~bus.rvalid, finished)
-        offset = word_address.shift_left(2)
-        in_smem = named(m, "read_in_smem", offset < REGISTER_BASE)
+        target, present = self._capture(m, "ar", self._decoded(bus.araddr, "r"), ~bus.rvalid, finished)
+        offset, in_smem = target.offset, target.in_smem
         requests = named(m, "read_requests", present & in_smem & ~requested & may_request)
         with m.If(requests):
             m.d.comb += self.request.valid.eq(1)
             assign(m, self.request.p, origin=Origin.BUS_READ, rs1=SMEM_BASE | offset)
         m.d.sync += requested.eq((requested | (requests & self.request.ready)) & ~finished)
 
-        hits = {
-            name: named(m, f"reads_{name}", _is_at(offset, name))
-            for name, each in REGISTERS.items()
-            if "r" in each.access
-        }
+        present &= late(m, "read_present", present, self._fpga)  # The status takes as long to answer.
+        hits = {name: target[name] for name in _allowing("r")}
         in_status = Cat(hit for name, hit in hits.items() if name not in readable).any()
         waits = answer_is_due & Cat(hit for name, hit in hits.items() if name.startswith("answer")).any()
         arrived = self.answer.valid & (self.answer.p.origin == Origin.BUS_READ)
-        m.d.comb += [self.index.eq(word_address), finished.eq(present & Mux(in_smem, arrived, ~waits))]
+        m.d.comb += [self.index.eq(offset[2:]), finished.eq(present & Mux(in_smem, arrived, ~waits))]
         cases = [
             (in_smem, self.answer.p.data[:32]),
             (in_status, self.value),
             *((hits[name], value) for name, value in readable.items()),
         ]
         with m.If(finished):
-            exists = (offset < self._smem_bytes) | Cat(hits.values()).any()
+            exists = target.is_backed | Cat(hits.values()).any()
             m.d.sync += [bus.rvalid.eq(1), bus.rdata.eq(one_hot_select(cases)), bus.rresp.eq(Mux(exists, OKAY, SLVERR))]
         with m.Elif(bus.rready):
             m.d.sync += bus.rvalid.eq(0)
 
 
-def _is_at(offset: Value, name: str) -> Value:
-    return offset == Const(registers.address_of(name))
+def _allowing(access: str) -> list[str]:
+    return [name for name, each in REGISTERS.items() if access in each.access]

@@ -13,7 +13,7 @@ from bwgmma.rtl.tile.access import read, write
 from bwgmma.rtl.tile.axi import AXI_READ, AXI_WRITE
 from bwgmma.rtl.tile.bursts import BURST_BITS, address_channel, bursts_of
 from bwgmma.rtl.tile.plan import CULPRIT, Engine, Plan, in_bytes
-from bwgmma.rtl.tile.walker import FRAGMENT_SIZE, Loop, walk
+from bwgmma.rtl.tile.walker import FRAGMENT_SIZE, Loop
 
 OUTSTANDING_WRITES = 64  # Reads need no record, so they have no limit.
 
@@ -35,14 +35,14 @@ class CopyEngine(Engine):
             "error": Out(stream.Signature(CULPRIT)),
             "waiting": Out(1),
         }
-        super().__init__(plan.engine(name, *local, plan.local_bits) | own)
+        super().__init__(plan, plan.engine(name, *local, plan.local_bits) | own)
 
     def _local_steps(
         self, m: Module, commands: stream.Interface, tag: dict[str, Any] | None = None
     ) -> stream.Interface:
         given = commands.payload
         row = Loop(given.last_row, in_bytes(given.last_fragment + 1))
-        return walk(
+        return self._walk(
             m,
             "walker",
             commands,
@@ -70,9 +70,9 @@ class LoadEngine(CopyEngine):
 
     def build(self, m: Module) -> None:
         bus, given = self.bus, self.command.payload
-        bursts, commands = bursts_of(m, given), queue_of(m, "commands", given, self._depth)
-        fork(m, self.command, bursts.i, commands.i)
-        fork(m, bursts.o, address_channel(m, bus, "ar", bursts.o.payload))
+        (rows, bursts), commands = bursts_of(m, given, self._fpga), queue_of(m, "commands", given, self._depth)
+        fork(m, self.command, rows, commands.i)
+        fork(m, bursts, address_channel(m, bus, "ar", bursts.payload))
 
         steps = self._local_steps(m, commands.o, {"culprit": commands.o.p.culprit})
         beats = stream_of({}).create()
@@ -88,15 +88,15 @@ class StoreEngine(CopyEngine):
 
     def build(self, m: Module) -> None:
         bus, given = self.bus, self.command.payload
-        bursts, commands = bursts_of(m, given), queue_of(m, "commands", given, self._depth)
+        (rows, bursts), commands = bursts_of(m, given, self._fpga), queue_of(m, "commands", given, self._depth)
         culprits = queue_of(m, "culprits", given.culprit, self._depth)
-        fork(m, self.command, bursts.i, commands.i, culprits.i)
-        burst = bursts.o.payload
+        fork(m, self.command, rows, commands.i, culprits.i)
+        burst = bursts.payload
         lengths, unanswered = (
             queue_of(m, "lengths", burst.length, 4),
             queue_of(m, "unanswered", burst.last, OUTSTANDING_WRITES),
         )
-        fork(m, bursts.o, address_channel(m, bus, "aw", burst), lengths.i, unanswered.i)
+        fork(m, bursts, address_channel(m, bus, "aw", burst), lengths.i, unanswered.i)
 
         fragments = read(m, "reader", self._local_steps(m, commands.o), self.local, FRAGMENT_SIZE)
         beats, sent = stream_of({}).create(), Signal(BURST_BITS)

@@ -1,6 +1,6 @@
 """The front end: from a request to a checked command, one a cycle."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Value
@@ -60,7 +60,7 @@ class Decoder(Block):
         )
 
     def build(self, m: Module) -> None:
-        plan, pipe = self._plan, StreamPipeline(m, self.i, self.o)
+        plan, pipe = self._plan, StreamPipeline(m, self.i, self.o, fpga=self._plan.config.fpga)
         registers, given = settings.setting_registers(plan.config), self.i.payload
         matches = {name: (given.word & each.fixed) == each.bits for name, each in INSTRUCTIONS.items()}
         matches["load_word"] |= given.origin == Origin.BUS_READ
@@ -117,7 +117,7 @@ class Decoder(Block):
         occupied.append(pipe.valid.now)
 
         is_copy = passed["engines"].now[ENGINES.index("load")] | passed["engines"].now[ENGINES.index("store")]
-        end = pipe.hold("far_end", Mux(is_copy, far_end.join(), 0))
+        end = pipe.hold("far_end", Mux(is_copy, far_end(), 0))
         write, *reads = (each.now for each in ranges)
         shares = [overlap(write, each) for each in reads]
         shares[IN_PLACE_SPAN] &= ~(in_place.now & (write.start == reads[IN_PLACE_SPAN].start))
@@ -186,9 +186,13 @@ def _fitted(value: Any, width: int) -> Value:
     return Cat(value, value[-1].replicate(width))[:width] if value.shape().signed else resized(value, width)
 
 
-def _far_end(pipe: StreamPipeline, copy: dict[str, Value]) -> SplitSum:
-    """Just past the last global fragment of a copy."""
+def _far_end(pipe: StreamPipeline, copy: dict[str, Value]) -> Callable[[], Value]:
+    """Just past the last global fragment of a copy, for the next stage to call."""
+    if pipe.fpga:
+        last_row = split_product(pipe, "last_row", copy["stride"], copy["last_row"])
+        first_end = pipe.hold("first_end", copy["far"] + copy["last_fragment"] + 1)
+        return lambda: last_row.join() + first_end.now
     width = GLOBAL_BITS + COUNT_BITS + 1
     rows = [Mux(bit, copy["stride"], 0).shift_left(n) for n, bit in enumerate(copy["last_row"])]
     rows = carry_save(pipe.m, "extent", [*rows, copy["far"], copy["last_fragment"], Const(1)], down_to=2, width=width)
-    return SplitSum(pipe, "extent", rows[0], rows[1], width=width, block=4)
+    return SplitSum(pipe, "extent", rows[0], rows[1], width=width, block=4).join

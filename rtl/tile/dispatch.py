@@ -3,13 +3,14 @@
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal
-from amaranth.lib import data, stream
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.tile.isa import LANES, Fault
 from bwgmma.model.tile.registers import ENGINES
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.logic import named
+from bwgmma.rtl.slices import gated, late
 from bwgmma.rtl.streams import Queue, assign, fires, stream_of
 from bwgmma.rtl.tile.decoder import decoded_layout
 from bwgmma.rtl.tile.plan import CULPRIT, Chore, Origin, Plan
@@ -33,6 +34,7 @@ class Dispatch(Block):
     index: Signal
     value: Signal
     clear: Signal
+    goes: Signal
     passed: Signal
     queue_full: Signal
     under_way: Signal
@@ -50,7 +52,7 @@ class Dispatch(Block):
                 "settled": In(1),
                 "index": Out(INDEX_BITS),
                 "value": In(32),
-                **{name: Out(1) for name in ("clear", "passed", "queue_full")},
+                **{name: Out(1) for name in ("clear", "goes", "passed", "queue_full")},
                 **{name: Out(len(ENGINES)) for name in WATCHED},
             }
         )
@@ -62,19 +64,25 @@ class Dispatch(Block):
         engines = named(m, "engines", Mux(refused, given.scalar.answers << SCALAR, given.engines))
         quiet, count = Signal(), Signal(32)
         fits = named(m, "fits", (engines & ~board.has_room) == 0)
-        may_go = named(m, "may_go", fits & (quiet | ~(given.read_register | given.clear_fault)))
-        goes = named(m, "goes", fires(self.i))
+        may_go = named(m, "may_go", ~self.i.valid | (fits & (quiet | ~(given.read_register | given.clear_fault))))
+        due = gated(m, "due", self.i, may_go, paced=plan.config.fpga)
+        goes = named(m, "goes", fires(due))
+        refused, engines = (
+            late(m, name, each, plan.config.fpga) for name, each in (("refused", refused), ("engines", engines))
+        )
         m.d.sync += [quiet.eq(~board.occupied.any() & self.settled & ~goes), count.eq(count + goes)]
         culprit = Cat(given.word, count)
         assign(m, self.refusal.p, cause=given.fault, culprit=culprit)
         m.d.comb += [
-            self.i.ready.eq(~self.i.valid | (may_go & (self.refusal.ready | ~refused))),
-            self.refusal.valid.eq(self.i.valid & refused & may_go),
+            due.ready.eq(~due.valid | self.refusal.ready | ~refused),
+            self.refusal.valid.eq(due.valid & refused),
+            self.goes.eq(goes),
             self.clear.eq(goes & given.clear_fault),
             self.passed.eq(goes & (given.scalar.origin == Origin.WINDOW) & ~given.scalar.answers),
             self.queue_full.eq(self.i.valid & ~fits),
             self.index.eq(given.scalar.data[2:]),
             board.add.eq(Mux(goes, engines, 0)),
+            board.multiplies.eq(given.engines[ENGINES.index("array")]),
             board.footprint.eq(given.footprint),
             board.waits.eq(given.waits),
             board.done.eq(self.done),
@@ -82,14 +90,12 @@ class Dispatch(Block):
         ]
         for n, engine in enumerate(ENGINES):
             m.submodules[f"{engine}_queue"] = queue = Queue(plan.commands[engine], plan.entries[engine])
-            port: stream.Interface = getattr(self, engine)
+            started = gated(m, f"{engine}_started", queue.o, board.may_start[n], paced=plan.config.fpga)
+            wiring.connect(m, started, wiring.flipped(getattr(self, engine)))
             m.d.comb += [
                 queue.i.valid.eq(board.add[n]),
                 queue.i.payload.eq(self._scalar_command(m, refused) if n == SCALAR else given.command),
-                port.payload.eq(queue.o.payload),
-                port.valid.eq(queue.o.valid & board.may_start[n]),
-                queue.o.ready.eq(port.ready & board.may_start[n]),
-                board.start[n].eq(fires(port)),
+                board.start[n].eq(fires(started)),
             ]
             if engine in COPIES:
                 m.d.comb += queue.i.p.culprit.eq(culprit)

@@ -1,6 +1,7 @@
 """What a build's parameters mean for the parts of the tile: widths, queue depths and the engines' commands."""
 
 import enum
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import FRAGMENT, LANES, MOST_KEYS, MOST_ROWS
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.tile.banks import FRAGMENT_BITS, read_port, write_port
-from bwgmma.rtl.tile.walker import FRAGMENT_SIZE
+from bwgmma.rtl.tile.walker import FRAGMENT_SIZE, walk
 
 GLOBAL_BITS = 32 - FRAGMENT_SIZE
 COUNT_BITS = (MOST_ROWS - 1).bit_length()
@@ -71,7 +72,8 @@ class Plan:
     def entries(self) -> dict[str, int]:
         """How many instructions each engine holds, waiting or under way."""
         deep = {"array": 6, "load": 4, "store": 4, "softmax": 2, "vector": 4, "scalar": 2}
-        return deep if self.config.dot_units >= 4 else dict.fromkeys(deep, 2)
+        # A B that is kept in a RAM takes a whole operation to load.
+        return deep if self.config.dot_units >= 4 else dict.fromkeys(deep, 2) | {"array": 2 + self.config.is_narrow}
 
     @property
     def read_spans(self) -> dict[str, tuple[int, ...]]:
@@ -187,6 +189,11 @@ class Engine(Block):
 
     command: stream.Interface
     done: Signal
+
+    def __init__(self, plan: Plan, ports: dict[str, Any]) -> None:
+        self._plan, self._fpga = plan, plan.config.fpga
+        self._walk = functools.partial(walk, gapless=not plan.config.is_narrow)
+        super().__init__(ports)
 
 
 def in_bytes(fragment: Value) -> Value:

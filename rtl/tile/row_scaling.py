@@ -29,11 +29,12 @@ class Multiplier(Block):
     factor: data.View
     y: Signal
 
-    def __init__(self) -> None:
+    def __init__(self, fpga: bool) -> None:
+        self._fpga = fpga
         super().__init__({"advance": In(1), "x": In(SCORE), "factor": In(FACTOR), "y": Out(FP32.bits)})
 
     def build(self, m: Module) -> None:
-        pipe = Pipeline(m, self.advance)
+        pipe = Pipeline(m, self.advance, fpga=self._fpga)
         x, y, clears = self.x, self.factor.value, self.factor.clears
         has_zero, has_infinity = (
             named(m, "has_zero", (x.exp == 0) | (y.exp == 0)),
@@ -78,8 +79,8 @@ class RowScaling(Block):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, lanes: int) -> None:
-        self._numbers = data.ArrayLayout(SCORE, lanes)
+    def __init__(self, lanes: int, fpga: bool) -> None:
+        self._fpga, self._numbers = fpga, data.ArrayLayout(SCORE, lanes)
         given = {"data": max(self._numbers.size, STATE.size), "is_state": 1, "divides": 1, "last": 1}
         super().__init__({"i": In(stream_of(given)), "o": Out(stream_of({"data": self._numbers.size}))})
 
@@ -87,7 +88,7 @@ class RowScaling(Block):
         given, state = self.i.payload, STATE(self.i.p.data[: STATE.size])
         total = state.total.shift_left(const.SUM_BITS - const.RUNNING_SUM_FRACTION_BITS)
         tag = data.StructLayout({"correction": 32, "divides": 1, "empty": 1})
-        m.submodules.reciprocal = reciprocal = Reciprocal(len(total), tag)
+        m.submodules.reciprocal = reciprocal = Reciprocal(len(total), tag, self._fpga)
         m.submodules.factors = factors = Queue(FACTOR, WAITING_PIECES)
         m.submodules.pieces = pieces = Queue(data.StructLayout({"numbers": self._numbers, "last": 1}), WAITING_PIECES)
         route(m, self.i, (reciprocal.i, given.is_state), (pieces.i, ~given.is_state))
@@ -102,7 +103,7 @@ class RowScaling(Block):
         joined = stream_of({}).create()
         join(m, pieces.o, factors.o, joined, release=pieces.o.p.last)
         pipe = StreamPipeline(m, joined, self.o)
-        lanes = [Multiplier() for _ in pieces.o.p.numbers]
+        lanes = [Multiplier(self._fpga) for _ in pieces.o.p.numbers]
         for n, (lane, x) in enumerate(zip(lanes, pieces.o.p.numbers, strict=True)):
             m.submodules[f"lane{n}"] = lane
             m.d.comb += [lane.advance.eq(pipe.advance), lane.x.eq(x), lane.factor.eq(factors.o.payload)]

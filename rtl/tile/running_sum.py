@@ -40,12 +40,13 @@ class NextState(Block):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, added_bits: int) -> None:
+    def __init__(self, added_bits: int, fpga: bool) -> None:
+        self._fpga = fpga
         given = {"carried": CARRIED, "total": const.RUNNING_SUM_BITS, "added": added_bits}
         super().__init__({"i": In(stream_of(given)), "o": Out(stream.Signature(STATE))})
 
     def build(self, m: Module) -> None:
-        pipe = StreamPipeline(m, self.i, self.o)
+        pipe = StreamPipeline(m, self.i, self.o, fpga=self._fpga)
         carried = self.i.p.carried
         maximum = pipe.hold("maximum", Mux(carried.nan, FP32.magnitude_mask, carried.maximum))
         weight = carried.correction
@@ -60,9 +61,11 @@ class NextState(Block):
         rough = pipe.hold("rough", product.join()[const.CURVE_OUT_BITS :])
         pipe.cut()
 
-        kept = resized(rough.now >> correction.now.octaves, const.RUNNING_SUM_BITS)
-        new_total = SplitSum(pipe, "new_total", kept, added.now, width=const.RUNNING_SUM_BITS, block=6)
+        kept = pipe.hold("kept", resized(rough.now >> correction.now.octaves, const.RUNNING_SUM_BITS))
+        pipe.fpga_cut()
+
+        new_total = SplitSum(pipe, "new_total", kept.now, added.now, width=const.RUNNING_SUM_BITS, block=6)
         pipe.cut()
 
         assign(m, self.o.p, maximum=maximum.now, correction=as_float(correction.now), total=new_total.join())
-        pipe.finish(4)
+        pipe.finish(4 + self._fpga)

@@ -30,8 +30,9 @@ class ScalarEngine(Engine):
     settled: Signal
 
     def __init__(self, plan: Plan) -> None:
+        self._lane = ConvertLane((E4M3, UE5M3), tuple(Rounding), plan.config.fpga)
         own = {"answer": Out(stream_of({"data": FRAGMENT_BITS, "origin": 2})), "settled": In(1)}
-        super().__init__(plan.engine("scalar", {"source": 1}, {"target": 1}, plan.local_bits) | own)
+        super().__init__(plan, plan.engine("scalar", {"source": 1}, {"target": 1}, plan.local_bits) | own)
 
     def build(self, m: Module) -> None:
         given, begun = self.command.payload, Signal()
@@ -39,7 +40,7 @@ class ScalarEngine(Engine):
         starts = named(m, "starts", self.command.valid & ~begun & ~self.answer.valid & self.settled)
         assign(m, self.source.request.p, address=given.address, wanted=1)
         assign(m, self.target.request.p, address=given.address, strobes=given.strobes, data=given.data, last=1)
-        converting = Signal(ConvertLane.latency)
+        converting = Signal(self._lane.latency)
         m.d.sync += converting.eq(Cat(starts & (given.chore == Chore.CONVERT), converting))
         finished = (
             self.source.arrived | self.target.finished | converting[-1] | (starts & (given.chore == Chore.NOTHING))
@@ -68,7 +69,7 @@ class ScalarEngine(Engine):
 
     def _converted(self, m: Module, bits: Any) -> Any:
         given = WORD_CONVERSION(bits[: WORD_CONVERSION.size])
-        m.submodules.lane = lane = ConvertLane((E4M3, UE5M3), tuple(Rounding))
+        m.submodules.lane = lane = self._lane
         # The hotswap sequence stands in for the UE5M3 form alone.
         rounding = Mux((given.rounding == Rounding.HOTSWAP) & ~given.clamp, Rounding.STOCHASTIC, given.rounding)
         assign(

@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from bwgmma.model.tile.registers import ENGINES
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.logic import named, one_hot_select
+from bwgmma.rtl.slices import late
 from bwgmma.rtl.streams import count_up
 from bwgmma.rtl.tile.decoder import overlap
 from bwgmma.rtl.tile.plan import Plan
@@ -32,10 +33,12 @@ class Scoreboard(Block):
 
     `add` enters an instruction, which later waits for the entries that it conflicts with now, or with `waits`
     for all of them. One that is added to two engines is the scalar engine's answer for the other's work.
+    On an FPGA, `footprint` and `multiplies` come a cycle before `add`.
     """
 
     add: Signal
     footprint: data.View
+    multiplies: Signal
     waits: Signal
     start: Signal
     done: Signal
@@ -51,13 +54,14 @@ class Scoreboard(Block):
         vectors |= {
             name: Out(len(ENGINES)) for name in ("has_room", "may_start", "under_way", "occupied", "array_waits_for")
         }
-        super().__init__({"footprint": In(plan.footprint), "waits": In(1), **vectors})
+        super().__init__({"footprint": In(plan.footprint), "multiplies": In(1), "waits": In(1), **vectors})
 
     def build(self, m: Module) -> None:
         entries = {engine: self._ring(m, n, engine) for n, engine in enumerate(ENGINES)}
         every = [entry for ring in entries.values() for entry in ring]
         valid = named(m, "valid", Cat(entry.valid for entry in every))
-        conflicts = named(m, "conflicts", Cat(self._conflicts(entry) for entry in every) & valid)
+        overlaps = late(m, "overlaps", Cat(map(self._conflicts, every)), self._plan.config.fpga)
+        conflicts = named(m, "conflicts", overlaps & valid)
         for n, (engine, ring) in enumerate(entries.items()):
             possible = Cat(Const(entry.engine != engine or engine not in ORDERLY) for entry in every)
             awaited = conflicts
@@ -115,7 +119,7 @@ class Scoreboard(Block):
         if entry.engine != "store":
             same_write = overlap(new.write, old.write)
             if entry.engine == "array":  # The array itself keeps operations on one C in order.
-                same_write &= ~(self.add[ENGINES.index("array")] & (new.write == old.write))
+                same_write &= ~(self.multiplies & (new.write == old.write))
             found += [same_write, *(overlap(each, old.write) for each in new.reads)]
         if entry.engine in COPIES:
             found.append(overlap(new.far, old.far))

@@ -3,13 +3,14 @@
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import data, stream
+from amaranth.lib import data, stream, wiring
 
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N, SoftmaxConfig
 from bwgmma.model.formats import E4M3, FP16, FP32
 from bwgmma.model.tile.isa import FRAGMENT, MOST_KEYS, STATE_BYTES
 from bwgmma.rtl.logic import named, word_at
 from bwgmma.rtl.pipeline import StreamPipeline
+from bwgmma.rtl.slices import gated, skid_after
 from bwgmma.rtl.softmax.total import RowSum
 from bwgmma.rtl.softmax.unit import Softmax
 from bwgmma.rtl.streams import Queue, assign, fires, fork, join_all, queue_of, route, stream_of
@@ -17,7 +18,7 @@ from bwgmma.rtl.tile.access import Completion, read, write
 from bwgmma.rtl.tile.banks import FRAGMENT_BITS
 from bwgmma.rtl.tile.plan import Engine, Plan, fragments, in_bytes, log2
 from bwgmma.rtl.tile.running_sum import STATE, NextState, weight_of
-from bwgmma.rtl.tile.walker import FRAGMENT_SIZE, Header, Loop, Walker, walk
+from bwgmma.rtl.tile.walker import FRAGMENT_SIZE, Header, Loop, Walker
 
 MINUS_INFINITY = FP32.sign_mask | FP32.overflow_code
 ROWS_IN_FLIGHT = 16
@@ -33,11 +34,11 @@ class SoftmaxEngine(Engine):
     def __init__(self, plan: Plan) -> None:
         self._lanes, self._depth = plan.config.lanes, plan.entries["softmax"]
         reads, writes = {"scores": fragments(4 * self._lanes)}, {"p": fragments(2 * self._lanes), "state": 1}
-        super().__init__(plan.engine("softmax", reads, writes))
+        super().__init__(plan, plan.engine("softmax", reads, writes))
 
     def build(self, m: Module) -> None:
-        lanes, given = self._lanes, self.command.payload
-        m.submodules.unit = unit = Softmax(SoftmaxConfig(lanes, MOST_KEYS + lanes), online=True)
+        lanes, fpga, given = self._lanes, self._fpga, self.command.payload
+        m.submodules.unit = unit = Softmax(SoftmaxConfig(lanes, MOST_KEYS + lanes, fpga), online=True)
         m.submodules.completion = completion = Completion(self._depth)
         walker = self._walk_scores(m, given)
         p_commands, states = (
@@ -51,23 +52,27 @@ class SoftmaxEngine(Engine):
             completion.second.eq(self.state.finished),
             self.done.eq(completion.done),
         ]
-        totals = self._feed(m, read(m, "reader", walker.o, self.scores, log2(4 * lanes)), unit.i)
+        pieces = read(m, "reader", walker.o, self.scores, log2(4 * lanes))
+        rows = stream.Signature(unit.i.payload.shape()).create(path=("rows",))
+        totals = self._feed(m, pieces, rows)
+        wiring.connect(m, skid_after(m, "rows_skid", rows, fpga), unit.i)
 
-        m.submodules.added = added = RowSum(lanes, MOST_KEYS * 2, 0)  # A NaN's code counts as nearly 2.
-        p = stream_of({}).create()
-        route(m, unit.o, (p, 1), (added.i, unit.o.p.online))
-        write(m, "p", self._walk_p(m, p_commands.o).o, p, unit.o.p.p, self.p, log2(lanes))
-        m.d.comb += added.i.p.last.eq(unit.o.p.last)
+        m.submodules.added = added = RowSum(lanes, MOST_KEYS * 2, 0, fpga)  # A NaN's code counts as nearly 2.
+        p, results = stream_of({}).create(), skid_after(m, "results_skid", unit.o, fpga)
+        route(m, results, (p, 1), (added.i, results.p.online))
+        write(m, "p", self._walk_p(m, p_commands.o).o, p, results.p.p, self.p, log2(lanes))
+        m.d.comb += added.i.p.last.eq(results.p.last)
         m.d.comb += [
-            weight.eq(weight_of(unit.o.p.p.word_select(n, E4M3.bits))) for n, weight in enumerate(added.i.p.weights)
+            weight.eq(weight_of(results.p.p.word_select(n, E4M3.bits))) for n, weight in enumerate(added.i.p.weights)
         ]
 
-        m.submodules.next_state = next_state = NextState(added.width)
+        m.submodules.next_state = next_state = NextState(added.width, fpga)
         carried = queue_of(m, "carried", unit.carried.payload, ROWS_IN_FLIGHT)
         fork(m, unit.carried, carried.i)
-        join_all(m, next_state.i, carried.o, totals, added.o)
-        assign(m, next_state.i.p, carried=carried.o.payload, total=totals.payload, added=added.o.p.total)
-        steps = walk(
+        sums = gated(m, "sums", added.o, paced=fpga)
+        join_all(m, next_state.i, carried.o, totals, sums)
+        assign(m, next_state.i.p, carried=carried.o.payload, total=totals.payload, added=sums.p.total)
+        steps = self._walk(
             m, "state_walker", states.o, in_bytes(states.o.payload), FRAGMENT_SIZE, [Loop(TILE_M - 1, FRAGMENT)]
         ).o
         write(m, "state", steps, next_state.o, next_state.o.payload.as_value(), self.state, FRAGMENT_SIZE)
@@ -86,7 +91,9 @@ class SoftmaxEngine(Engine):
             Header(given.online, in_bytes(given.previous), FRAGMENT),
         ]
         tag = {name: given[name] for name in (*ROW_SETTINGS, "first", "masked", "last_key", "diagonal")}
-        return walk(m, "score_walker", None, in_bytes(given.scores), log2(4 * lanes), loops, headers=headers, tag=tag)
+        return self._walk(
+            m, "score_walker", None, in_bytes(given.scores), log2(4 * lanes), loops, headers=headers, tag=tag
+        )
 
     def _feed(self, m: Module, pieces: stream.Interface, unit: stream.Interface) -> stream.Interface:
         """Sends the unit its rows. Returns the earlier total of each online row."""
@@ -136,4 +143,4 @@ class SoftmaxEngine(Engine):
             Loop(TILE_M - 1, Const(TILE_K) << wide),
         ]
         first = (given.result + Mux(given.online, fragments(STATE_BYTES), 0))[: len(given.result)]
-        return walk(m, "p_walker", commands, in_bytes(first), log2(lanes) + wide, loops)
+        return self._walk(m, "p_walker", commands, in_bytes(first), log2(lanes) + wide, loops)

@@ -11,6 +11,7 @@ from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import Fault
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.logic import named, select
+from bwgmma.rtl.slices import late
 from bwgmma.rtl.streams import fires, stream_of
 from bwgmma.rtl.tile.plan import CULPRIT, log2
 
@@ -20,7 +21,10 @@ READERS = 2
 
 
 class Status(Block):
-    """`refusal` brings faults in order. A bus error comes late, and takes the place of a younger fault."""
+    """`refusal` brings faults in order. A bus error comes late, and takes the place of a younger fault.
+
+    On an FPGA, a value follows its index by a cycle.
+    """
 
     refusal: stream.Interface
     load_error: stream.Interface
@@ -61,12 +65,13 @@ class Status(Block):
             m.d.sync += counter.eq(Mux(self.zero, 0, counter + EVENTS(events)[name]))
         by_index = {registers.REGISTERS[name].offset // 4: value for name, value in values.items()}
         table = [by_index.get(n, Const(0)) for n in range(2**INDEX_BITS)]
-        m.d.comb += [value.eq(select(index, table)) for index, value in zip(self.indices, self.values, strict=True)]
+        for n, (index, value) in enumerate(zip(self.indices, self.values, strict=True)):
+            m.d.comb += value.eq(late(m, f"value{n}", select(index, table), self._config.fpga))
 
     def _earliest_fault(self, m: Module) -> dict[str, Value]:
         cause, word, index = Signal(3), Signal(32), Signal(32)
         load, store = self.load_error, self.store_error
-        late, is_late = Signal(CULPRIT.size, reset_less=True), Signal()
+        error, is_late = Signal(CULPRIT.size, reset_less=True), Signal()
         # Half of the comparison is made as the error is taken. Nothing changes the record in between.
         offered = CULPRIT(named(m, "offered", Mux(load.valid, load.payload, store.payload)))
         low_is_less = Signal(reset_less=True)
@@ -79,13 +84,13 @@ class Status(Block):
         ]
         m.d.sync += [
             is_late.eq(fires(load) | fires(store)),
-            late.eq(offered),
+            error.eq(offered),
             low_is_less.eq(offered.index[:16] < index[:16]),
         ]
-        is_older = (CULPRIT(late).index[16:] - index[16:] - low_is_less)[15]  # The indices wrap.
+        is_older = (CULPRIT(error).index[16:] - index[16:] - low_is_less)[15]  # The indices wrap.
         vacant = named(m, "vacant", ~self.faulted | self.clear)
         with m.If(is_late & (vacant | is_older)):
-            m.d.sync += [cause.eq(Fault.BUS), Cat(word, index).eq(late)]
+            m.d.sync += [cause.eq(Fault.BUS), Cat(word, index).eq(error)]
         with m.Elif(fires(self.refusal) & vacant):
             m.d.sync += [cause.eq(self.refusal.p.cause), Cat(word, index).eq(self.refusal.p.culprit)]
         with m.Elif(self.clear):

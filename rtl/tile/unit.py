@@ -34,7 +34,6 @@ class Tile(Block):
     `busy` is set while the tile has work left, and `activity` has a bit for each engine that is at work.
     """
 
-    latency = 2 * Queue.latency + Decoder.latency + 1
     i: stream.Interface
     o: stream.Interface
     m_axi: Any
@@ -45,6 +44,7 @@ class Tile(Block):
 
     def __init__(self, config: TileConfig) -> None:
         self._plan = Plan(config)
+        self.latency = 2 * (Queue.latency + config.fpga) + Decoder.latency + 1
         super().__init__(
             {
                 "i": In(stream_of(OPERANDS)),
@@ -126,7 +126,7 @@ class Tile(Block):
             m,
             status.events,
             cycles=1,
-            instructions=fires(dispatch.i),
+            instructions=dispatch.goes,
             **{f"{name}_busy": busy for name, busy in zip(ENGINES, at_work, strict=True)},
             **_why_idle(m, array.working, dispatch),
             queue_full=dispatch.queue_full,

@@ -11,11 +11,12 @@ from bwgmma.model.tile.isa import FRAGMENT
 from bwgmma.rtl.convert.unit import Convert
 from bwgmma.rtl.formats import per_format
 from bwgmma.rtl.logic import named, resized
+from bwgmma.rtl.slices import skid_after
 from bwgmma.rtl.streams import assign, fires, queue_of, route, stream_of
 from bwgmma.rtl.tile.access import Completion, read, write
 from bwgmma.rtl.tile.plan import Engine, Plan, fragments, in_bytes, log2
 from bwgmma.rtl.tile.row_scaling import RowScaling
-from bwgmma.rtl.tile.walker import Header, Loop, Walker, walk
+from bwgmma.rtl.tile.walker import Header, Loop, Walker
 
 C_ROW = 4 * TILE_N
 CONVERSION = ("source_format", "format", "rounding", "saturate", "scale", "mx", "seed", "random_row")
@@ -30,11 +31,11 @@ class VectorEngine(Engine):
         self._lanes, self._converter, self._depth = (plan.config.lanes, plan.config.converter, plan.entries["vector"])
         width = fragments(4 * self._lanes)
         self.tmem_writes = {"result": width} | ({"scales": 1} if self._converter.scales else {})
-        super().__init__(plan.engine("vector", {"source": width}, self.tmem_writes))
+        super().__init__(plan, plan.engine("vector", {"source": width}, self.tmem_writes))
 
     def build(self, m: Module) -> None:
         given, built = self.command.payload, self._converter
-        m.submodules.scaling = scaling = RowScaling(self._lanes)
+        m.submodules.scaling = scaling = RowScaling(self._lanes, self._fpga)
         m.submodules.converter = converter = Convert(built)
         m.submodules.completion = completion = Completion(self._depth)
         walker, commands = self._walk_source(m, given), queue_of(m, "commands", given, self._depth)
@@ -51,24 +52,26 @@ class VectorEngine(Engine):
             for each in (built.sources, built.formats)
             for fmt in [min(each, key=lambda fmt: fmt.bits)]
         ]
-        pieces = read(m, "reader", walker.o, self.source, narrowest[0])
+        pieces = skid_after(m, "pieces_skid", read(m, "reader", walker.o, self.source, narrowest[0]), self._fpga)
         step = pieces.p.step
         route(m, pieces, (converter.i, step.tag.converts), (scaling.i, ~step.tag.converts))
         assign(m, scaling.i.p, data=pieces.p.data, is_state=step.header, divides=step.tag.divides, last=step.ends[1])
         self._feed(m, pieces, converter.i)
 
+        converted = skid_after(m, "converted_skid", converter.o, self._fpga)
+        scaled = skid_after(m, "scaled_skid", scaling.o, self._fpga)
         steps, results = self._walk_result(m, commands.o).o, stream_of({}).create()
         converts, chosen = steps.p.tag.converts, stream_of({}).create()
         m.d.comb += [
-            chosen.valid.eq(steps.valid & Mux(converts, converter.o.valid, scaling.o.valid)),
-            converter.o.ready.eq(fires(chosen) & converts),
-            scaling.o.ready.eq(fires(chosen) & ~converts),
+            chosen.valid.eq(steps.valid & Mux(converts, converted.valid, scaled.valid)),
+            converted.ready.eq(fires(chosen) & converts),
+            scaled.ready.eq(fires(chosen) & ~converts),
         ]
         sinks: list[tuple[stream.Interface, Value | int]] = [(results, 1)]
         if built.scales:
             scale_commands, scales = (
                 queue_of(m, "scale_commands", given, self._depth),
-                queue_of(m, "found", converter.o.p.scale, 2),
+                queue_of(m, "found", converted.p.scale, 2),
             )
             takers.append((scale_commands.i, has_scales))
             sinks.append((scales.i, converts & steps.p.tag.mx.any() & steps.p.ends[0]))
@@ -76,14 +79,14 @@ class VectorEngine(Engine):
             m.d.comb += completion.second.eq(self.scales.finished)
         route(m, self.command, *takers)
         route(m, chosen, *sinks)
-        piece = named(m, "piece", Mux(converts, converter.o.p.y, scaling.o.p.data))
+        piece = named(m, "piece", Mux(converts, converted.p.y, scaled.p.data))
         write(m, "result", steps, results, piece, self.result, narrowest[1])
 
     def _bytes(self, code: Value, side: str, size: Callable[[int], int]) -> Value:
         """Something that follows from the bits of an element of the source or of the result."""
         return per_format(code, getattr(self._converter, side), lambda fmt: size(fmt.storage_bits))
 
-    def _walk(
+    def _walk_either(
         self,
         m: Module,
         name: str,
@@ -101,7 +104,7 @@ class VectorEngine(Engine):
             for pair in zip(loops, scaling, strict=True)
         ]
         start = in_bytes(Mux(given.converts, address, given.source))
-        return walk(m, name, commands, start, Mux(given.converts, size, log2(4 * lanes)), merged, **extra)
+        return self._walk(m, name, commands, start, Mux(given.converts, size, log2(4 * lanes)), merged, **extra)
 
     def _walk_source(self, m: Module, given: data.View) -> Walker:
         lanes = self._converter.lanes
@@ -114,7 +117,7 @@ class VectorEngine(Engine):
         ]
         state = Header(~given.converts, in_bytes(given.other), FRAGMENT)
         tag = {name: given[name] for name in ("converts", "divides", *CONVERSION)}
-        return self._walk(m, "source_walker", None, given, (given.source, size, loops), headers=[state], tag=tag)
+        return self._walk_either(m, "source_walker", None, given, (given.source, size, loops), headers=[state], tag=tag)
 
     def _walk_result(self, m: Module, commands: stream.Interface) -> Walker:
         lanes, given = self._converter.lanes, commands.payload
@@ -122,7 +125,7 @@ class VectorEngine(Engine):
         row = self._bytes(given.format, "formats", lambda bits: TILE_K * bits // 8)
         loops = [Loop(TILE_K // lanes - 1, 1 << size), Loop(0, 0), Loop(given.last, row)]
         tag = {"converts": given.converts, "mx": given.mx}
-        return self._walk(m, "result_walker", commands, given, (given.other, size, loops), tag=tag)
+        return self._walk_either(m, "result_walker", commands, given, (given.other, size, loops), tag=tag)
 
     def _walk_scales(self, m: Module, commands: stream.Interface) -> Walker:
         """They follow the converted rows."""
@@ -130,7 +133,7 @@ class VectorEngine(Engine):
         size = (given.last + 1) << self._bytes(
             given.format, "formats", lambda bits: log2(fragments(TILE_K * bits // 8))
         )
-        return walk(
+        return self._walk(
             m, "scale_walker", commands, in_bytes((given.other + size)[: len(given.other)]), 0, [Loop(given.last, 1)]
         )
 

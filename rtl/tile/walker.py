@@ -31,16 +31,17 @@ class Header(NamedTuple):
 
 
 class Walker(Block):
-    """The steps of one command after another, without a gap. Loops are listed from the innermost.
+    """The steps of one command after another. Loops are listed from the innermost.
 
     Bit n of `ends` is set where loops 0 to n all end. `first_turn` holds in the outermost loop's first turn.
+    Unless it is `gapless`, a cycle passes between commands, and `i.ready` is a register.
     """
 
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, address_bits: int, count_bits: tuple[int, ...], headers: int, tag: Any) -> None:
-        self._loops, self._headers = len(count_bits), headers
+    def __init__(self, address_bits: int, count_bits: tuple[int, ...], headers: int, tag: Any, gapless: bool) -> None:
+        self._loops, self._headers, self._gapless = len(count_bits), headers, gapless
         command = {
             "address": address_bits,
             "size": SIZE_BITS,
@@ -69,14 +70,15 @@ class Walker(Block):
         headers = [Signal.like(given.address, name=f"header{n}", reset_less=True) for n in range(self._headers)]
         due, first_turn = Signal(self._headers, reset_less=True), Signal(reset_less=True)
 
-        header = named(m, "header", due & (-due)[: len(due)])
+        header = named(m, "header", Cat(bit & ~due[:n].any() for n, bit in enumerate(due)))
         ends = named(m, "ends", Cat(Cat(due, *left[: n + 1]) == 0 for n in loops))
         address = Mux(due.any(), one_hot_select(zip(header, headers, strict=True)), starts[0]) if headers else starts[0]
         size = Mux(due.any(), FRAGMENT_SIZE, command.size)
         assign(
             m, self.o.p, address=address, size=size, header=header, ends=ends, first_turn=first_turn, tag=command.tag
         )
-        m.d.comb += self.i.ready.eq(~self.o.valid | (self.o.ready & ends[-1]))
+        ending = named(m, "ending", self.o.ready & ends[-1])
+        m.d.comb += self.i.ready.eq(~self.o.valid | (ending & self._gapless))
 
         following = [named(m, f"following{n}", (starts[n] + command.strides[n])[:-1]) for n in loops]
         with m.If(self.i.ready):
@@ -85,7 +87,7 @@ class Walker(Block):
             m.d.sync += [count.eq(given[f"last{n}"]) for n, count in enumerate(left)]
             m.d.sync += [each.eq(first) for each, first in zip(headers, given.header_addresses, strict=True)]
         with m.Elif(fires(self.o)):
-            m.d.sync += due.eq(due & ~header)
+            m.d.sync += [self.o.valid.eq(~ending), due.eq(due & ~header)]
             for n, each in enumerate(headers):
                 with m.If(header[n]):
                     m.d.sync += each.eq(each + command.header_strides[n])
@@ -105,13 +107,14 @@ def walk(
     size: Value | int,
     loops: Sequence[Loop],
     *,
+    gapless: bool,
     headers: Sequence[Header] = (),
     tag: dict[str, Any] | None = None,
 ) -> Walker:
     """A walker that takes `commands`, with its fields worked out from them. With None, the caller feeds it."""
     layout = data.StructLayout({key: value.shape() for key, value in (tag or {}).items()})
     count_bits = tuple(len(Value.cast(loop.last)) for loop in loops)
-    m.submodules[name] = walker = Walker(len(address), count_bits, len(headers), layout)
+    m.submodules[name] = walker = Walker(len(address), count_bits, len(headers), layout, gapless)
     if commands is not None:
         fork(m, commands, walker.i)
     fields = walker.i.payload
