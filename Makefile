@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: sim test test-long lint verilog docs bench fpga prove exhaustive clean
+.PHONY: sim test test-long lint verilog docs bench fpga prove exhaustive coverage mutate clean
 
 sim: $(READY)
 	$(BIN)/bwgmma sim $(if $(SIM),--sim $(SIM)) $(if $(SEED),--seed $(SEED)) $(if $(filter-out 0,$(WAVES)),--waves build/waves)
@@ -32,6 +32,12 @@ prove: $(READY)
 
 exhaustive: $(READY)
 	$(BIN)/python -m assurance.exhaustive $(ONLY)
+
+coverage: $(READY)
+	$(BIN)/python -m assurance.coverage $(ONLY)
+
+mutate: $(READY)
+	$(BIN)/python -m assurance.mutate $(ONLY) $(if $(SEED),--seed $(SEED))
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -1,8 +1,9 @@
 """A claim as a circuit whose output `bad` must never be high, and ABC to decide it."""
 
+import contextlib
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,16 @@ REGISTERS_AS_WIRES = """
   assign Q = D;
 endmodule
 """
+FLATTEN = ("proc -noopt", "flatten", "memory -nordff")
+# Registers without an initial value, which are all of a design's, start at any value.
+TO_GATES = (
+    *("proc", "flatten", "opt_clean", "techmap", "opt -fast -nodffe -nosdff", "dffunmap"),
+    *("setundef -undriven -anyseq", "aigmap", "write_aiger -zinit claim.aig"),
+)
+
+
+class Undecided(ToolError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -35,52 +46,57 @@ class Claim:
     quick: bool = True
 
     def holds(self, *, with_fault: bool = False) -> bool:
-        design, yosys = self.design(), tools.find(tools.YOSYS)
+        design = self.design()
         text, planted = re.subn(*self.fault, design.text, count=1) if with_fault else (design.text, 1)
         assert planted, f"the design has no place for the fault {self.fault[0]}"
-        with tempfile.TemporaryDirectory(prefix="bwgmma-") as name:
-            folder = Path(name)
-            specs = "".join(path.read_text() for path in sorted(SPECS.glob("*.v")))
-            for file, content in (
-                ("design.v", text),
-                ("claim.v", specs + self.monitor(design)),
-                ("wires.v", REGISTERS_AS_WIRES),
-            ):
-                (folder / file).write_text(content)
-
-            def run(*commands: str) -> None:
-                process.run([yosys.path, "-q", "-p", "; ".join(commands)], cwd=folder, env=yosys.environment())
-
-            flat = ["read_verilog design.v", f"hierarchy -top {design.top}", "proc -noopt", "flatten", "memory -nordff"]
-            run(*flat, *["techmap -map wires.v"] * self.pipeline, "opt_clean", "write_json design.json")
+        with _workshop() as folder:
+            (folder / "design.v").write_text(text)
+            (folder / "claim.v").write_text(_specs() + self.monitor(design))
+            (folder / "wires.v").write_text(REGISTERS_AS_WIRES)
+            flat = ["read_verilog design.v", f"hierarchy -top {design.top}", *FLATTEN]
+            _yosys(folder, *flat, *["techmap -map wires.v"] * self.pipeline, "opt_clean", "write_json design.json")
             if self.prepare:
                 self.prepare(folder)
-            # Registers without an initial value, which are all of the design's, start at any value.
-            gates = [
-                "proc",
-                "flatten",
-                "opt_clean",
-                "techmap",
-                "opt -fast -nodffe -nosdff",
-                "dffunmap",
-                "setundef -undriven -anyseq",
-                "aigmap",
-            ]
-            run(
-                "read_json design.json",
-                "read_verilog -defer claim.v",
-                "hierarchy -top claim",
-                *gates,
-                "write_aiger -zinit claim.aig",
-            )
-            engine = "dc2; iprove" if self.pipeline else "scleanup; dprove"
-            command = [yosys.path.with_name("yosys-abc"), "-c", f"read claim.aig; strash; {engine}"]
-            log = process.run(command, cwd=folder, env=yosys.environment(), silence=SECONDS + 60)
-        if re.search(r"^UNSATISFIABLE|Property proved|Networks are equivalent", log, re.MULTILINE):
-            return True
-        if re.search(r"^SATISFIABLE|was asserted|Networks are (NOT EQUIVALENT|not equivalent)", log, re.MULTILINE):
-            return False
-        raise ToolError(f"ABC did not decide: {' '.join(log.split()[-40:])}")
+            _yosys(folder, "read_json design.json", "read_verilog -defer claim.v", "hierarchy -top claim", *TO_GATES)
+            return _decide(folder, "dc2; iprove" if self.pipeline else "scleanup; dprove", SECONDS)
+
+
+def is_never_bad(text: str, seconds: float) -> bool:
+    """For Verilog with a module `claim`, in which all state starts at zero."""
+    with _workshop() as folder:
+        (folder / "claim.v").write_text(_specs() + text)
+        read = ("read_verilog -defer claim.v", "hierarchy -top claim")
+        _yosys(folder, *read, *FLATTEN, "setundef -zero -init", *TO_GATES)
+        return _decide(folder, "scleanup; dprove", seconds)
+
+
+@contextlib.contextmanager
+def _workshop() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="bwgmma-") as name:
+        yield Path(name)
+
+
+def _specs() -> str:
+    return "".join(path.read_text() for path in sorted(SPECS.glob("*.v")))
+
+
+def _yosys(folder: Path, *commands: str) -> None:
+    yosys = tools.find(tools.YOSYS)
+    process.run([yosys.path, "-q", "-p", "; ".join(commands)], cwd=folder, env=yosys.environment())
+
+
+def _decide(folder: Path, engine: str, seconds: float) -> bool:
+    yosys = tools.find(tools.YOSYS)
+    command = [yosys.path.with_name("yosys-abc"), "-c", f"read claim.aig; strash; {engine}"]
+    try:
+        log = process.run(command, cwd=folder, env=yosys.environment(), silence=seconds)
+    except ToolError as error:
+        raise Undecided(str(error)) from None
+    if re.search(r"^UNSATISFIABLE|Property proved|Networks are equivalent", log, re.MULTILINE):
+        return True
+    if re.search(r"^SATISFIABLE|was asserted|Networks are (NOT EQUIVALENT|not equivalent)", log, re.MULTILINE):
+        return False
+    raise Undecided(f"ABC did not decide: {' '.join(log.split()[-40:])}")
 
 
 def monitor(design: Design, body: str, *, inputs: str = "", tied: dict[str, str] | None = None) -> str:

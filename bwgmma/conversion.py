@@ -19,7 +19,6 @@ from bwgmma.model.formats import (
     SCALE_BIAS,
     SCALE_BLOCK,
     SCALE_DTYPE,
-    UE5M3,
     Format,
 )
 from bwgmma.model.matrices import pad
@@ -72,10 +71,7 @@ def _conversion(
     fmt: Format, rounding: str, saturate: str, random: object, seed: int | None, offset: int, size: int
 ) -> Conversion:
     mode = arguments.named_mode("rounding", rounding, Rounding)
-    if mode is Rounding.HOTSWAP and fmt != UE5M3:
-        raise ValueError(f"rounding hotswap gives ue5m3 only, not {fmt.name}")
-    if fmt == FP32 and mode is not Rounding.NEAREST_EVEN:
-        raise ValueError(f"a conversion to fp32 rounds to nearest_even only, not {rounding}")
+    how = Conversion(fmt, mode, arguments.named_mode("saturate", saturate, Saturate))
     if mode.is_random and (random is None) == (seed is None):
         raise ValueError(f"rounding {rounding} needs exactly one of random and seed")
     if not mode.is_random and (random is not None or seed is not None):
@@ -85,7 +81,7 @@ def _conversion(
         raise ValueError("offset needs a seed")
     if seed is not None:
         seed = arguments.integer("seed", seed, 0, 2**SEED_BITS - 1)
-    return Conversion(fmt, mode, arguments.named_mode("saturate", saturate, Saturate), seed, offset)
+    return dataclasses.replace(how, seed=seed, offset=offset)
 
 
 def _run(

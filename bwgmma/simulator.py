@@ -28,7 +28,8 @@ from bwgmma.programs.layout import Program
 from bwgmma.progress import Progress
 from bwgmma.tb import operations
 from bwgmma.tb.errors import SimulationError
-from bwgmma.tb.simulation import SIMULATORS, Simulation
+from bwgmma.tb.launch import SIMULATORS
+from bwgmma.tb.simulation import Simulation
 from bwgmma.tb.tile.link import TileLink
 
 TRANSFERS = 1 << 20  # In one run of a lone unit.
@@ -41,13 +42,10 @@ def smallest_dot(products: Iterable[Product], *, scales: bool = False) -> DotCon
     """The build that has just these products."""
     products = list(products)
     rules = {fmt: product.rule for product in products for fmt in (product.a, product.b)}
-    name = products[0].rule.name
-    named = profiles.PROFILES.get(name)
-    fits = named and all(dict(named.rules).get(fmt) == rule for fmt, rule in rules.items())
     accumulators = {FP32 if product.c.is_integer else product.c for product in products}
-    return DotConfig(
-        tuple(rules), named if named and fits else Profile(name, tuple(rules.items())), tuple(accumulators), scales
-    )
+    # With the profile that a user would name, it shares that build in the cache.
+    named = next((each for each in profiles.PROFILES.values() if rules.items() <= dict(each.rules).items()), None)
+    return DotConfig(tuple(rules), named or Profile("mixed", tuple(rules.items())), tuple(accumulators), scales)
 
 
 class Simulator(Backend):
@@ -132,7 +130,6 @@ class Simulator(Backend):
 
     def _tile_for(self, products: list[Product], operands: Matrices | None = None) -> TileConfig:
         dot, sparse = (self._dot_for(products, operands), operands is not None and operands.positions is not None)
-        self.macs_per_cycle = self._tile.dot_units * products[0].rule.group
         if not self._is_pinned:
             return dataclasses.replace(self._tile, dot=dot, sparse=sparse, reset_format=None)
         if sparse and not self._tile.sparse:
@@ -142,25 +139,22 @@ class Simulator(Backend):
     def gemm(self, operands: Matrices, c: np.ndarray | None, product: Product) -> np.ndarray:
         config = self._tile_for([product], operands)
         (batch, m, k), n = operands.a.shape, operands.b.shape[2]
-        per_strip = -(-n // TILE_N) * -(-k // TILE_K)
         d = np.empty((batch, m, n), product.c.dtype)
         with self._progress("gemm") as progress:
-            for some in progress.pieces(batch, OPERATIONS // (per_strip * -(-m // TILE_M))):
-                for rows in progress.pieces(m, max(OPERATIONS // per_strip, 4) * TILE_M):
-                    addend = None if c is None else c[some, rows]
-                    program = gemm_program(config, operands.part(some, rows), addend, product)
-                    d[some, rows] = self._execute(config, program, progress)
+            for part in _parts(progress, batch, m, n, k):
+                program = gemm_program(config, operands.part(*part), None if c is None else c[part], product)
+                d[part] = self._execute(config, program, progress)
+        self.macs_per_cycle = config.dot_units * product.rule.group
         return d
 
     def attention(self, job: Attention) -> np.ndarray:
         config = self._tile_for([job.scores, job.values])
         heads, queries, width = job.q.shape
-        per_strip = -(-job.k.shape[1] // TILE_N) * -(-(width + job.v.shape[2]) // TILE_K)
         out = np.empty((heads, queries, job.v.shape[2]), np.float32)
         with self._progress("attention") as progress:
-            for some in progress.pieces(heads, OPERATIONS // (per_strip * -(-queries // TILE_M))):
-                for rows in progress.pieces(queries, max(OPERATIONS // per_strip, 2) * TILE_M):
-                    out[some, rows] = self._execute(config, attention_program(config, job.part(some, rows)), progress)
+            for part in _parts(progress, heads, queries, job.k.shape[1], width + job.v.shape[2]):
+                out[part] = self._execute(config, attention_program(config, job.part(*part)), progress)
+        self.macs_per_cycle = config.dot_units * job.scores.rule.group
         return out
 
     def _execute(self, config: TileConfig, program: Program, progress: Progress) -> np.ndarray:
@@ -177,6 +171,14 @@ class Simulator(Backend):
             self.cycles += cycles
             self.counters.update(counters_at(cycles, counts))
             return program.read_result(memory)
+
+
+def _parts(progress: Progress, batch: int, m: int, n: int, k: int) -> Iterator[tuple[slice, slice]]:
+    """Members of the batch and rows, few enough for one program."""
+    per_strip = -(-n // TILE_N) * -(-k // TILE_K)
+    for some in progress.pieces(batch, OPERATIONS // (per_strip * -(-m // TILE_M))):
+        for rows in progress.pieces(m, max(OPERATIONS // per_strip, 4) * TILE_M):
+            yield some, rows
 
 
 def counters_at(cycles: int, readings: Iterable[int | None]) -> dict[str, int]:

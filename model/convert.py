@@ -20,6 +20,12 @@ class Conversion:
     source: Format = FP32
     blocks: BlockScaling = BlockScaling.OFF
 
+    def __post_init__(self) -> None:
+        if self.rounding is Rounding.HOTSWAP and self.fmt != UE5M3:
+            raise ValueError(f"rounding hotswap gives ue5m3 only, not {self.fmt.name}")
+        if self.fmt == FP32 and self.rounding is not Rounding.NEAREST_EVEN:
+            raise ValueError(f"a conversion to fp32 rounds to nearest_even only, not {self.rounding.name.lower()}")
+
 
 def convert_codes(
     codes: np.ndarray, how: Conversion, random: np.ndarray | None = None, scales: np.ndarray | None = None

@@ -13,3 +13,4 @@ class Design:
     outputs: dict[str, int]
     ram_modules: list[str]
     ram_bits: int
+    latency: int = 0  # As its header states.

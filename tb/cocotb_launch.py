@@ -13,16 +13,12 @@ from bwgmma.tb import icarus, tools
 from bwgmma.tb.verilator import VerilatorBuild
 
 
-def command(design: Design, simulator: str, language: str, waves: bool) -> list[str | Path]:
-    return _icarus_command(design, language, waves) if simulator == "icarus" else _verilator_command(design, waves)
-
-
-def _icarus_command(design: Design, language: str, waves: bool) -> list[str | Path]:
+def icarus_command(design: Design, language: str, waves: bool) -> list[str | Path]:
     program = icarus.build(design, language=language, waves=waves)
     return [icarus.runner(), "-n", "-m", config.lib_entry("vpi", "icarus"), program, "-fst" if waves else "-none"]
 
 
-def _verilator_command(design: Design, waves: bool) -> list[str | Path]:
+def verilator_command(build: VerilatorBuild, waves: bool) -> list[str | Path]:
     main = config.share_dir / "lib" / "verilator" / "verilator.cpp"
     libraries = [
         f"-DCOCOTB_VERSION={version('cocotb')}",  # Only names the executable in the cache.
@@ -31,7 +27,7 @@ def _verilator_command(design: Design, waves: bool) -> list[str | Path]:
         "-lcocotbvpi_verilator",
         "-rdynamic",
     ]
-    return [VerilatorBuild(design, waves=waves).link(main, libraries), *["--trace"] * waves]
+    return [build.link(main, libraries), *["--trace"] * waves]
 
 
 def environment(top: str, test_module: str, simulator: str) -> dict[str, str]:

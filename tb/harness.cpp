@@ -140,6 +140,9 @@ int main(int argc, char** argv) {
         }
     }
     top.final();
+#if VM_COVERAGE
+    context.coveragep()->write();
+#endif
     for (Port* port : sink.payload) save(*port);
     std::printf("cycles %zu\n", cycles);
 }

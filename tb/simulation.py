@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import shutil
 import tempfile
 from collections.abc import Callable
 from functools import cached_property
@@ -16,16 +15,15 @@ from bwgmma.tb import process, verilator
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.job import OUTPUT_STREAM, Job, load_ports
+from bwgmma.tb.launch import Launch, Probes, complaint
 from bwgmma.tb.traffic import Traffic
-
-SIMULATORS = ("verilator", "icarus")
 
 
 class Simulation:
     """Runs jobs, each from power-up, and counts their cycles.
 
-    With `traffic`, or on Icarus, cocotb drives the unit. Otherwise a C++ loop does, at full rate.
-    `waves` is the stem of the waveform files; `design` replaces the Verilog that `config` generates.
+    With `traffic` or waveforms, or on Icarus, cocotb drives the unit. Otherwise a C++ loop does, at full rate.
+    `design` replaces the Verilog that `config` generates.
     """
 
     def __init__(
@@ -35,17 +33,15 @@ class Simulation:
         *,
         traffic: Traffic | None = None,
         language: str = "2005",
-        waves: Path | None = None,
+        probes: Probes = Probes(),  # noqa: B008
         design: Design | None = None,
     ) -> None:
-        if simulator not in SIMULATORS:
-            raise ValueError(f"the simulator must be one of {', '.join(SIMULATORS)}, not {simulator!r}")
-        self.config, self.simulator = config, simulator
-        self.design = design or design_of(config)
+        self.config, self.design = config, design or design_of(config)
         self.cycles = 0
         self.on_progress: Callable[[float], object] = lambda fraction: None
-        self._traffic = traffic or (Traffic() if simulator == "icarus" or waves else None)
-        self._language, self._waves = language, waves
+        main = None if traffic or simulator == "icarus" or probes.waves else verilator.HARNESS
+        self._launch = Launch(self.design, simulator, main, "bwgmma.tb.player", language, probes)
+        self._traffic = traffic or Traffic()
         self._runs = 0
 
     def build(self) -> list[str | Path]:
@@ -54,57 +50,33 @@ class Simulation:
 
     @cached_property
     def _command(self) -> list[str | Path]:
-        if self._traffic is None:
-            program = verilator.VerilatorBuild(self.design).link(verilator.HARNESS)
-            return [program, *verilator.power_up_arguments(0)]
-        from bwgmma.tb import cocotb_launch
-
-        power_up = verilator.power_up_arguments(self._traffic.seed) if self.simulator == "verilator" else []
-        return [*cocotb_launch.command(self.design, self.simulator, self._language, bool(self._waves)), *power_up]
+        return [*self._launch.program(), *self._launch.plusargs(self._traffic.seed)]
 
     def run(self, job: Job) -> dict[str, np.ndarray]:
         """The bytes of each output port, one row a transfer."""
-        cycles: list[int] = []
+        lines: list[str] = []
 
         def on_line(line: str) -> None:
-            keyword, _, rest = line.partition(" ")
-            if keyword == "progress":
-                self.on_progress(int(rest) / job.transfers[OUTPUT_STREAM])
-            elif keyword == "cycles":
-                cycles.append(int(rest))
-            elif keyword == "error:":
-                errors.append(rest)
+            lines.append(line)
+            if line.startswith("progress "):
+                self.on_progress(int(line.split()[1]) / job.transfers[OUTPUT_STREAM])
 
-        errors: list[str] = []
         self._runs += 1
         with tempfile.TemporaryDirectory(prefix="bwgmma-") as name:
             folder = Path(name)
             job.save(folder, self.design)
+            traffic = dataclasses.asdict(self._traffic) | {"seed": self._traffic.seed + self._runs}
+            setup = {"traffic": traffic, "inputs": self.design.inputs, "outputs": self.design.outputs}
+            (folder / "player.json").write_text(json.dumps(setup))
             try:
-                log = process.run(self._command, cwd=folder, env=self._prepare_player(folder), on_line=on_line)
+                process.run(self._command, cwd=folder, env=self._launch.environment(), on_line=on_line)
             finally:
-                self._keep_waves(folder)
-                if errors:
-                    raise SimulationError(f"{self.design.top} on {self.simulator}: {errors[0]}")
+                self._launch.keep_records(folder, f"-{self._runs}")
+                if said := complaint(lines):
+                    raise SimulationError(f"{self._launch}: {said}")
             # cocotb ends with status 0 whatever happened, so only the last line of a whole run counts.
+            cycles = [int(line.split()[1]) for line in lines if line.startswith("cycles ")]
             if not cycles:
-                cause = process.likely_cause(log.splitlines())
-                raise SimulationError(f"{self.design.top} on {self.simulator} ended early: {cause}")
+                raise SimulationError(f"{self._launch} ended early: {process.likely_cause(lines)}")
             self.cycles += cycles[0]
             return load_ports(folder, self.design.outputs, OUTPUT_STREAM)
-
-    def _prepare_player(self, folder: Path) -> dict[str, str] | None:
-        if self._traffic is None:
-            return None
-        from bwgmma.tb import cocotb_launch
-
-        traffic = dataclasses.asdict(self._traffic) | {"seed": self._traffic.seed + self._runs}
-        setup = {"traffic": traffic, "inputs": self.design.inputs, "outputs": self.design.outputs}
-        (folder / "player.json").write_text(json.dumps(setup))
-        return cocotb_launch.environment(self.design.top, "bwgmma.tb.player", self.simulator)
-
-    def _keep_waves(self, folder: Path) -> None:
-        if self._waves:
-            self._waves.parent.mkdir(parents=True, exist_ok=True)
-            for dump in folder.glob("dump.*"):
-                shutil.move(dump, f"{self._waves}-{self._runs}{dump.suffix}")

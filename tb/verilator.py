@@ -28,7 +28,8 @@ GCC_BRANCHLESS = (
     "--param=max-rtl-if-conversion-unpredictable-cost=200",
 )
 TRACE = ("--trace", "--trace-depth", "1")  # The whole hierarchy would take gigabytes of VCD.
-RUNTIME = ("verilated", "verilated_threads", "verilated_vpi", "verilated_dpi", "verilated_vcd_c")
+COVERAGE = ("--coverage-line", "--coverage-toggle", "--coverage-max-width", "512")
+RUNTIME = ("verilated", "verilated_threads", "verilated_vpi", "verilated_dpi", "verilated_vcd_c", "verilated_cov")
 COMPILERS = 2
 
 
@@ -38,15 +39,15 @@ def power_up_arguments(seed: int) -> list[str]:
 
 
 class VerilatorBuild:
-    def __init__(self, design: Design, *, waves: bool = False) -> None:
-        self._design, self._waves = design, waves
+    def __init__(self, design: Design, *, waves: bool = False, coverage: bool = False) -> None:
+        self._design, self._waves, self._coverage = design, waves, coverage
         self._tool = tools.find(tools.VERILATOR)
         self._env = self._tool.environment()
         root = Path(process.run([self._tool.path, "--getenv", "VERILATOR_ROOT"], env=self._env).strip())
         self._include = root / "include"
         self._compiler = self._find_compiler()
         self._toolchain = digest(self._tool, self._compiler, Path(__file__).read_bytes())
-        self._key = f"{design.top}-{digest(self._toolchain, design.text, waves)}"
+        self._key = f"{design.top}-{digest(self._toolchain, design.text, waves, coverage)}"
         self._objects = cached(f"verilator/{self._key}", self._compile_design)
 
     def link(self, main: Path, libraries: Sequence[str] = ()) -> Path:
@@ -77,7 +78,8 @@ class VerilatorBuild:
         instances = Counter(re.findall(rf"^  ({design.top}_\w+) ", design.text, re.MULTILINE))
         shared = "".join(f'no_inline -module "{name}"\n' for name, count in instances.items() if count > 1)
         (folder / "ports.vlt").write_text("`verilator_config\n" + public + shared)
-        options = [*VERILATOR_FLAGS, *SHARE_INSTANCES, *TRACE * self._waves, "--timescale", "1ns/1ps"]
+        options = [*VERILATOR_FLAGS, *SHARE_INSTANCES, "--timescale", "1ns/1ps"]
+        options += TRACE * self._waves + COVERAGE * self._coverage
         files = ["--top-module", design.top, "-Mdir", ".", "ports.vlt", "design.v"]
         process.run([self._tool.path, *options, *files], cwd=folder, env=self._env)
 
@@ -110,5 +112,5 @@ class VerilatorBuild:
 
     def _cxx(self, *arguments: str | Path) -> None:
         flags = ["-std=gnu++17", "-w", "-pthread", f"-I{self._include}", f"-I{self._include / 'vltstd'}"]
-        defines = ["-DVM_VPI=1", f"-DVM_TRACE={int(self._waves)}", "-DVM_COVERAGE=0", "-DVM_SC=0"]
+        defines = ["-DVM_VPI=1", f"-DVM_TRACE={int(self._waves)}", f"-DVM_COVERAGE={int(self._coverage)}", "-DVM_SC=0"]
         process.run([self._compiler, *flags, *defines, *arguments], env=self._env)

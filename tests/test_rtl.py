@@ -5,24 +5,16 @@ import re
 
 import numpy as np
 import pytest
-from oracles import same_bits
 
 from bwgmma.cli.benches import BENCHES
-from bwgmma.model import softmax as softmax_model
-from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig
-from bwgmma.model.convert import Conversion
-from bwgmma.model.dot import DEFAULT
-from bwgmma.model.formats import E4M3, FP16, NARROW_FORMATS
+from bwgmma.model.config import ConvertConfig, MmaConfig, SoftmaxConfig
+from bwgmma.model.formats import E4M3, NARROW_FORMATS
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.modes import Rounding
-from bwgmma.rtl.units import make_unit
 from bwgmma.simulator import FULL_CONVERTER
-from bwgmma.tb import operations
 from bwgmma.tb.benches import convert, dot_cases, products, softmax, suite
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.operations import SoftmaxRows
-from bwgmma.tb.simulation import Simulation
 
 
 def assert_passed(run):
@@ -55,22 +47,6 @@ def test_softmax_at_other_widths(lanes, max_row):
     assert_passed(run)
 
 
-def test_softmax_answers_bad_rows_with_nan_and_goes_on():
-    row = np.float32([[1, 2, 3]])
-    good = SoftmaxRows(row, E4M3)
-    bad = [
-        SoftmaxRows(np.zeros((1, 100), np.float32), E4M3),
-        *(SoftmaxRows(row, FP16, scale) for scale in (0.0, -1.0, 1e-40, np.inf)),
-        SoftmaxRows(row, E4M3, out_exponent=9),
-        SoftmaxRows(row, FP16, out_exponent=-25),
-    ]
-    unit = Run("softmax", "icarus").simulation(SoftmaxConfig(lanes=1, max_row=40))
-    results = operations.run_softmax(unit, [each for rows in bad for each in (rows, good)])
-    for rows, refused, after in zip(bad, results[::2], results[1::2], strict=True):
-        assert (refused == rows.fmt.magnitude_mask).all()
-        same_bits(after, softmax_model.softmax(row, E4M3))
-
-
 @pytest.mark.parametrize(
     ("config", "simulator", "count"),
     [
@@ -85,37 +61,6 @@ def test_other_converters(config, simulator, count):
     run = Run("convert", simulator)
     convert.check_requests(run, run.simulation(config), *convert.random_requests(run.rng, config, count))
     assert_passed(run)
-
-
-def cycles(config, operation, *arguments):
-    simulation = Simulation(config, "verilator")
-    operation(simulation, *arguments)
-    return simulation.cycles
-
-
-def test_the_array_takes_16_cycles_an_operation(rng):
-    for count in (1, 100):
-        a, b = dot_cases.finite_codes(rng, count, 16, 32), dot_cases.finite_codes(rng, count, 32, 16)
-        taken = cycles(MmaConfig(), operations.run_gemm, Matrices(a, b), np.zeros((count, 16, 16), np.float32), DEFAULT)
-        assert taken == 17 + 16 * count + make_unit(MmaConfig()).latency  # The first B, the rows, the pipeline.
-
-
-def test_the_dot_unit_and_converter_have_their_stated_rate_and_latency(rng):
-    taken = cycles(DotConfig(), operations.run_dot, *products.random_dots(rng, 500, DEFAULT), DEFAULT)
-    assert taken == 500 + make_unit(DotConfig()).latency
-    x = np.ones(4 * 500, np.float32)
-    taken = cycles(ConvertConfig(), operations.run_convert, x.view(np.uint32), Conversion(E4M3))
-    assert taken == 500 + make_unit(ConvertConfig()).latency
-
-
-@pytest.mark.parametrize("length", [4, 32, 1024])
-def test_softmax_sustains_four_elements_a_cycle(length):
-    few, many = (
-        cycles(SoftmaxConfig(), operations.run_softmax, [SoftmaxRows(np.ones((rows, length), np.float32), E4M3)])
-        for rows in (1, 101)
-    )
-    assert many - few == 100 * length // 4
-    assert few == make_unit(SoftmaxConfig()).latency + 3 * (length // 4) - 2
 
 
 def faulty(pattern, replacement):

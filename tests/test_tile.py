@@ -206,7 +206,7 @@ def test_all_engines_work_at_once():
 
 def test_the_latency_is_as_stated_and_the_counters_account_for_every_cycle():
     with connected("verilator") as (link, _):
-        assert run(link, WAIT).cycles == 1 + int(link._design.text.split("Latency: ")[1].split()[0])
+        assert run(link, WAIT).cycles == 1 + link.design.latency
         run(link, issue("copy_in", 0, DATA, shape(16, 32)), issue("bwgmma_zero", 0, SMEM_BASE, 1024))
         names = ["cycles", "array_busy", *ARRAY_IDLE]
         first, *parts, last = (

@@ -9,7 +9,7 @@ from bwgmma.runner.bench import KERNEL_BENCH
 from bwgmma.tb import benches as hardware_benches
 from bwgmma.tb import tools
 from bwgmma.tb.benches import suite
-from bwgmma.tb.simulation import SIMULATORS
+from bwgmma.tb.launch import SIMULATORS
 
 BENCHES = hardware_benches.BENCHES | {KERNEL_BENCH.name: KERNEL_BENCH}
 

@@ -7,7 +7,7 @@ from typing import Any
 from bwgmma.cli import common
 from bwgmma.cli.operands import add_format_options, read_operand
 from bwgmma.comparison import errors_by_length, plot_errors, profiles_for
-from bwgmma.products import product_shape
+from bwgmma.operands import product_shape
 
 
 def register(commands: Any) -> None:

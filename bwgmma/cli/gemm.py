@@ -11,8 +11,9 @@ from bwgmma.cli.operands import Operand, add_format_options, errors, read_operan
 from bwgmma.model.formats import BF16, FP16, FP32, FP64, SCALE_BLOCK
 from bwgmma.model.profiles import Runs, profile_of
 from bwgmma.model.rounding import widen
+from bwgmma.operands import product_shape
 from bwgmma.packing import compress
-from bwgmma.products import RESULT_FORMATS, gemm, product_shape
+from bwgmma.products import RESULT_FORMATS, gemm
 
 
 def register(commands: Any) -> None:

@@ -1,11 +1,11 @@
-"""`bwgmma verilog` and `bwgmma synth`."""
+"""`bwgmma verilog`, `bwgmma synth` and `bwgmma fpga`."""
 
 import dataclasses
 from pathlib import Path
 from typing import Any
 
 from bwgmma.cli import builds, common
-from bwgmma.files.atomic import write_text
+from bwgmma.files.atomic import check_folder, write_folder
 from bwgmma.model.builds import UNITS
 from bwgmma.reference.bundle import companions
 from bwgmma.tb.designs import design_of
@@ -43,16 +43,11 @@ def verilog(options: common.Options) -> None:
     from bwgmma.rtl.verilog import generate
 
     configs = builds.configs(list(UNITS) if options.unit == "all" else [options.unit], options)
-    if options.output.exists() and not options.output.is_dir():
-        raise ValueError(f"{options.output} is not a folder")
+    check_folder(options.output)
     designs = [generate(config, options.prefix, axi_stream=options.axi_stream) for config in configs]
-    options.output.mkdir(parents=True, exist_ok=True)
     for design in designs:
-        path = options.output / f"{design.top}.v"
-        write_text(path, design.text)
-        for name, text in companions(design.top).items():
-            write_text(options.output / name, text)
-        print(path)
+        write_folder(options.output, {f"{design.top}.v": design.text} | companions(design.top))
+        print(options.output / f"{design.top}.v")
 
 
 def fpga(options: common.Options) -> None:

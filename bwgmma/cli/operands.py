@@ -10,7 +10,7 @@ from bwgmma.cli import common
 from bwgmma.conversion import quantize
 from bwgmma.model.formats import E4M3, FORMATS, FP32, FP64, OPERAND_FORMATS, Format, format_of
 from bwgmma.model.rounding import decode, widen
-from bwgmma.products import operand
+from bwgmma.operands import operand
 
 
 @dataclass(frozen=True)

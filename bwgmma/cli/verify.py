@@ -6,14 +6,14 @@ from typing import Any
 
 from bwgmma import arguments
 from bwgmma.cli import builds, common
-from bwgmma.files.atomic import write_text
+from bwgmma.files.atomic import check_folder, write_folder
 from bwgmma.model.config import ConvertConfig, DotConfig
 from bwgmma.model.convert import Conversion
-from bwgmma.model.formats import BF16, FORMATS, FP16, FP32, INT32, NARROW_FORMATS, OPERAND_FORMATS, UE5M3
+from bwgmma.model.formats import BF16, FORMATS, FP16, FP32, INT32, NARROW_FORMATS, OPERAND_FORMATS
 from bwgmma.model.modes import Rounding, Saturate
 from bwgmma.model.profiles import Product
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.simulation import SIMULATORS
+from bwgmma.tb.launch import SIMULATORS
 from bwgmma.tb.verify.checks import Subject, verify_converter, verify_dot
 from bwgmma.tb.verify.port_map import read_port_map
 from bwgmma.tb.verify.vectors import vector_files
@@ -77,8 +77,6 @@ def verify(options: common.Options) -> int:
         verdict = verify_dot(subject, Product.of(options.profile, a, b, c, bool(options.saturate and saturate)), count)
     else:
         how = Conversion(FORMATS[options.to], arguments.named_mode("--rounding", options.rounding, Rounding), saturate)
-        if how.rounding is Rounding.HOTSWAP and how.fmt != UE5M3:
-            raise ValueError(f"rounding hotswap gives ue5m3 only, not {how.fmt.name}")
         verdict = verify_converter(subject, how, count)
     if options.json:
         common.report(options, dataclasses.asdict(verdict))
@@ -100,11 +98,7 @@ def vectors(options: common.Options) -> None:
     """Export cases as $readmemh files, with the unit and a self-checking Verilog bench."""
     [config], (count, seed) = builds.configs([options.unit], options), _count_and_seed(options)
     assert isinstance(config, DotConfig | ConvertConfig)
-    if options.output.exists() and not options.output.is_dir():
-        raise ValueError(f"{options.output} is not a folder")
+    check_folder(options.output)
     design = design_of(config)
-    texts = {f"{design.top}.v": design.text} | vector_files(config, design, count, seed)
-    options.output.mkdir(parents=True, exist_ok=True)
-    for name, text in texts.items():
-        write_text(options.output / name, text)
+    write_folder(options.output, {f"{design.top}.v": design.text} | vector_files(config, design, count, seed))
     print(f"cd {options.output} && iverilog -o bench {design.top}.v {design.top}_bench.v && vvp bench")

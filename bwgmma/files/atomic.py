@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -25,6 +25,17 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise ValueError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def check_folder(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise ValueError(f"{path} is not a folder")
+
+
+def write_folder(path: Path, texts: Mapping[str, str]) -> None:
+    path.mkdir(parents=True, exist_ok=True)
+    for name, text in texts.items():
+        write_text(path / name, text)
 
 
 def write_text(path: Path, text: str) -> None:

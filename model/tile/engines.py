@@ -1,5 +1,7 @@
 """What each instruction does to the memories. Each checks everything before it changes anything."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bwgmma.model import attention, convert, dot, softmax
@@ -28,10 +30,11 @@ class Engines:
     def in_tmem(self, address: int, size: int) -> Span:
         return Span(self.tmem, address, size)
 
+    def in_smem(self, address: int, size: int) -> Span:
+        return Span(self.smem, address - SMEM_BASE, size)
+
     def local(self, address: int, size: int, alignment: int = FRAGMENT) -> Span:
-        return Span(
-            *((self.smem, address - SMEM_BASE) if address >= SMEM_BASE else (self.tmem, address)), size, alignment
-        )
+        return replace((self.in_smem if address >= SMEM_BASE else self.in_tmem)(address, size), alignment=alignment)
 
     def _format(self, setting: str, built: tuple[Format, ...]) -> Format:
         fmt = BY_PORT_CODE.get(self.settings[setting])
@@ -52,7 +55,7 @@ class Engines:
         ):
             raise Refused(Fault.FORMAT)
         a = self.in_tmem(a_address, A_ELEMENTS * a_format.storage_bits // 8)
-        b = Span(self.smem, b_address - SMEM_BASE, (A_ELEMENTS << sparse) * b_format.storage_bits // 8)
+        b = self.in_smem(b_address, (A_ELEMENTS << sparse) * b_format.storage_bits // 8)
         c = self.in_tmem(c_address, C_ELEMENTS * c_format.storage_bits // 8)
         scales = [self.in_tmem(settings[name], TILE_M) for name in ("a_scales", "b_scales")] * scaled
         positions = [self.in_tmem(settings["positions"], A_ELEMENTS // 4)] * sparse

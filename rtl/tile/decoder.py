@@ -15,8 +15,9 @@ from bwgmma.rtl.logic import carry_save, named, one_hot_select, resized
 from bwgmma.rtl.pipeline import Held, StreamPipeline
 from bwgmma.rtl.streams import assign
 from bwgmma.rtl.tile import settings
-from bwgmma.rtl.tile.intents import NO, Intent, Interpreter, Span
+from bwgmma.rtl.tile.intents import Intent, Interpreter
 from bwgmma.rtl.tile.plan import COUNT_BITS, GLOBAL_BITS, OPERANDS, Origin, Plan
+from bwgmma.rtl.tile.spans import NO, Span
 from bwgmma.rtl.tile.walker import FRAGMENT_SIZE
 
 REQUEST = data.StructLayout({**OPERANDS, "origin": 2})

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from amaranth.hdl import Cat, Const, Mux, Value
 
@@ -10,28 +10,19 @@ from bwgmma.model.config import TILE_K, TILE_M, TILE_N
 from bwgmma.model.formats import E4M3, SCALE_BIAS, SOFTMAX_FORMATS
 from bwgmma.model.modes import Rounding
 from bwgmma.model.softmax_constants import P_EXPONENT
-from bwgmma.model.tile.isa import INSTRUCTIONS, LANES, MOST_KEYS, MOST_ROWS, SMEM_BASE, STATE_BYTES, Fault
+from bwgmma.model.tile.isa import INSTRUCTIONS, LANES, MOST_KEYS, MOST_ROWS, STATE_BYTES, Fault
 from bwgmma.model.tile.registers import READABLE_BY_INSTRUCTION, REGISTERS
 from bwgmma.rtl.convert.unit import is_built
 from bwgmma.rtl.formats import is_format, per_format
-from bwgmma.rtl.logic import resized
 from bwgmma.rtl.softmax.layouts import SCORE
 from bwgmma.rtl.softmax.unit import settings_in_range
 from bwgmma.rtl.tile.banks import FRAGMENT_BITS
 from bwgmma.rtl.tile.plan import COUNT_BITS, Chore, Origin, Plan, fragments, log2
+from bwgmma.rtl.tile.spans import YES, Span, Spans
 from bwgmma.rtl.tile.walker import FRAGMENT_SIZE
 
 C_ELEMENTS, A_ELEMENTS = TILE_M * TILE_N, TILE_M * TILE_K
 SCORE_TILE, STATE = fragments(4 * C_ELEMENTS), fragments(STATE_BYTES)
-YES, NO = Const(1), Const(0)
-
-
-class Span(NamedTuple):
-    start: Value  # A local address.
-    size: Value | int  # Fragments.
-    misaligned: Value
-    outside: Value  # Whether `start` stands for an address that is in neither memory.
-    used: Value = YES
 
 
 @dataclass
@@ -52,6 +43,7 @@ class Interpreter:
     ) -> None:
         self._plan, self._config, self._op, self._settings = plan, plan.config, op, settings
         self._request, self._rs1, self._rs2, self._rd = request, request.rs1, request.rs2[:32], request.rd
+        self._span = Spans(plan)
         self._copied = copied  # The fragments of a two-dimensional copy.
 
     def intents(self) -> list[Intent]:
@@ -68,29 +60,8 @@ class Interpreter:
     def _any(self, *names: str) -> Value:
         return Cat(self._op[name] for name in names).any()
 
-    def _tmem(self, address: Value, size: Value | int, used: Value = YES) -> Span:
-        return self._numbered(address[FRAGMENT_SIZE:], size)._replace(
-            misaligned=address[:FRAGMENT_SIZE].any(), used=used
-        )
-
-    def _numbered(self, fragment: Value, size: Value | int) -> Span:
-        bits = self._plan.tmem_bits
-        return Span(fragment[:bits], size, NO, fragment[bits:].any())
-
-    def _smem(self, address: Value, size: Value | int) -> Span:
-        top = self._plan.smem_bits + FRAGMENT_SIZE
-        start = Cat(resized(address[FRAGMENT_SIZE:top], self._plan.local_bits - 1), YES)
-        return Span(start, size, address[:FRAGMENT_SIZE].any(), address[top:] != SMEM_BASE >> top)
-
-    def _local(self, address: Value, size: Value | int, tmem_only: Value = NO) -> Span:
-        tmem, smem = self._tmem(address, size), self._smem(address, size)
-        in_smem = address[-1] & ~tmem_only
-        return tmem._replace(
-            start=Mux(in_smem, smem.start, tmem.start), outside=Mux(in_smem, smem.outside, tmem.outside)
-        )
-
     def _second_tile(self, first: Span, used: Value = YES) -> Span:
-        return self._numbered(first.start + self._settings["stride"], first.size)._replace(used=used)
+        return self._span.numbered(first.start + self._settings["stride"], first.size)._replace(used=used)
 
     def _count_is_bad(self, count: Value) -> Value:
         return (count == 0) | (count > MOST_ROWS)
@@ -110,15 +81,15 @@ class Interpreter:
             per_format(s[name], dot.formats, lambda fmt: fragments(A_ELEMENTS * fmt.storage_bits // 8))
             for name in ("a_format", "b_format")
         )
-        c = self._tmem(
+        c = self._span.tmem(
             self._rd, per_format(s["c_format"], accumulators, lambda fmt: fragments(C_ELEMENTS * fmt.bits // 8))
         )
         spans = [
-            self._tmem(self._rs1, a_size),
-            self._smem(self._rs2, b_size << s["sparse"]),
-            self._tmem(s["a_scales"], 1, s["scaled"]),
-            self._tmem(s["b_scales"], 1, s["scaled"]),
-            self._tmem(s["positions"], fragments(A_ELEMENTS // 4), s["sparse"]),
+            self._span.tmem(self._rs1, a_size),
+            self._span.smem(self._rs2, b_size << s["sparse"]),
+            self._span.tmem(s["a_scales"], 1, s["scaled"]),
+            self._span.tmem(s["b_scales"], 1, s["scaled"]),
+            self._span.tmem(s["positions"], fragments(A_ELEMENTS // 4), s["sparse"]),
         ]
         command = {
             **{
@@ -152,7 +123,7 @@ class Interpreter:
 
     def _copies(self) -> list[Intent]:
         single, rd = self._any("tcgen05_cp", "tcgen05_cb"), self._rd
-        local = self._local(self._rs1, Mux(single, 1, self._copied), tmem_only=single)
+        local = self._span.local(self._rs1, Mux(single, 1, self._copied), tmem_only=single)
         shape_is_misaligned = Cat(rd[:FRAGMENT_SIZE], self._copy_stride()[:FRAGMENT_SIZE]).any()
         faults = {
             Fault.VALUE: ~single & (self._count_is_bad(rd[16:]) | (rd[:16] == 0)),
@@ -166,8 +137,8 @@ class Interpreter:
 
     def _softmax(self) -> Intent:
         s = self._settings
-        scores = self._numbered(self._rs1, SCORE_TILE)
-        p = self._numbered(
+        scores = self._span.numbered(self._rs1, SCORE_TILE)
+        p = self._span.numbered(
             self._rs2, per_format(s["p_format"], SOFTMAX_FORMATS, lambda fmt: fragments(A_ELEMENTS * fmt.bits // 8))
         )
         command = {
@@ -192,9 +163,10 @@ class Interpreter:
         s, first = self._settings, self._op["softmax_first"]
         last_key = (s["keys"] - 1)[: log2(MOST_KEYS)]
         tiles = last_key[log2(TILE_K) :] + 1
-        scores, previous = (self._tmem(self._rs1, tiles * (2 * SCORE_TILE)), self._tmem(self._rd, STATE, ~first))
-        result = self._tmem(self._rs2, Cat(Const(STATE, log2(fragments(A_ELEMENTS))), tiles))
-        mask = self._tmem(s["mask"], Mux(last_key >= FRAGMENT_BITS, 2 * STATE, STATE), s["masked"])
+        scores = self._span.tmem(self._rs1, tiles * (2 * SCORE_TILE))
+        previous = self._span.tmem(self._rd, STATE, ~first)
+        result = self._span.tmem(self._rs2, Cat(Const(STATE, log2(fragments(A_ELEMENTS))), tiles))
+        mask = self._span.tmem(s["mask"], Mux(last_key >= FRAGMENT_BITS, 2 * STATE, STATE), s["masked"])
         command = {
             "scores": scores.start,
             "result": result.start,
@@ -221,7 +193,8 @@ class Interpreter:
         )
 
     def _scale_rows(self) -> Intent:
-        tiles, state = (self._tmem(self._rs1, self._rd[: COUNT_BITS + 1] * SCORE_TILE), self._tmem(self._rs2, STATE))
+        tiles = self._span.tmem(self._rs1, self._rd[: COUNT_BITS + 1] * SCORE_TILE)
+        state = self._span.tmem(self._rs2, STATE)
         command = {
             "source": tiles.start,
             "other": state.start,
@@ -246,7 +219,7 @@ class Interpreter:
         )
         if built.scales:
             size += Mux(s["mx"].any(), (rows + TILE_M - 1)[FRAGMENT_SIZE:], 0)
-        source, result = self._tmem(self._rs1, source_size >> ~dense), self._tmem(self._rs2, size)
+        source, result = self._span.tmem(self._rs1, source_size >> ~dense), self._span.tmem(self._rs2, size)
         unbuilt = ~is_built(built, s["convert_from"], s["convert_to"], s["rounding"], Const(0))
         if not built.generator:
             unbuilt |= s["rounding"] >= Rounding.STOCHASTIC
@@ -269,7 +242,7 @@ class Interpreter:
 
     def _scalar(self) -> list[Intent]:
         op, request, rs1, s = self._op, self._request, self._rs1, self._settings
-        fragment, word = self._numbered(rs1, 1), self._local(rs1, 1)._replace(misaligned=rs1[:2].any())
+        fragment, word = self._span.numbered(rs1, 1), self._span.local(rs1, 1)._replace(misaligned=rs1[:2].any())
         whole, single = {"address": fragment.start}, {"address": word.start, "lane": rs1[2:4], "one_word": 1}
         lanes = {
             "chore": Chore.WRITE,

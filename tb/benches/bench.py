@@ -1,8 +1,7 @@
 """One run of a bench on one simulator: its builds, and the score of its comparisons."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.rtl.design import Design
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.simulation import SIMULATORS, Simulation
+from bwgmma.tb.launch import SIMULATORS, Probes
+from bwgmma.tb.simulation import Simulation
 from bwgmma.tb.tile.link import TileLink
 from bwgmma.tb.traffic import Traffic
 
@@ -24,13 +24,17 @@ Index = tuple[int, ...]
 
 @dataclass
 class Run:
-    """`design_of` gives the Verilog under test for a configuration."""
+    """`design_of` gives the Verilog under test for a configuration. `observe` is shown every batch of cases.
+
+    Here, the probes' `waves` is a folder.
+    """
 
     bench: str
     simulator: str
     seed: int = 1
-    waves: Path | None = None
+    probes: Probes = field(default_factory=Probes)
     design_of: Callable[[UnitConfig], Design] = design_of
+    observe: Callable[..., object] = lambda *cases: None
     compared: int = 0
     mismatches: int = 0
     failures: list[str] = field(default_factory=list)
@@ -54,17 +58,27 @@ class Run:
 
     def _options(self, config: UnitConfig, language: str) -> dict[str, Any]:
         """A source that idles, a sink that stalls, and a false start."""
-        number = len(self._simulations)
+        number, folder = len(self._simulations), self.probes.waves
+        waves = folder and folder / f"{self.bench}-{self.simulator}-{config.unit}{number}"
         return {
             "traffic": Traffic(idle=0.2, stall=0.3, resets=1, seed=self.seed * 1000 + number),
             "language": language,
-            "waves": self.waves and self.waves / f"{self.bench}-{self.simulator}-{config.unit}{number}",
+            "probes": replace(self.probes, waves=waves),
             "design": self.design_of(config),
         }
 
     def simulation(self, config: UnitConfig, *, language: str = "2005") -> Simulation:
         self._simulations.append(simulation := Simulation(config, self.simulator, **self._options(config, language)))
         return simulation
+
+    def at_full_rate(self, config: UnitConfig) -> Simulation:
+        """Never held up, so its cycles can be checked. On Verilator it is also quick enough for many cases."""
+        options = self._options(config, "2012") | {"traffic": None, "probes": replace(self.probes, waves=None)}
+        self._simulations.append(simulation := Simulation(config, self.simulator, **options))
+        return simulation
+
+    def check_cycles(self, what: str, taken: int, wanted: int) -> None:
+        self.compare("cycles", np.array([taken]), np.array([wanted]), None, lambda _: what)
 
     def tile(self, config: TileConfig, memory: GlobalMemory, *, cocotb: bool = True) -> TileLink:
         self._simulations.append(

@@ -149,6 +149,7 @@ def describe(x: np.ndarray, fields: Fields, index: Index) -> str:
 
 def check_requests(run: Run, unit: Simulation, x: np.ndarray, fields: Fields) -> None:
     assert isinstance(unit.config, ConvertConfig)
+    run.observe(x, fields)
     outputs = run_convert_words(unit, x, **fields)
     for name, wanted in expected(unit.config, x, fields).items():
         run.compare(f"o_{name}", outputs[name], wanted, None, lambda index: describe(x, fields, index))
@@ -156,5 +157,8 @@ def check_requests(run: Run, unit: Simulation, x: np.ndarray, fields: Fields) ->
 
 def run(run: Run) -> None:
     config = ConvertConfig(lanes=1) if run.is_slow else ConvertConfig()
-    requests = random_requests(run.rng, config, 2000 if run.is_slow else 15_000)
+    quick, count = run.at_full_rate(config), 20 if run.is_slow else 15_000
+    check_requests(run, quick, *random_requests(run.rng, config, count))
+    run.check_cycles("one transfer a cycle", quick.cycles, count + quick.design.latency)
+    requests = random_requests(run.rng, config, 2000 if run.is_slow else 5000)
     check_requests(run, run.simulation(config, language="2012"), *requests)

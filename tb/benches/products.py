@@ -59,6 +59,7 @@ def with_scales(rng: np.random.Generator, operands: Matrices) -> Matrices:
 def check_dot(
     run: Run, unit: Simulation, operands: Matrices, c: np.ndarray, product: Product, wanted: np.ndarray | None = None
 ) -> None:
+    run.observe(operands, c, product)
     d = operations.run_dot(unit, operands, c, product)
     wanted = model.gemm(operands, c, product) if wanted is None else wanted
     run.compare("dot", d, wanted, product.c, lambda index: describe(operands, c, product, index))
@@ -68,7 +69,10 @@ def run_dot(run: Run) -> None:
     (a, b, c), results = dot_cases.worked()
     unit, default = run.simulation(DotConfig()), model.DEFAULT
     check_dot(run, unit, Matrices(a[:, None], b[..., None]), c[:, None, None], default, results[:, None, None])
-    check_dot(run, unit, *random_dots(run.rng, 500 if run.is_slow else 20_000, default), default)
+    check_dot(run, unit, *random_dots(run.rng, 500 if run.is_slow else 5000, default), default)
+    quick, count = run.at_full_rate(DotConfig()), 20 if run.is_slow else 40_000
+    check_dot(run, quick, *random_dots(run.rng, count, default), default)
+    run.check_cycles("one result a cycle", quick.cycles, count + quick.design.latency)
 
 
 def check_gemm(
@@ -84,6 +88,7 @@ def check_gemm(
     transposed: bool = False,
 ) -> np.ndarray:
     """The RTL's result for a batch of matrices, after comparing it with `wanted` or the model's."""
+    run.observe(operands, c, rows)
     d = operations.run_gemm(array, operands, c, product, rows, transposed)
     wanted = model.gemm(operands, c, product) if wanted is None else wanted
     run.compare(what, d, wanted, product.c, lambda index: describe(operands, c, product, index))
@@ -97,8 +102,11 @@ def run_mma(run: Run) -> None:
         check_gemm(run, "tile", array, *random_tiles(rng, 1, TILE_M, TILE_K))
         check_gemm(run, "short tiles", array, *random_tiles(rng, 2, 3, 2 * TILE_K), rows=3)
         return
+    quick, count = run.at_full_rate(MmaConfig()), 60
+    check_gemm(run, "tiles", quick, *random_tiles(rng, count, TILE_M, TILE_K))
+    first_b = TILE_N + 1
+    run.check_cycles("16 cycles an operation", quick.cycles, first_b + TILE_M * count + quick.design.latency)
     array = run.simulation(MmaConfig())
-    check_gemm(run, "tiles", array, *random_tiles(rng, 60, TILE_M, TILE_K))
     check_gemm(run, "chains", array, *random_tiles(rng, 4, TILE_M, 5 * TILE_K))
     check_gemm(run, "short tiles", array, *random_tiles(rng, 20, 1, TILE_K), rows=1)
     check_gemm(run, "long tiles", array, *random_tiles(rng, 2, 70, TILE_K), rows=70)

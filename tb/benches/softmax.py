@@ -6,7 +6,7 @@ import numpy as np
 
 from bwgmma.model import softmax as model
 from bwgmma.model.config import SoftmaxConfig
-from bwgmma.model.formats import E4M3, FP16, FP32, SOFTMAX_FORMATS
+from bwgmma.model.formats import BF16, E4M3, FP16, FP32, SOFTMAX_FORMATS
 from bwgmma.tb.benches.bench import Index, Run, show
 from bwgmma.tb.operations import SoftmaxRows, run_softmax
 from bwgmma.tb.simulation import Simulation
@@ -65,6 +65,8 @@ def check_softmax(
     run: Run, what: str, unit: Simulation, groups: Sequence[SoftmaxRows], wanted: Sequence[np.ndarray] = ()
 ) -> list[np.ndarray]:
     """The RTL's codes, after comparing them with `wanted` or the model's."""
+    if not wanted:
+        run.observe(groups)
     results = run_softmax(unit, groups)
     wanted = wanted or [model.softmax(each.scores, each.fmt, each.scale, each.out_exponent) for each in groups]
     for group, codes, expected in zip(groups, results, wanted, strict=True):
@@ -77,8 +79,35 @@ def check_softmax(
     return results
 
 
+def check_refusals(run: Run, unit: Simulation, longest: int) -> None:
+    """A row that is too long, or has settings out of range, is all NaN, and the next row is untouched."""
+    row = np.array([[1, 2, 3]], np.float32)
+    bad = [
+        *(SoftmaxRows(np.zeros((1, length), np.float32), E4M3) for length in (longest + 1, 2 * longest + 9)),
+        *(SoftmaxRows(row, FP16, scale) for scale in (0.0, -1.0, 1e-40, INF)),
+        *(SoftmaxRows(row, fmt, out_exponent=fmt.max_exponent + 1) for fmt in SOFTMAX_FORMATS),
+        *(SoftmaxRows(row, fmt, out_exponent=fmt.tiny_exponent - 1) for fmt in SOFTMAX_FORMATS),
+        SoftmaxRows(row, BF16),
+    ]
+    nans = [np.full(each.scores.shape, each.fmt.magnitude_mask, each.fmt.code_dtype) for each in bad]
+    groups = [each for rows in bad for each in (rows, SoftmaxRows(row, E4M3))]
+    wanted = [each for nan in nans for each in (nan, model.softmax(row, E4M3))]
+    check_softmax(run, "a refused row and the next", unit, groups, wanted)
+
+
+def check_rate(run: Run, config: SoftmaxConfig, rows: int, length: int) -> None:
+    """Rows of one length follow each other without a gap. A row passes the unit three times."""
+    unit, transfers = run.at_full_rate(config), length // config.lanes
+    scale = float(np.float32(run.rng.uniform(0.5, 4)))
+    scores = run.rng.normal(size=(rows, length)).astype(np.float32)
+    check_softmax(run, "at full rate", unit, [SoftmaxRows(scores, FP16, scale, FP16.max_exponent)])
+    run.check_cycles(f"rows of {length}", unit.cycles, unit.design.latency + (rows + 2) * transfers - 2)
+
+
 def run(run: Run) -> None:
     config = SoftmaxConfig(lanes=1, max_row=40) if run.is_slow else SoftmaxConfig()
+    for length in (config.lanes, 32, config.max_row):
+        check_rate(run, config, 3 if run.is_slow else 40_000 // length, length)
     longest = run.rng.normal(size=(3, config.max_row)).astype(np.float32)
     groups = [
         *directed_rows(),
@@ -86,4 +115,6 @@ def run(run: Run) -> None:
         SoftmaxRows(np.zeros_like(longest[:1]), FP16),  # The largest sum.
         *random_rows(run.rng, 80 if run.is_slow else 2000, config.max_row),
     ]
-    check_softmax(run, "softmax", run.simulation(config, language="2012"), groups)
+    unit = run.simulation(config, language="2012")
+    check_softmax(run, "softmax", unit, groups)
+    check_refusals(run, unit, config.max_row)

@@ -8,6 +8,7 @@ from textwrap import indent
 from bwgmma.tb import process, tools
 from bwgmma.tb.benches.bench import Bench, Run
 from bwgmma.tb.errors import SimulationError
+from bwgmma.tb.launch import Probes
 
 WORKERS = 2
 
@@ -15,7 +16,7 @@ WORKERS = 2
 def run(benches: Sequence[Bench], simulators: Sequence[str], seed: int, waves: Path | None = None) -> bool:
     """Whether all passed."""
     plan = [
-        (bench, Run(bench.name, simulator, seed, waves))
+        (bench, Run(bench.name, simulator, seed, Probes(waves)))
         for bench in benches
         for simulator in simulators
         if simulator in bench.simulators

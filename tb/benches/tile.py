@@ -60,6 +60,7 @@ class Comparison:
         return [(0, self._config.tmem_bytes), (SMEM_BASE, self._config.smem_bytes)]
 
     def execute(self, requests: Sequence[Request]) -> None:
+        self._run.observe(requests)
         wanted = self.model.exchange(requests)
         got = self._link.exchange(requests, answers=len(wanted.answers))
         asked = [n for n, request in enumerate(requests) if owes_answer(request)]

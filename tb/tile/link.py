@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -17,9 +16,10 @@ from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.requests import Reply, Request
 from bwgmma.rtl.design import Design
-from bwgmma.tb import process, verilator
+from bwgmma.tb import process
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import SimulationError
+from bwgmma.tb.launch import Launch, Probes, complaint
 from bwgmma.tb.tile.protocol import PATIENCE, READ_LATENCY, Order, Outcome
 from bwgmma.tb.traffic import Traffic
 
@@ -30,7 +30,7 @@ EXIT_SECONDS = 60
 class TileLink:
     """A context manager. `activity` gathers (cycle, a bit for each engine at work) at each change, if `traces`.
 
-    cocotb drives the tile on Icarus, with `waves`, or with `cocotb`; otherwise a C++ loop does. Without
+    cocotb drives the tile on Icarus, with waveforms, or with `cocotb`; otherwise a C++ loop does. Without
     `traffic`, memory has a fixed latency and nothing else ever waits.
     """
 
@@ -43,35 +43,30 @@ class TileLink:
         traffic: Traffic = Traffic(),  # noqa: B008
         cocotb: bool = False,
         language: str = "2005",
-        waves: Path | None = None,
+        probes: Probes = Probes(),  # noqa: B008
         traces: bool = False,
         design: Design | None = None,
     ) -> None:
         self.config, self.cycles = config, 0
         self.activity: list[tuple[int, int]] = []
-        self._design = design or design_of(config)
-        self._name, self._waves = f"{self._design.top} on {simulator}", waves
-        self._simulator, self._memory, self._traffic, self._traces = simulator, memory, traffic, traces
-        self._uses_cocotb = cocotb or simulator == "icarus" or bool(waves)
-        if self._uses_cocotb:
-            from bwgmma.tb import cocotb_launch
-
-            self._command = cocotb_launch.command(self._design, simulator, language, bool(waves))
-        else:
-            self._command = [verilator.VerilatorBuild(self._design).link(HOST)]
+        self.design = design or design_of(config)
+        self._memory, self._traffic, self._traces = memory, traffic, traces
+        main = None if cocotb or simulator == "icarus" or probes.waves else HOST
+        self._launch = Launch(self.design, simulator, main, "bwgmma.tb.tile.cocotb_host", language, probes)
+        self._program = self._launch.program()
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bwgmma-")))
-            stack.callback(self._keep_waves)
+            stack.callback(self._launch.keep_records, self._folder)
             (their_orders, orders), (outcomes, their_outcomes) = os.pipe(), os.pipe()
             self._outcomes = stack.enter_context(os.fdopen(outcomes, "rb", buffering=0))
             try:
-                arguments, env = self._prepare(their_orders, their_outcomes)
+                arguments = self._prepare(their_orders, their_outcomes) + self._launch.plusargs(self._traffic.seed)
                 log = stack.enter_context((self._folder / "log").open("wb"))
                 pipes = (their_orders, their_outcomes)
                 self._process = stack.enter_context(
-                    process.started([*self._command, *arguments], self._folder, env, log, pipes)
+                    process.started([*self._program, *arguments], self._folder, self._launch.environment(), log, pipes)
                 )
             finally:
                 os.close(their_orders)
@@ -83,23 +78,21 @@ class TileLink:
     def __exit__(self, error: type | None, *_: object) -> None:
         with self._stack:
             self._orders.close()
-            if error is None:  # It may have waveforms to finish.
+            if error is None:  # It may have records to finish.
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(EXIT_SECONDS)
 
-    def _prepare(self, orders: int, outcomes: int) -> tuple[list[str], dict[str, str] | None]:
+    def _prepare(self, orders: int, outcomes: int) -> list[str]:
+        """Tells the host its task. Returns its arguments."""
         traffic, ranges = self._traffic, [[each.start, each.stop] for each in self._memory.ranges]
-        power_up = verilator.power_up_arguments(traffic.seed) if self._simulator == "verilator" else []
-        if not self._uses_cocotb:
+        if self._launch.main:
             timing = [READ_LATENCY, PATIENCE, int(self._traces), round(256 * traffic.stall), traffic.seed % 2**30]
             words = [orders, outcomes, self._memory.path, *timing, *(limit for each in ranges for limit in each)]
-            return [*map(str, words), *power_up], None
-        from bwgmma.tb import cocotb_launch
-
+            return list(map(str, words))
         setup = {"orders": orders, "outcomes": outcomes, "memory": self._memory.path, "ranges": ranges}
         options = {"traces": self._traces, "traffic": dataclasses.asdict(traffic)}
         (self._folder / "host.json").write_text(json.dumps(setup | options))
-        return power_up, cocotb_launch.environment(self._design.top, "bwgmma.tb.tile.cocotb_host", self._simulator)
+        return []
 
     def exchange(self, requests: Sequence[Request], *, answers: int = 0, cycles: int = 0, reset: bool = False) -> Reply:
         order = Order(len(requests), answers, cycles, reset)
@@ -122,9 +115,9 @@ class TileLink:
     def _read(self, rows: int, columns: int) -> list[list[int]]:
         data = bytearray()
         while len(data) < 4 * rows * columns:
-            process.wait_for_output(self._name, self._outcomes)
+            process.wait_for_output(str(self._launch), self._outcomes)
             if not (chunk := self._outcomes.read(4 * rows * columns - len(data))):
-                raise SimulationError(f"{self._name}: {self._last_words()}")
+                raise SimulationError(f"{self._launch}: {self._last_words()}")
             data += chunk
         return np.frombuffer(data, "<u4").reshape(rows, columns).tolist()
 
@@ -132,11 +125,4 @@ class TileLink:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(EXIT_SECONDS)
         lines = (self._folder / "log").read_text(errors="replace").splitlines()
-        said = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-        return said[0] if said else f"it ended early: {process.likely_cause(lines)}"
-
-    def _keep_waves(self) -> None:
-        if self._waves:
-            self._waves.parent.mkdir(parents=True, exist_ok=True)
-            for dump in self._folder.glob("dump.*"):
-                shutil.move(dump, f"{self._waves}{dump.suffix}")
+        return complaint(lines) or f"it ended early: {process.likely_cause(lines)}"

@@ -1,0 +1,104 @@
+"""`python -m assurance.mutate [UNIT...]`: plants random faults, one at a time, and counts those that the benches catch.
+
+A fault that no bench catches counts against them unless it is proved to change nothing.
+"""
+
+import argparse
+import dataclasses
+import enum
+import random
+import sys
+from collections import Counter
+from dataclasses import dataclass
+
+from assurance.equivalence import is_harmless
+from assurance.faults import Fault, planted, random_faults
+from bwgmma.model.builds import UNITS
+from bwgmma.progress import Progress
+from bwgmma.rtl.design import Design
+from bwgmma.tb import process
+from bwgmma.tb.benches import BENCHES, suite
+from bwgmma.tb.benches.bench import Run
+from bwgmma.tb.designs import design_of
+from bwgmma.tb.errors import SimulationError
+from bwgmma.tb.launch import Probes
+
+FAULTS = {"dot": 70, "mma": 30, "softmax": 80, "convert": 60}
+LEFT_OUT = {"mma": ("bwgmma_mma_dot_core", "bwgmma_mma_decoder")}  # They are the dot unit.
+TARGET = 0.98
+
+
+class Outcome(enum.Enum):
+    CAUGHT = "caught"
+    HARMLESS = "proved harmless"
+    MISSED = "missed"
+
+
+@dataclass
+class ImpatientRun(Run):
+    """Ends at its first mismatch."""
+
+    def compare(self, *arguments: object, **options: object) -> None:
+        super().compare(*arguments, **options)  # pyright: ignore[reportArgumentType]
+        if self.failures:
+            raise SimulationError("a mismatch")
+
+
+@dataclass(frozen=True)
+class Mutants:
+    """One build of a unit holds all of its faults."""
+
+    unit: str
+    sound: Design
+    faults: list[Fault]
+
+    def passes(self, number: int) -> bool:
+        design = dataclasses.replace(self.sound, text=planted(self.sound.text, self.faults))
+        probes = Probes(plusargs=(f"+fault={number}",))
+        run = ImpatientRun(self.unit, "verilator", probes=probes, design_of=lambda _: design)
+        return suite.execute(BENCHES[self.unit], run).passed
+
+    def outcome(self, number: int) -> Outcome:
+        if not self.passes(number):
+            return Outcome.CAUGHT
+        return Outcome.HARMLESS if is_harmless(self.sound, self.faults[number]) else Outcome.MISSED
+
+
+def mutants_of(unit: str, count: int, seed: int) -> Mutants:
+    design = design_of(UNITS[unit]())
+    return Mutants(unit, design, random_faults(design, count, random.Random(seed), LEFT_OUT.get(unit, ())))
+
+
+def summary(name: str, counts: Counter[Outcome]) -> str:
+    return f"{name:8}{counts.total():4} faults: " + ", ".join(f"{counts[each]} {each.value}" for each in Outcome)
+
+
+def main() -> int | str:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("units", nargs="*", metavar="UNIT", help=", ".join(FAULTS))
+    parser.add_argument("--seed", type=int, default=1, help="of the faults")
+    parser.add_argument("--workers", type=int, default=suite.WORKERS)
+    options = parser.parse_args()
+    if unknown := set(options.units) - FAULTS.keys():
+        return f"there is no unit {min(unknown)!r}, only {', '.join(FAULTS)}"
+    total: Counter[Outcome] = Counter()
+    for unit in options.units or FAULTS:
+        mutants, outcomes = mutants_of(unit, FAULTS[unit], options.seed), []
+        if not mutants.passes(-1):
+            return f"the bench {unit} fails without any fault"
+        with process.workers(options.workers) as pool, Progress(unit) as progress:
+            for outcome in pool.map(mutants.outcome, range(len(mutants.faults))):
+                outcomes.append(outcome)
+                progress.report(len(outcomes) / len(mutants.faults))
+        print(summary(unit, Counter(outcomes)))
+        for fault, outcome in zip(mutants.faults, outcomes, strict=True):
+            if outcome is not Outcome.CAUGHT:
+                print(f"  {outcome.value}: {fault}", flush=True)
+        total.update(outcomes)
+    share = total[Outcome.CAUGHT] / (total.total() - total[Outcome.HARMLESS])
+    print(f"{summary('all', total)}; {share:.1%} of the others caught")
+    return int(share < TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
