@@ -10,6 +10,7 @@ import random
 import sys
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from assurance.equivalence import is_harmless
 from assurance.faults import Fault, planted, random_faults
@@ -52,10 +53,13 @@ class Mutants:
     sound: Design
     faults: list[Fault]
 
+    @cached_property
+    def design(self) -> Design:
+        return dataclasses.replace(self.sound, text=planted(self.sound.text, self.faults))
+
     def passes(self, number: int) -> bool:
-        design = dataclasses.replace(self.sound, text=planted(self.sound.text, self.faults))
         probes = Probes(plusargs=(f"+fault={number}",))
-        run = ImpatientRun(self.unit, "verilator", probes=probes, design_of=lambda _: design)
+        run = ImpatientRun(self.unit, "verilator", probes=probes, design_of=lambda _: self.design)
         return suite.execute(BENCHES[self.unit], run).passed
 
     def outcome(self, number: int) -> Outcome:

@@ -43,9 +43,7 @@ def place_and_route(design: Design, target_mhz: float, seed: int = 1) -> Placeme
     def synthesise(folder: Path) -> None:
         process.notice(f"synthesising {design.top} for the ECP5")
         (folder / "design.v").write_text(design.text)
-        script = "; ".join(
-            ["read_verilog design.v", f"hierarchy -top {design.top}", *SYNTHESIS, "write_json design.json"]
-        )
+        script = f"read_verilog design.v; hierarchy -top {design.top}; {'; '.join(SYNTHESIS)}; write_json design.json"
         process.run(
             [yosys.path, "-q", "-l", "yosys.log", "-p", script],
             cwd=folder,

@@ -13,6 +13,7 @@ from bwgmma.model.rounding import decode
 from bwgmma.model.threefry import random_words
 from bwgmma.tb.benches.bench import Index, Run, show
 from bwgmma.tb.benches.dot_cases import random_scales
+from bwgmma.tb.benches.generator_cases import long_carries
 from bwgmma.tb.operations import run_convert_words
 from bwgmma.tb.simulation import Simulation
 
@@ -106,6 +107,21 @@ def random_requests(rng: np.random.Generator, config: ConvertConfig, count: int)
     return x, fields
 
 
+def generator_requests(rng: np.random.Generator, config: ConvertConfig, count: int) -> tuple[np.ndarray, Fields]:
+    """Seeded, with each input on the edge that its random word just reaches or just misses, so every bit shows."""
+    fmt = min(config.formats, key=lambda each: each.frac_bits)
+    seeds, indices = long_carries(rng, count)
+    indices -= indices % np.uint64(config.lanes)
+    words = np.array(
+        [random_words(int(seed), int(index), config.lanes) for seed, index in zip(seeds, indices, strict=True)]
+    )
+    lost_bits = FP32.frac_bits - fmt.frac_bits
+    x = np.float32(2).view(np.uint32) - (words >> 32 - lost_bits) - rng.integers(0, 2, words.shape, np.uint32)
+    settings = {"format": fmt.port_code, "rounding": Rounding.STOCHASTIC, "seeded": 1}
+    fields = random_requests(rng, config, count)[1] | {name: np.full(count, value) for name, value in settings.items()}
+    return x, fields | {"seed": seeds, "index": indices}
+
+
 def expected(config: ConvertConfig, x: np.ndarray, fields: Fields) -> Fields:
     """The model's outputs."""
     none = np.zeros(len(x), int)
@@ -160,5 +176,6 @@ def run(run: Run) -> None:
     quick, count = run.at_full_rate(config), 20 if run.is_slow else 15_000
     check_requests(run, quick, *random_requests(run.rng, config, count))
     run.check_cycles("one transfer a cycle", quick.cycles, count + quick.design.latency)
+    check_requests(run, quick, *generator_requests(run.rng, config, count // 3))
     requests = random_requests(run.rng, config, 2000 if run.is_slow else 5000)
     check_requests(run, run.simulation(config, language="2012"), *requests)

@@ -73,6 +73,8 @@ def run_dot(run: Run) -> None:
     quick, count = run.at_full_rate(DotConfig()), 20 if run.is_slow else 40_000
     check_dot(run, quick, *random_dots(run.rng, count, default), default)
     run.check_cycles("one result a cycle", quick.cycles, count + quick.design.latency)
+    a, b, c = (each[:: 40 if run.is_slow else 1] for each in dot_cases.cancellations())
+    check_dot(run, quick, Matrices(a[:, None], b[..., None]), c[:, None, None], default)
 
 
 def check_gemm(
@@ -109,7 +111,9 @@ def run_mma(run: Run) -> None:
     array = run.simulation(MmaConfig())
     check_gemm(run, "chains", array, *random_tiles(rng, 4, TILE_M, 5 * TILE_K))
     check_gemm(run, "short tiles", array, *random_tiles(rng, 20, 1, TILE_K), rows=1)
-    check_gemm(run, "long tiles", array, *random_tiles(rng, 2, 70, TILE_K), rows=70)
+    check_gemm(run, "short chains", array, *random_tiles(rng, 2, 1, 3 * TILE_K), rows=1)
+    check_gemm(run, "long tiles", array, *random_tiles(rng, 1, 70, TILE_K), rows=70)
+    check_gemm(run, "long chains", array, *random_tiles(rng, 1, 40, 2 * TILE_K), rows=40)
 
     # Each corner case takes a place on a diagonal, so that it meets one dot unit after another.
     worked, _ = dot_cases.worked()

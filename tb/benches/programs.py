@@ -11,6 +11,7 @@ from bwgmma.model.tile.config import KIB, TileConfig
 from bwgmma.model.tile.isa import FRAGMENT, INSTRUCTIONS, SETTINGS, SMEM_BASE, WORD
 from bwgmma.model.tile.registers import REGISTERS, address_of
 from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
+from bwgmma.tb.benches.collisions import crowd, hazard, shape
 from bwgmma.tb.benches.products import products_of
 
 # Copies may write the first two. Between them is a hole; the second crosses a multiple of 2^28.
@@ -30,10 +31,6 @@ def first_contents(seed: int) -> dict[int, np.ndarray]:
     return {SCORES.start: scores, CODES.start: codes} | {
         each.start: rng.integers(0, 256, len(each), np.uint8) for each in WRITABLE
     }
-
-
-def shape(rows: int, row_bytes: int) -> int:
-    return rows << 16 | row_bytes
 
 
 class ProgramWriter:
@@ -56,6 +53,8 @@ class ProgramWriter:
             self._bus: 2,
             self._status: 1.5,
             self._nonsense: 1,
+            self._hazard: 0 if self._brief else 1.2,
+            self._crowd: 0 if self._brief else 0.1,
         }
         requests: list[Request] = []
         while len(requests) < length:
@@ -93,7 +92,8 @@ class ProgramWriter:
         writes = [
             bus_write(address_of(name), value) for name, value in (operands | {"instruction": request.word}).items()
         ]
-        return [*writes, bus_read(address_of(f"answer_{self._rng.randrange(4)}")), bus_read(address_of("rs1"))]
+        read_back = self._rng.choice(list(operands))
+        return [*writes, bus_read(address_of(f"answer_{self._rng.randrange(4)}")), bus_read(address_of(read_back))]
 
     def _place(self, memory: int, size: int, centre: int) -> int:
         step = self._rng.choice([FRAGMENT, 512, KIB, KIB])
@@ -142,7 +142,7 @@ class ProgramWriter:
             scaled=self._chance(0.4 if config.dot.scales else 0.02),
             sparse=self._chance(0.4 if config.sparse else 0.02),
         )
-        if config.dot.scales or config.sparse:
+        if config.dot.scales or config.sparse or self._chance(0.1):
             yield from self._set(0.2, a_scales=self._tmem(16), b_scales=self._tmem(16), positions=self._tmem(128))
         a, b, c = self._tmem(KIB), self._smem(KIB), self._tmem(KIB)
         yield from self._fill(a, 512, CODES, 0.3)
@@ -180,7 +180,8 @@ class ProgramWriter:
             )
 
     def _scale(self) -> int:
-        return int(np.float32(self._rng.choice([1, 0.125, 0.7, 3, 0 if self._chance(0.2) else 1])).view(np.uint32))
+        scale = self._rng.choice([1, 0.125, self._rng.uniform(0.1, 3), 3, 0 if self._chance(0.2) else 1])
+        return int(np.float32(scale).view(np.uint32))
 
     def _softmax(self) -> Requests:
         rng, scores = self._rng, self._tmem(2 * KIB)
@@ -259,6 +260,12 @@ class ProgramWriter:
         yield bus_write(address, rng.getrandbits(32), rng.choice([1, 2, 4, 8, 3, 12, 15, 15]))
         if self._chance(0.5):
             yield bus_read(address)
+
+    def _hazard(self) -> Requests:
+        return hazard(self._rng, self._config, self._far(SCORES), self._far(*WRITABLE))
+
+    def _crowd(self) -> Requests:
+        return crowd(self._rng, self._config, self._far(SCORES))
 
     def _status(self) -> Requests:
         yield issue(

@@ -12,10 +12,11 @@ from bwgmma.model.tile.config import KIB, TileConfig
 from bwgmma.model.tile.isa import SMEM_BASE, instruction_of
 from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.memory import GlobalMemory
-from bwgmma.model.tile.requests import Kind, Request, bus_read, issue
+from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
 from bwgmma.tb.benches import programs
 from bwgmma.tb.benches.bench import Run
-from bwgmma.tb.benches.programs import CODES, ProgramWriter, shape
+from bwgmma.tb.benches.collisions import shape
+from bwgmma.tb.benches.programs import CODES, ProgramWriter
 from bwgmma.tb.tile.link import TileLink
 
 DUMP = 0x4000_0000
@@ -86,6 +87,9 @@ class Comparison:
             for (start, size), place in zip(self._locals(), places, strict=True)
         ]
         self.execute([*dumps, issue("tcgen05_cp_wait")])
+        zero = bus_write(registers.address_of("control"), registers.ZERO_COUNTERS)
+        resting = [name for name in registers.COUNTERS if name not in ("cycles", "array_no_work")]
+        self.execute([zero, *(bus_read(registers.address_of(name)) for name in (*resting, "status", "control"))])
         regions = [(f"global memory from {each.start:#x}", each) for each in programs.RANGES]
         regions += [("TMEM", range(*places)), ("SMEM", range(places[1], places[1] + self._config.smem_bytes))]
         for name, where in regions:
@@ -119,4 +123,8 @@ def check_programs(run: Run, config: TileConfig, length: int, *, cocotb: bool = 
 
 
 def run(run: Run) -> None:
-    check_programs(run, *((SMALL, 100) if run.is_slow else (TileConfig(), 2000)))
+    if run.is_slow:
+        check_programs(run, SMALL, 100)
+    else:
+        check_programs(run, TileConfig(), 1000)
+        check_programs(run, TileConfig(), 24_000, cocotb=False)
