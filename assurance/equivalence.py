@@ -9,6 +9,7 @@ from assurance.prover import Undecided, is_never_bad, monitor
 from bwgmma.rtl.design import Design
 
 SECONDS = 40
+MOST_RAM_BITS = 10_000  # The prover sees each as a register.
 PORT = re.compile(r"^  (input|output) (?:signed )?(?:\[(\d+):0\] )?(\w+);$", re.MULTILINE)
 FAULTY = "faulty_"
 
@@ -16,6 +17,8 @@ FAULTY = "faulty_"
 def is_harmless(design: Design, fault: Fault) -> bool:
     """False means only that no proof was found."""
     for module in _outwards(design, fault.module):
+        if module == design.top and design.ram_bits > MOST_RAM_BITS:
+            return False
         try:
             if _agrees(design, fault, module):
                 return True

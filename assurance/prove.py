@@ -3,9 +3,9 @@
 import sys
 import time
 
-from assurance import convert_claims, dot_claims, stream_claims
+from assurance import bus_claims, convert_claims, dot_claims, stream_claims
 
-CLAIMS = convert_claims.CLAIMS | dot_claims.CLAIMS | stream_claims.CLAIMS
+CLAIMS = convert_claims.CLAIMS | dot_claims.CLAIMS | stream_claims.CLAIMS | bus_claims.CLAIMS
 
 
 def main(names: list[str]) -> int | str:

@@ -1,13 +1,16 @@
 """A claim as a circuit whose output `bad` must never be high, and ABC to decide it."""
 
 import contextlib
+import functools
 import re
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bwgmma.rtl.block import Block
 from bwgmma.rtl.design import Design
+from bwgmma.rtl.verilog import export
 from bwgmma.tb import process, tools
 from bwgmma.tb.errors import ToolError
 
@@ -109,3 +112,21 @@ def monitor(design: Design, body: str, *, inputs: str = "", tied: dict[str, str]
     connections = ", ".join(f".{name}({name})" for name in (*ports, *design.outputs))
     head = f"module claim({', '.join([*free, *filter(None, [inputs]), 'output bad'])});"
     return "\n".join([head, *wires, f"{design.top} unit({connections});", body, "endmodule\n"])
+
+
+def exported(make: Callable[[], Block]) -> Callable[[], Design]:
+    return functools.cache(lambda: export(make(), "block"))
+
+
+def checked(design: Design, checks: list[str], inputs: str = "", **tied: str) -> str:
+    """Each check is an instance of a specification, with `{}` for its output."""
+    lines = [
+        check.format(f"failed[{n}]").replace("(clk", f"check{n}(clk", 1).replace("(rst", f"check{n}(rst", 1)
+        for n, check in enumerate(checks)
+    ]
+    body = (
+        f"wire [{len(checks) - 1}:0] failed;\npower_on reset(clk, rst);\n"
+        + "\n".join(lines)
+        + "\nassign bad = |failed;"
+    )
+    return monitor(design, body, inputs=inputs, tied={"rst": "", **tied})
