@@ -36,8 +36,9 @@ class Detour(Block):
 
     def build(self, m: Module) -> None:
         if self._kind == "paced":
-            held = skid_after(m, "skid", wiring.flipped(self.i))
-            wiring.connect(m, gated(m, "paced", held, paced=True), wiring.flipped(self.o))
+            held = queue_of(m, "held", self.i.payload, 2)
+            fork(m, self.i, held.i)
+            wiring.connect(m, gated(m, "paced", held.o, paced=True), wiring.flipped(self.o))
             return
         every, some = (queue_of(m, name, self.i.payload, 2) for name in ("every", "some"))
         late = skid_after(m, "skid", some.o)

@@ -4,6 +4,9 @@ Area-driven synthesis turns a wide one-cycle adder into a ripple chain, whatever
 in the middle keeps both halves short. An FPGA has carry chains and multipliers that do better.
 """
 
+from functools import reduce
+from operator import add
+
 from amaranth.hdl import Cat, Const, Mux, Value
 
 from bwgmma.rtl.logic import carry_save, named
@@ -46,8 +49,8 @@ class DspProduct:
         ]
 
     def join(self) -> Value:
-        first, *rest = (part.now.shift_left(place) for part, place in self._parts)
-        return named(self._m, self._name, sum(rest, first)[: self._width])
+        total = reduce(add, (part.now.shift_left(place) for part, place in self._parts))
+        return named(self._m, self._name, total[: self._width])
 
 
 def split_product(pipe: Pipeline, name: str, x: Value, y: Value | int, *, block: int = 6) -> SplitSum | DspProduct:

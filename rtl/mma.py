@@ -1,5 +1,7 @@
 """The BWGMMA array: a tile of B stays in place while rows of A and C stream past it."""
 
+from collections.abc import Iterable
+
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -68,7 +70,7 @@ class Mma(Block):
 
         pipe = Pipeline(m, fpga=config.dot.fpga)
 
-        def of_each_core(values: data.View) -> list[Value]:
+        def of_each_core(values: Iterable[Value]) -> list[Value]:
             return [select(step, list(values)[n :: config.dot_units]) for n in range(config.dot_units)]
 
         valid, a = Held(pipe, "valid", self.working, reset=True), pipe.hold("a", row.a)

@@ -41,15 +41,9 @@ class Softmax(Block):
     def __init__(self, config: SoftmaxConfig, *, online: bool = False) -> None:
         self._config, self._online = config, online
         lanes, fpga = config.lanes, config.fpga
-        stages = (
-            RowMaximum(lanes, 0),
-            Exponential(lanes, 0, fpga),
-            RowSum,
-            Reciprocal(0, 0, fpga),
-            Scaling(lanes, 0, fpga),
-        )
-        # For a row of one transfer.
-        self.latency = sum(stage.latency for stage in (*stages, Queue, Queue, *(Skid, Skid) * fpga))
+        stages = [RowMaximum(lanes, 0), Queue, Exponential(lanes, 0, fpga), RowSum, Reciprocal(0, 0, fpga), Queue]
+        stages += [Scaling(lanes, 0, fpga), *[Skid, Skid] * fpga]
+        self.latency = sum(stage.latency for stage in stages)  # For a row of one transfer.
         self._row = data.StructLayout({**ROW, "online": int(online), "maximum": SCORE.size * online})
         scores = {
             "scores": data.ArrayLayout(SCORE, config.lanes),

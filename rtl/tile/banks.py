@@ -43,26 +43,33 @@ class _Access:
     slots: list[data.View]
 
 
-class BankedMemory(Block):
-    """`bank_bits` are the bits of a fragment's address that choose its bank; they start with 0, 1, ...
-
-    Ports that want different banks proceed together. Otherwise the earlier port goes first.
-    """
+class SharedMemory(Block):
+    """Ports of these widths, in fragments. `conflict` says that one of them waits for another."""
 
     reads: list[Any]
     writes: list[Any]
     conflict: Signal
 
+    def __init__(self, address_bits: int, reads: tuple[int, ...], writes: tuple[int, ...]) -> None:
+        self._widths = {"read": reads, "write": writes}
+        ports = {f"read{n}": In(read_port(address_bits, width)) for n, width in enumerate(reads)}
+        ports |= {f"write{n}": In(write_port(address_bits, width)) for n, width in enumerate(writes)}
+        super().__init__({**ports, "conflict": Out(1)})
+        self.reads, self.writes = ([getattr(self, name) for name in ports if kind in name] for kind in self._widths)
+
+
+class BankedMemory(SharedMemory):
+    """`bank_bits` are the bits of a fragment's address that choose its bank; they start with 0, 1, ...
+
+    Ports that want different banks proceed together. Otherwise the earlier port goes first.
+    """
+
     def __init__(
         self, fragments: int, bank_bits: tuple[int, ...], reads: tuple[int, ...], writes: tuple[int, ...]
     ) -> None:
-        self._address_bits, self._bank_bits = (fragments - 1).bit_length(), bank_bits
-        self._row_bits = [bit for bit in range(self._address_bits) if bit not in bank_bits]
-        self._widths = {"read": reads, "write": writes}
-        ports = {f"read{n}": In(read_port(self._address_bits, width)) for n, width in enumerate(reads)}
-        ports |= {f"write{n}": In(write_port(self._address_bits, width)) for n, width in enumerate(writes)}
-        super().__init__({**ports, "conflict": Out(1)})
-        self.reads, self.writes = ([getattr(self, name) for name in ports if kind in name] for kind in self._widths)
+        address_bits, self._bank_bits = (fragments - 1).bit_length(), bank_bits
+        self._row_bits = [bit for bit in range(address_bits) if bit not in bank_bits]
+        super().__init__(address_bits, reads, writes)
 
     def build(self, m: Module) -> None:
         banks = [Ram(FRAGMENT_BITS, 1 << len(self._row_bits), FRAGMENT) for _ in range(1 << len(self._bank_bits))]

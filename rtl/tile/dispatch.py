@@ -58,18 +58,16 @@ class Dispatch(Block):
         )
 
     def build(self, m: Module) -> None:
-        given, plan = self.i.payload, self._plan
+        given, plan, fpga = self.i.payload, self._plan, self._plan.config.fpga
         m.submodules.scoreboard = board = Scoreboard(plan)
         refused = named(m, "refused", given.fault != Fault.NONE)
         engines = named(m, "engines", Mux(refused, given.scalar.answers << SCALAR, given.engines))
         quiet, count = Signal(), Signal(32)
         fits = named(m, "fits", (engines & ~board.has_room) == 0)
         may_go = named(m, "may_go", ~self.i.valid | (fits & (quiet | ~(given.read_register | given.clear_fault))))
-        due = gated(m, "due", self.i, may_go, paced=plan.config.fpga)
+        due = gated(m, "due", self.i, may_go, paced=fpga)
         goes = named(m, "goes", fires(due))
-        refused, engines = (
-            late(m, name, each, plan.config.fpga) for name, each in (("refused", refused), ("engines", engines))
-        )
+        refused, engines = late(m, "refused", refused, fpga), late(m, "engines", engines, fpga)
         m.d.sync += [quiet.eq(~board.occupied.any() & self.settled & ~goes), count.eq(count + goes)]
         culprit = Cat(given.word, count)
         assign(m, self.refusal.p, cause=given.fault, culprit=culprit)
@@ -90,7 +88,7 @@ class Dispatch(Block):
         ]
         for n, engine in enumerate(ENGINES):
             m.submodules[f"{engine}_queue"] = queue = Queue(plan.commands[engine], plan.entries[engine])
-            started = gated(m, f"{engine}_started", queue.o, board.may_start[n], paced=plan.config.fpga)
+            started = gated(m, f"{engine}_started", queue.o, board.may_start[n], paced=fpga)
             wiring.connect(m, started, wiring.flipped(getattr(self, engine)))
             m.d.comb += [
                 queue.i.valid.eq(board.add[n]),

@@ -1,38 +1,28 @@
 """TMEM and SMEM behind one read and one write of a fragment a cycle: enough for a slow array, with no crossbar."""
 
 from itertools import combinations
-from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
-from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.tile.isa import FRAGMENT
-from bwgmma.rtl.block import Block
 from bwgmma.rtl.logic import named, one_hot_select, word_at
 from bwgmma.rtl.pipeline import Held, Pipeline
 from bwgmma.rtl.ram import Ram
 from bwgmma.rtl.slices import skid_after
 from bwgmma.rtl.streams import assign, count_up, fires, stream_of
-from bwgmma.rtl.tile.banks import FRAGMENT_BITS, read_port, write_port
+from bwgmma.rtl.tile.banks import FRAGMENT_BITS, SharedMemory
 from bwgmma.rtl.tile.plan import Plan
 
 PARTS = {"wanted": 1, "strobes": FRAGMENT, "data": FRAGMENT_BITS}
 
 
-class NarrowMemory(Block):
-    """Ports have local addresses, and these widths in fragments. They take turns, a fragment at a time."""
-
-    reads: list[Any]
-    writes: list[Any]
-    conflict: Signal
+class NarrowMemory(SharedMemory):
+    """Ports have local addresses. They take turns, a fragment at a time."""
 
     def __init__(self, plan: Plan, reads: tuple[int, ...], writes: tuple[int, ...]) -> None:
-        self._plan, self._widths = plan, {"read": reads, "write": writes}
-        ports = {f"read{n}": In(read_port(plan.local_bits, width)) for n, width in enumerate(reads)}
-        ports |= {f"write{n}": In(write_port(plan.local_bits, width)) for n, width in enumerate(writes)}
-        super().__init__({**ports, "conflict": Out(1)})
-        self.reads, self.writes = ([getattr(self, name) for name in ports if kind in name] for kind in self._widths)
+        self._plan = plan
+        super().__init__(plan.local_bits, reads, writes)
 
     def build(self, m: Module) -> None:
         rams = [Ram(FRAGMENT_BITS, 2**bits, FRAGMENT) for bits in (self._plan.tmem_bits, self._plan.smem_bits)]
