@@ -8,7 +8,7 @@ from bwgmma.model import softmax as model
 from bwgmma.model.config import SoftmaxConfig
 from bwgmma.model.formats import BF16, E4M3, FP16, FP32, SOFTMAX_FORMATS
 from bwgmma.tb.benches.bench import Index, Run, show
-from bwgmma.tb.benches.softmax_edges import power_edges, product_edges, rate_edges
+from bwgmma.tb.benches.softmax_edges import edge_rows
 from bwgmma.tb.operations import SoftmaxRows, run_softmax
 from bwgmma.tb.simulation import Simulation
 
@@ -110,8 +110,7 @@ def run(run: Run) -> None:
     for length in (config.lanes, 32, config.max_row):
         check_rate(run, config, 3 if run.is_slow else 40_000 // length, length)
     if not run.is_slow:
-        edges = [*rate_edges(run.rng, 1000), *power_edges(run.rng, 1000), *product_edges(run.rng, 200)]
-        check_softmax(run, "edges", run.at_full_rate(config), edges)
+        check_softmax(run, "edges", run.at_full_rate(config), edge_rows(run.rng))
     longest = run.rng.normal(size=(3, config.max_row)).astype(np.float32)
     groups = [
         *directed_rows(),

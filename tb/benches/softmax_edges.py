@@ -1,6 +1,6 @@
-"""Rows in which one of softmax's three products lies right beside the point where it is cut.
+"""Rows in which one of softmax's products, or its sum, lies right beside the point where it is cut.
 
-Only there can a multiplier's lowest bits change a result; random rows show them once in a million.
+Only there can the lowest bits of the arithmetic change a result; random rows show them once in a million.
 """
 
 import numpy as np
@@ -11,26 +11,29 @@ from bwgmma.model.formats import FP16, FP32
 from bwgmma.tb.operations import SoftmaxRows
 
 LENGTH = 32
+ONE = 1 << const.CURVE_OUT_BITS
 RATE_CUT = FP32.frac_bits + const.LOG2E_BITS - const.RATE_BITS
 POWER_CUT = const.GAP_BITS + const.RATE_BITS - const.CURVE_IN_BITS
 PRODUCT_CUT = 2 * const.CURVE_OUT_BITS - const.PRODUCT_BITS
+# Weights too small to move a row's reciprocal, with nearly every mantissa among them.
+FAINT_GAPS = 17 + np.arange(1 << const.CURVE_IN_BITS) / 2**const.CURVE_IN_BITS
 
 
-def _row(gaps: np.ndarray, significand: int = 1 << FP32.frac_bits) -> SoftmaxRows:
-    """Under a maximum of 0, in the format and scale that show the most bits."""
-    scores = np.append(0, -gaps).astype(np.float32)
-    return SoftmaxRows(scores[None], FP16, significand / 2**FP32.frac_bits, FP16.max_exponent)
-
-
-def _beside(values: np.ndarray, period: int, count: int) -> np.ndarray:
-    """The places of the values that are nearest to a multiple of the period, on either side."""
-    return np.argpartition(np.abs((values + period // 2) % period - period // 2), count)[:count]
+def edge_rows(rng: np.random.Generator) -> list[SoftmaxRows]:
+    return [
+        *rate_edges(rng, 1000),
+        *power_edges(rng, 1000),
+        sum_edges(rng, 2000),
+        product_edges(rng, 40_000),
+        *sticky_edges(rng, 30),
+    ]
 
 
 def rate_edges(rng: np.random.Generator, count: int) -> list[SoftmaxRows]:
-    significands = np.arange(1 << FP32.frac_bits, 2 << FP32.frac_bits)
-    nearest = significands[_beside(significands * const.LOG2E, 1 << RATE_CUT, count // 4)]
-    return [_row(rng.uniform(4, 10, LENGTH - 1), int(each)) for each in rng.choice(nearest, count)]
+    significands, period = np.arange(1 << FP32.frac_bits, 2 << FP32.frac_bits), 1 << RATE_CUT
+    distances = np.abs((significands * const.LOG2E + period // 2) % period - period // 2)
+    nearest = significands[np.argpartition(distances, count // 4)[: count // 4]]
+    return [_rows(rng.uniform(4, 10, LENGTH - 1), int(each)) for each in rng.choice(nearest, count)]
 
 
 def power_edges(rng: np.random.Generator, count: int) -> list[SoftmaxRows]:
@@ -38,21 +41,76 @@ def power_edges(rng: np.random.Generator, count: int) -> list[SoftmaxRows]:
     while len(rows) < count:
         significand = int(rng.integers(1 << FP32.frac_bits, 3 << FP32.frac_bits - 1))
         if (rate := significand * const.LOG2E >> RATE_CUT) % 2:
-            ends = rng.integers(-8, 8, LENGTH - 1) << rng.integers(0, 8, LENGTH - 1)
-            rows.append(_row(ends * pow(rate, -1, 1 << POWER_CUT) % (1 << POWER_CUT) / 2**const.GAP_BITS, significand))
+            gaps = _misses(rng, 12, 4 * LENGTH - 1) * pow(rate, -1, 1 << POWER_CUT) % (1 << POWER_CUT)
+            rows.append(_rows(gaps / 2**const.GAP_BITS, significand))
     return rows
 
 
-def product_edges(rng: np.random.Generator, count: int) -> list[SoftmaxRows]:
-    """Two large weights set the reciprocal. The others are too small to move it, and are picked to suit it."""
-    gaps, zero, one = 17 + np.arange(1 << 17) / 2**17, np.zeros(1), 2**const.CURVE_OUT_BITS
-    mantissas = (model.exponential(-gaps, zero, 1.0)[0] * one).astype(np.int64)
-    rows = []
-    for second in rng.uniform(0, 3, (count, 1)).astype(np.float32):
-        weight, octaves = model.exponential(-second.astype(np.float64), zero, 1.0)
-        products = mantissas * int(model.reciprocal(1 + np.ldexp(weight, -octaves))[0][0] * one)
-        step = np.where(products < one**2 // 2, one**2 // 4, one**2 // 2) >> FP16.frac_bits
-        # Above an even code, a cut product rounds up once it is past the tie.
-        turning = step // 2 + np.where(products // step % 2, 0, 1 << PRODUCT_CUT)
-        rows.append(_row(np.append(second, gaps[_beside(products % step - turning, one**2, LENGTH - 2)])))
-    return rows
+def sum_edges(rng: np.random.Generator, count: int) -> SoftmaxRows:
+    """Two weights of each row fill its sum up to a step of the reciprocal's input."""
+    fillers = (24 - np.arange(16 << 14) / 2**14).astype(np.float32)
+    terms = _terms(fillers)
+    gaps = rng.uniform(0, 20, (count, LENGTH - 3)).astype(np.float32)
+    total = (1 << const.SUM_BITS) + _terms(gaps).sum(axis=1)
+    step = np.int64(1) << np.frexp(total)[1] - 1 - const.CURVE_IN_BITS
+    lacking = 2 * step - total % step + _misses(rng, 10, count)
+    for _ in range(2):
+        chosen = np.maximum(np.searchsorted(terms, lacking, side="right") - 1, 0)
+        gaps, lacking = np.column_stack([gaps, fillers[chosen]]), lacking - terms[chosen]
+    return _rows(rng.permuted(gaps, axis=1))
+
+
+def product_edges(rng: np.random.Generator, tries: int) -> SoftmaxRows:
+    """A second score sets the reciprocal, and a faint third is solved for. About one try in five gives a row."""
+    gap_of = np.full(ONE + 1, np.nan)
+    gap_of[_weights(FAINT_GAPS)[0]] = FAINT_GAPS
+    seconds = rng.uniform(0, 3, tries).astype(np.float32)
+    seconds = seconds[_inverses(seconds) % 2 == 1]
+    inverses, shape = _inverses(seconds)[:, None], (len(seconds), 128)
+    step = ONE**2 >> FP16.frac_bits + rng.integers(1, 3, shape)
+    # Above an even code, a cut product rounds up only once it is past the tie.
+    turning = step // 2 + (rng.integers(0, 2, shape) << PRODUCT_CUT)
+    undo = np.array([[pow(int(each), -1, ONE**2 >> FP16.frac_bits)] for each in inverses[:, 0]])
+    thirds = gap_of[np.minimum((turning + _misses(rng, 14, shape)) * undo % step, ONE) % ONE]
+    row, column = np.nonzero(~np.isnan(thirds))
+    return _rows(np.column_stack([seconds[row], thirds[row, column]]))
+
+
+def sticky_edges(rng: np.random.Generator, count: int) -> list[SoftmaxRows]:
+    """Products with three ones at most, at each depth of the subnormals: a lone bit decides a tie."""
+    mantissas, rows = _weights(FAINT_GAPS)[0], []
+    seconds = rng.uniform(0, 3, count).astype(np.float32)
+    for second, inverse in zip(seconds, _inverses(seconds), strict=True):
+        gaps = FAINT_GAPS[np.bitwise_count(mantissas * inverse >> PRODUCT_CUT) <= 3]
+        rows.append([second, *rng.choice(gaps, LENGTH - 2, replace=len(gaps) < LENGTH)])
+    return [_rows(np.array(rows), out_exponent=exponent) for exponent in range(FP16.max_exponent + 1)]
+
+
+def _rows(
+    gaps: np.ndarray, significand: int = 1 << FP32.frac_bits, out_exponent: int = FP16.max_exponent
+) -> SoftmaxRows:
+    """Under a maximum of 0; by default in the format and scale that show the most bits."""
+    scores = np.pad(-np.atleast_2d(gaps), ((0, 0), (1, 0))).astype(np.float32)
+    return SoftmaxRows(scores, FP16, significand / 2**FP32.frac_bits, out_exponent)
+
+
+def _misses(rng: np.random.Generator, most_bits: int, shape: int | tuple[int, ...]) -> np.ndarray:
+    """Distances from an edge, on either side, with every order of size as likely."""
+    reach = 1 << rng.integers(0, most_bits + 1, shape)
+    return rng.integers(-reach, reach)
+
+
+def _weights(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mantissas, octaves = model.exponential(-gaps.astype(np.float64), np.zeros(1), 1.0)
+    return (mantissas * ONE).astype(np.int64), octaves
+
+
+def _terms(gaps: np.ndarray) -> np.ndarray:
+    """What each score adds to the sum."""
+    mantissas, octaves = _weights(gaps)
+    return mantissas << const.SUM_BITS - const.CURVE_OUT_BITS >> octaves
+
+
+def _inverses(seconds: np.ndarray) -> np.ndarray:
+    """The reciprocal's mantissa, for rows of the maximum and one more score."""
+    return (model.reciprocal(1 + _terms(seconds) / 2**const.SUM_BITS)[0] * ONE).astype(np.int64)
