@@ -1,9 +1,31 @@
-"""The quick proofs and the quick exhaustive runs."""
+"""The quick proofs and exhaustive runs, and the tools that measure the benches."""
+
+import random
 
 import pytest
 
-from assurance import exhaustive
+from assurance import coverage, exhaustive, mutate
+from assurance.equivalence import is_harmless
+from assurance.faults import Fault, random_faults
 from assurance.prove import CLAIMS
+from bwgmma.rtl.design import Design
+
+TOY = """module toy(clk, rst, i_a, i_b, o_y, o_valid);
+  input clk;
+  input rst;
+  input i_a;
+  input i_b;
+  output o_y;
+  output o_valid;
+  wire both;
+  wire unread;
+  assign both = i_a & i_b;
+  assign unread = i_a ^ i_b;
+  assign o_y = i_a | both;
+  assign o_valid = i_b;
+endmodule
+"""
+TOY_DESIGN = Design("toy", TOY, {"i_a": 1, "i_b": 1}, {"o_y": 1, "o_valid": 1}, [], 0)
 
 
 @pytest.mark.parametrize("name", [name for name, claim in CLAIMS.items() if claim.quick])
@@ -16,3 +38,25 @@ def test_a_claim_holds_and_fails_on_its_planted_fault(name):
 def test_every_input_of_softmaxs_functions(name):
     passed, summary = exhaustive.CHECKS[name]()
     assert passed, summary
+
+
+def test_faults_go_only_where_something_reads_them():
+    drawn = {fault.wire for seed in range(20) for fault in random_faults(TOY_DESIGN, 1, random.Random(seed))}
+    assert drawn == {"both", "o_y"}
+
+
+@pytest.mark.parametrize(("kind", "harmless"), [("stuck at 0", True), ("stuck at 1", False), ("inverted", False)])
+def test_only_a_fault_that_changes_nothing_is_excused(kind, harmless):
+    assert is_harmless(TOY_DESIGN, Fault("toy", "both", 1, 0, kind)) == harmless
+
+
+def test_one_build_holds_faults_that_are_off_until_chosen():
+    mutants = mutate.mutants_of("convert", 3, seed=1)
+    assert mutants.passes(-1)
+    assert [mutants.outcome(n) for n in range(3)] == [mutate.Outcome.CAUGHT] * 3
+
+
+def test_the_converters_bench_covers_it(tmp_path):
+    kinds = coverage.measure("convert", tmp_path / "points")
+    assert kinds.keys() == {"line", "toggle", "corners"}
+    assert all(len(bins) > 100 and sum(bins.values()) >= coverage.TARGET * len(bins) for bins in kinds.values())
