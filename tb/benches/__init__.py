@@ -1,4 +1,7 @@
-"""The benches of `make sim`. Each drives the RTL through cocotb and compares every value that comes out."""
+"""The benches of `make sim`. Each compares every value that comes out of the RTL.
+
+cocotb drives it with stalls and resets. On Verilator, a C++ loop adds many more cases at full rate.
+"""
 
 from bwgmma.tb.benches import convert, documented, products, real_input, softmax, tile
 from bwgmma.tb.benches.bench import Bench
