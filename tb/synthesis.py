@@ -41,8 +41,8 @@ class Synthesis:
         self._design = design
         self._tool = tools.find(tools.YOSYS)
         self._tied = {name: value for name, value in (tied or {}).items() if name in ("rst", *design.inputs)}
-        recipe = Path(__file__).read_bytes()
-        self._key = f"synthesis/{design.top}-{digest(self._tool, recipe, design.text, self._tied)}"
+        recipe = (self._tool, Path(__file__).read_bytes(), self._tied, design.ram_modules)
+        self._key = f"synthesis/{design.top}-{digest(recipe, design.text)}"
 
     def gates(self) -> Gates:
         report = (self._mapped_to_gates() / "report.txt").read_text()

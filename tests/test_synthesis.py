@@ -10,6 +10,7 @@ from bwgmma.model.dot import DEFAULT
 from bwgmma.model.formats import E4M3
 from bwgmma.model.modes import Rounding
 from bwgmma.rtl.convert.lane import ConvertLane
+from bwgmma.rtl.streams import Queue
 from bwgmma.rtl.verilog import export
 from bwgmma.tb.benches import convert, products, softmax
 from bwgmma.tb.benches.bench import Run
@@ -56,6 +57,12 @@ def test_softmax_costs_half_of_its_peer_without_its_rams(command):
     report = command.json("synth", "softmax")
     assert report["transistors"] / 4 <= 107_000
     assert report["ram_bits"] > 1024 * 32 > report["flops"]
+
+
+def test_the_cache_tells_a_black_box_from_its_gates():
+    queue = export(Queue(8, 4), "queue")
+    opened = dataclasses.replace(queue, ram_modules=[])
+    assert Synthesis(opened).gates().flops >= Synthesis(queue).gates().flops + queue.ram_bits > 32
 
 
 def test_a_liberty_file_gives_area_and_delay(command):

@@ -1,4 +1,4 @@
-"""The tables of docs/instructions.md and docs/registers.md. `make docs` rewrites them in place."""
+"""The tables of docs/instructions.md and docs/tile.md. `make docs` rewrites them in place."""
 
 import re
 import sys
