@@ -1,5 +1,6 @@
 """cocotb drivers for valid/ready streams. They bind to ports by name, so they suit any design."""
 
+import itertools
 import random
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -63,19 +64,29 @@ class StreamSource(_Stream):
 
 
 class StreamSink(_Stream):
-    """Collects transfers, and checks that none is X and that an offer stands until it is taken."""
+    """Collects transfers, and checks that none is X and that an offer stands until it is taken.
+
+    `waits` says of each pause whether it lasts until there is an offer. That hangs a `valid` that waits for `ready`.
+    """
+
+    def __init__(
+        self, dut: Any, prefix: str, payload: Iterable[str], pauses: Iterator[bool], waits: Iterator[bool] | None = None
+    ) -> None:
+        super().__init__(dut, prefix, payload, pauses)
+        self._waits = waits or itertools.repeat(False)
 
     async def receive(self, received: list[Transfer]) -> None:
         """Runs until cancelled."""
-        waiting = None
+        stalled, awaits_offer = None, False
         while True:
-            ready = self._ready is None or not next(self._pauses)
+            ready = self._ready is None or not (awaits_offer or next(self._pauses))
             if self._ready is not None:
                 self._ready.value = ready
             await self._edge
             offer = {name: read(signal) for name, signal in self._payload.items()} if read(self._valid) else None
-            if waiting is not None and offer != waiting:
+            if stalled is not None and offer != stalled:
                 raise ProtocolError(f"output {len(received)} changed while it was stalled")
-            waiting = None if ready else offer
+            stalled = None if ready else offer
+            awaits_offer = not ready and offer is None and (awaits_offer or next(self._waits))
             if ready and offer is not None:
                 received.append(offer)

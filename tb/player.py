@@ -30,7 +30,8 @@ class Player:
             for stream, ports in self._ports.items()
         }
         self._sink_ports = payload_ports(outputs, OUTPUT_STREAM)
-        self._sink = StreamSink(dut, OUTPUT_STREAM, self._sink_ports, pauses(self._rng, traffic.stall))
+        stalls, waits = pauses(self._rng, traffic.stall), pauses(self._rng, traffic.wait)
+        self._sink = StreamSink(dut, OUTPUT_STREAM, self._sink_ports, stalls, waits)
         self._tasks: list[Task[None]] = []
         self._received: list[Transfer] = []
         self._failure: ProtocolError | None = None

@@ -11,6 +11,7 @@ class Traffic:
     stall: float = 0.0  # The same for the sink's `ready`.
     resets: int = 0  # False starts, each cut short by a reset with data in flight.
     seed: int = 0
+    wait: float = 0.0  # The usual chance that a stall lasts until there is an offer, as AXI allows.
 
 
 def pauses(rng: random.Random, chance: float) -> Iterator[bool]:

@@ -87,6 +87,12 @@ def test_a_missing_reset_is_caught():
     assert not run.passed and "o_valid is X" in run.failures[0]
 
 
+def test_a_valid_that_waits_for_ready_is_caught():
+    waits = faulty(r"assign output_free = .*;", "assign output_free = o_ready;")
+    run = suite.execute(BENCHES["mma"], Run("mma", "icarus", design_of=waits))
+    assert not run.passed and "hangs" in run.failures[0]
+
+
 def test_sim_prints_its_table_and_writes_waves(command, tmp_path):
     table = command("sim", "--bench", "dot", "--sim", "icarus", "--waves", tmp_path / "waves")
     assert re.search(r"dot +icarus +[\d,]+ +0 +[\d,]+ +ok", table)

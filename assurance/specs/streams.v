@@ -12,7 +12,7 @@ module offer_stands #(parameter WIDTH = 1) (input clk, rst, valid, ready, input 
 endmodule
 
 // The prover picks any one transfer. It comes out unchanged, after exactly those before it; nothing comes out that
-// did not go in; and while anything is inside, an offer comes within PATIENCE cycles of a ready sink.
+// did not go in; and while anything is inside, an offer comes within PATIENCE cycles, ready or not.
 module keeps_order #(parameter PATIENCE = 4) (
     input clk, rst, pick, i_valid, i_ready, i_bit, o_valid, o_ready, o_bit,
     output bad
@@ -22,7 +22,7 @@ module keeps_order #(parameter PATIENCE = 4) (
   wire in = !rst && i_valid && i_ready, out = !rst && o_valid && o_ready, changed;
   always @(posedge clk) begin
     held <= held + in - out;
-    waited <= held == 0 || o_valid ? 0 : waited + o_ready;
+    waited <= held == 0 || o_valid ? 0 : waited + 1;
     if (!picked) {picked, value, ahead} <= {in && pick, i_bit, held - out};
     else if (out) {picked, ahead} <= {ahead != 0, ahead - 6'd1};
   end

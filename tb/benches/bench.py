@@ -61,7 +61,7 @@ class Run:
         number, folder = len(self._simulations), self.probes.waves
         waves = folder and folder / f"{self.bench}-{self.simulator}-{config.unit}{number}"
         return {
-            "traffic": Traffic(idle=0.2, stall=0.3, resets=1, seed=self.seed * 1000 + number),
+            "traffic": Traffic(idle=0.2, stall=0.3, wait=0.05, resets=1, seed=self.seed * 1000 + number),
             "language": language,
             "probes": replace(self.probes, waves=waves),
             "design": self.design_of(config),

@@ -29,7 +29,7 @@ class Host:
         rng = random.Random(traffic.seed)
         self._noise = None if "icarus" in str(cocotb.SIM_NAME).lower() else rng
         self._source = StreamSource(dut, "i", OPERAND_PORTS, pauses(rng, traffic.idle))
-        self._sink = StreamSink(dut, "o", ["o_data"], pauses(rng, traffic.stall))
+        self._sink = StreamSink(dut, "o", ["o_data"], pauses(rng, traffic.stall), pauses(rng, traffic.wait))
         self._received: list[Transfer] = []
         self._failure: ProtocolError | None = None
         self._listener = None

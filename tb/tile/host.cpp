@@ -34,11 +34,19 @@ struct Pauses {
     static inline std::minstd_rand random;
     static inline uint32_t usual = 0;
     uint32_t chance = 0;
+    bool awaits_offer = false;
 
     bool next() {
         if (!usual) return false;
         if (random() % 32 == 0) chance = random() % 8 == 0 ? 240 : random() % 2 * usual;
         return random() % 256 < chance;
+    }
+
+    // Some stalls last until there is an offer, which hangs a valid that waits for ready.
+    bool ready(bool offered) {
+        bool paused = awaits_offer || next();
+        awaits_offer = paused && !offered && (awaits_offer || random() % 64 == 0);
+        return !paused;
     }
 };
 
@@ -55,9 +63,9 @@ class Memory {
     }
 
     void drive(Vtop& top, uint64_t now) {
-        top.m_axi_arready = !pauses[0].next();
-        top.m_axi_awready = !pauses[1].next();
-        top.m_axi_wready = !writes.empty() && !pauses[2].next();
+        top.m_axi_arready = pauses[0].ready(top.m_axi_arvalid);
+        top.m_axi_awready = pauses[1].ready(top.m_axi_awvalid && top.m_axi_wvalid);
+        top.m_axi_wready = !writes.empty() && pauses[2].ready(top.m_axi_wvalid);
         top.m_axi_rid = top.m_axi_bid = 0;
         if (!r_offered && !reads.empty() && reads.front().due <= now && !pauses[3].next()) {
             const Burst& burst = reads.front();
@@ -154,8 +162,8 @@ class Host {
         uint64_t last_transfer = now;
         for (; done < requests.size() || answers.size() / 4 < order.answers || (top.busy && cycles < order.cycles); cycles++) {
             if (!offered && done < requests.size() && !pauses[0].next()) offer(requests[done]), offered = true;
-            top.o_ready = !pauses[1].next();
-            top.s_axil_bready = top.s_axil_rready = !pauses[2].next();
+            top.o_ready = pauses[1].ready(top.o_valid);
+            top.s_axil_bready = top.s_axil_rready = pauses[2].ready(top.s_axil_bvalid || top.s_axil_rvalid);
             memory.drive(top, now);
             top.clk = 0;
             top.eval();
