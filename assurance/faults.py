@@ -75,5 +75,5 @@ def planted(text: str, faults: Sequence[Fault]) -> str:
         )
     choice = '  integer fault;\n  initial if (!$value$plusargs("fault=%d", fault)) fault = -1;\n'
     for name in {fault.module for fault in faults if len(faults) > 1}:
-        modules[name] = modules[name].replace("\n", f"\n{choice}", 1)
+        modules[name] = modules[name].replace(");\n", f");\n{choice}", 1)
     return "".join(modules.values())
