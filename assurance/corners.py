@@ -104,6 +104,7 @@ def softmax(groups: Sequence[SoftmaxRows]) -> Bins:
         length, top, place = len(row), row.max(), int(row.argmax())
         p = decode(softmax_model.softmax(row, fmt, scale, group.out_exponent), fmt)
         is_valid = bool(np.isfinite(top))
+        total = np.exp(scale * (row.astype(np.float64) - top)).sum()
         corners = {
             "a NaN": np.isnan(top),
             "a +Inf": top == np.inf,
@@ -119,6 +120,7 @@ def softmax(groups: Sequence[SoftmaxRows]) -> Bins:
             "a difference past FP32's range": is_valid and FP32.largest < float(top) - float(row.min()) < np.inf,
             **{f"the maximum in lane {n}": is_valid and place % config.lanes == n for n in range(config.lanes)},
             "the maximum in the last transfer": is_valid and 0 < place // config.lanes == (length - 1) // config.lanes,
+            **{f"a sum of {2**n} and up": 2**n <= total < 2 ** (n + 1) for n in range(config.max_row.bit_length() - 1)},
             "the smallest scale": scale == 2.0**FP32.min_exponent,
             "the largest scale": scale == FP32.largest,
             "the smallest out_scale": group.out_exponent == fmt.tiny_exponent,

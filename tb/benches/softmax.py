@@ -38,6 +38,15 @@ def directed_rows() -> list[SoftmaxRows]:
     return [SoftmaxRows(np.array([row], np.float32), fmt, scale) for row, scale in rows for fmt in (E4M3, FP16)]
 
 
+def flat_rows(rng: np.random.Generator, longest: int) -> list[SoftmaxRows]:
+    """Nearly equal scores, so that the sums fall in every octave up to the longest row's."""
+    return [
+        SoftmaxRows(rng.normal(0, 0.03, (1, length)).astype(np.float32), fmt, out_exponent=fmt.max_exponent)
+        for length in np.geomspace(2, longest, longest.bit_length() * 2, dtype=int)
+        for fmt in SOFTMAX_FORMATS
+    ]
+
+
 def random_rows(rng: np.random.Generator, count: int, longest: int) -> list[SoftmaxRows]:
     """Rows whose scaled spread is a few octaves, at every size of score."""
     groups = []
@@ -114,6 +123,7 @@ def run(run: Run) -> None:
     longest = run.rng.normal(size=(3, config.max_row)).astype(np.float32)
     groups = [
         *directed_rows(),
+        *flat_rows(run.rng, config.max_row),
         SoftmaxRows(longest, E4M3, out_exponent=8),
         SoftmaxRows(np.zeros_like(longest[:1]), FP16),  # The largest sum.
         *random_rows(run.rng, 80 if run.is_slow else 2000, config.max_row),
