@@ -16,7 +16,7 @@ def main(names: list[str]) -> int | str:
         start = time.monotonic()
         proved, missed = CLAIMS[name].holds(), CLAIMS[name].holds(with_fault=True)
         outcome = f"{'proved' if proved else 'FALSE':7} planted fault {'MISSED' if missed else 'found':7}"
-        print(f"{name:18} {outcome} {time.monotonic() - start:5.0f} s", flush=True)
+        print(f"{name:20} {outcome} {time.monotonic() - start:5.0f} s", flush=True)
         failures += missed or not proved
     return int(failures > 0)
 
