@@ -19,7 +19,7 @@ from bwgmma.tb.synthesis import Synthesis
 
 LIBERTY = Path(__file__).with_name("tiny.lib")
 FLOP_TRANSISTORS = 16
-RECORDED_DOT = {"transistors": 150_822, "depth": 36}
+RECORDED_DOT = {"transistors": 150_924, "depth": 36}
 
 
 def test_the_dot_unit_stays_within_a_tenth_of_its_recorded_figures(command):
