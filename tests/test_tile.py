@@ -19,7 +19,7 @@ from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
 from bwgmma.reference.pages import refreshed
 from bwgmma.tb.benches import programs, tile
 from bwgmma.tb.benches.bench import Run
-from bwgmma.tb.benches.collisions import shape
+from bwgmma.tb.benches.scenes import shape
 from bwgmma.tb.tile.link import TileLink
 
 ROOT = Path(__file__).parents[1]

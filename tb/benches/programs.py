@@ -1,7 +1,7 @@
 """Random programs for the tile: crowded addresses, no waits, and some of everything that is illegal."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,15 +11,15 @@ from bwgmma.model.tile.config import KIB, TileConfig
 from bwgmma.model.tile.isa import FRAGMENT, INSTRUCTIONS, SETTINGS, SMEM_BASE, WORD
 from bwgmma.model.tile.registers import REGISTERS, address_of
 from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
-from bwgmma.tb.benches.collisions import crowd, hazard, shape
 from bwgmma.tb.benches.products import products_of
+from bwgmma.tb.benches.scenes import Requests, Scenes, shape
 
 # Copies may write the first two. Between them is a hole; the second crosses a multiple of 2^28.
 WRITABLE = (range(0x1000, 0x3000), range(0x0FFF_F800, 0x1000_0800))
 SCORES, CODES = range(0x8000_0000, 0x8000_2000), range(0x8000_2000, 0x8000_4000)
-RANGES = (*WRITABLE, range(SCORES.start, CODES.stop))
+RECORD = range(0x5000_0000, 0x5010_0000)
+RANGES = (*WRITABLE, range(SCORES.start, CODES.stop), RECORD)
 STEADY_REGISTERS = [*registers.BUILD, *registers.FAULT, "instructions"]
-Requests = Iterator[Request]
 
 
 def first_contents(seed: int) -> dict[int, np.ndarray]:
@@ -39,6 +39,7 @@ class ProgramWriter:
     def __init__(self, config: TileConfig, seed: int, *, brief: bool = False) -> None:
         self._config, self._rng, self._brief = config, random.Random(seed), brief
         self._products = products_of(config.dot)
+        self._scenes = Scenes(self._rng, config, SCORES, RECORD)
         self._hot = 0  # Most addresses fall near this one.
 
     def program(self, length: int) -> list[Request]:
@@ -53,9 +54,9 @@ class ProgramWriter:
             self._bus: 2,
             self._status: 1.5,
             self._nonsense: 1,
-            self._hazard: 0 if self._brief else 1.2,
-            self._crowd: 0 if self._brief else 0.1,
         }
+        if not self._brief:
+            kinds |= {self._scenes.hazard: 1.5, self._scenes.crowd: 0.1, self._scenes.attention: 0.1}
         requests: list[Request] = []
         while len(requests) < length:
             if self._rng.random() < 0.03:
@@ -121,6 +122,10 @@ class ProgramWriter:
         if self._chance(probability) and not self._brief:
             yield issue("copy_in", address, self._far(source), shape(1, min(size, 6 * KIB)))
 
+    def _record(self, address: int, size: int) -> Requests:
+        if self._chance(0.5) and not self._brief:
+            yield self._scenes.record(address, size)
+
     def _set(self, probability: float, **values: int) -> Requests:
         yield from (issue(f"set_{name}", value) for name, value in values.items() if self._chance(probability))
 
@@ -151,8 +156,7 @@ class ProgramWriter:
             yield issue(
                 rng.choice(["bwgmma", "bwgmma", "bwgmma_zero"]), a, b, c if self._chance(0.8) else self._tmem(KIB)
             )
-        if self._chance(0.2) and not self._brief:
-            yield issue("copy_out", c, self._far(*WRITABLE), shape(1, KIB))
+        yield from self._record(c, KIB)
 
     def _copy(self) -> Requests:
         rng, inward = self._rng, self._chance(0.55)
@@ -194,9 +198,9 @@ class ProgramWriter:
             out_scale=rng.randint(-10, 9),
         )
         yield from self._fill(scores, 2 * KIB, SCORES)
-        yield issue(
-            "tmem_softmax", scores // FRAGMENT, [self._tmem(KIB) // FRAGMENT, *(rng.getrandbits(32) for _ in range(3))]
-        )
+        p = self._tmem(KIB)
+        yield issue("tmem_softmax", scores // FRAGMENT, [p // FRAGMENT, *(rng.getrandbits(32) for _ in range(3))])
+        yield from self._record(p, KIB)
 
     def _online(self) -> Requests:
         rng = self._rng
@@ -212,6 +216,7 @@ class ProgramWriter:
             yield from self._fill(scores, size, SCORES, 0.6)
             result = rng.choice([previous, (scores + size) % self._config.tmem_bytes, self._tmem(KIB)])
             yield issue("softmax_next" if turn or self._chance(0.3) else "softmax_first", scores, result, previous)
+            yield from self._record(result, KIB)
             previous = result
             yield issue(
                 rng.choice(["rescale", "normalize"]),
@@ -238,9 +243,10 @@ class ProgramWriter:
             mx=rng.randrange(3) * self._chance(0.6 if built.scales else 0.05),
             convert_scale=rng.randint(118, 135) if self._chance(0.5 if built.scales else 0.05) else SCALE_BIAS,
         )
-        address = self._tmem(2 * KIB)
+        address, result = self._tmem(2 * KIB), self._tmem(KIB)
         yield from self._fill(address, 2 * KIB, SCORES, 0.3)
-        yield issue(rng.choice(["convert_tile", "convert_rows"]), address, self._tmem(KIB), rng.choice([1, 2, 3, 17]))
+        yield issue(rng.choice(["convert_tile", "convert_rows"]), address, result, rng.choice([1, 2, 3, 17]))
+        yield from self._record(result, KIB)
 
     def _word(self) -> Requests:
         rng, address = self._rng, self._local(FRAGMENT) + 4 * self._rng.randrange(4)
@@ -260,12 +266,6 @@ class ProgramWriter:
         yield bus_write(address, rng.getrandbits(32), rng.choice([1, 2, 4, 8, 3, 12, 15, 15]))
         if self._chance(0.5):
             yield bus_read(address)
-
-    def _hazard(self) -> Requests:
-        return hazard(self._rng, self._config, self._far(SCORES), self._far(*WRITABLE))
-
-    def _crowd(self) -> Requests:
-        return crowd(self._rng, self._config, self._far(SCORES))
 
     def _status(self) -> Requests:
         yield issue(

@@ -15,8 +15,8 @@ from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
 from bwgmma.tb.benches import programs
 from bwgmma.tb.benches.bench import Run
-from bwgmma.tb.benches.collisions import shape
 from bwgmma.tb.benches.programs import CODES, ProgramWriter
+from bwgmma.tb.benches.scenes import shape
 from bwgmma.tb.tile.link import TileLink
 
 DUMP = 0x4000_0000
