@@ -89,7 +89,7 @@ def test_a_wrong_port_map_is_explained(command, old, new, cause):
     ("unit", "options", "result"), [("dot", ("--formats", "e2m1,e3m2"), "o_d"), ("convert", ("--lanes", 1), "o_y")]
 )
 def test_exported_vectors_check_themselves(command, unit, options, result):
-    command("vectors", unit, *options, "--cases", 96, "-o", ".")
+    assert command("vectors", unit, *options, "--cases", 96, "-o", "../my data").startswith("cd '../my data' && ")
     icarus = tools.find(tools.ICARUS)
     process.run([icarus.path, "-o", "bench", f"bwgmma_{unit}.v", f"bwgmma_{unit}_bench.v"], env=icarus.environment())
     assert "PASS: 96 cases" in process.run([icarus.path.with_name("vvp"), "bench"])

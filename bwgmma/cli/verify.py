@@ -1,6 +1,7 @@
 """`bwgmma verify` and `bwgmma vectors`."""
 
 import dataclasses
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -101,4 +102,5 @@ def vectors(options: common.Options) -> None:
     check_folder(options.output)
     design = design_of(config)
     write_folder(options.output, {f"{design.top}.v": design.text} | vector_files(config, design, count, seed))
-    print(f"cd {options.output} && iverilog -o bench {design.top}.v {design.top}_bench.v && vvp bench")
+    folder = shlex.quote(str(options.output))
+    print(f"cd {folder} && iverilog -o bench {design.top}.v {design.top}_bench.v && vvp bench")
