@@ -39,8 +39,11 @@ class ColumnStore(Block):
     def build(self, m: Module) -> None:
         given, width, bits = self.i.payload, len(self.column), self._config.dot.formats[0].storage_bits
         m.submodules.tiles = tiles = Ram(width, 2 * TILE_N, TRANSFERS)
-        part, transfer = Signal(range(TILE_N)), Signal(range(TRANSFERS))
-        loading, in_use, both_full = Signal(), Signal(), Signal()
+        part = Signal(range(TILE_N))
+        transfer = Signal(range(TRANSFERS))
+        loading = Signal()
+        in_use = Signal()
+        both_full = Signal()
         writes = named(m, "writes", self.i.valid & ~both_full)
         m.d.comb += self.i.ready.eq(~both_full & part.all())
         completes = named(m, "completes", fires(self.i) & transfer.all())

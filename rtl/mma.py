@@ -58,7 +58,8 @@ class Mma(Block):
         m.submodules.stationary = stationary = (ColumnStore if suits_column_store(config) else Stationary)(config)
         m.submodules.decoder = decoder = Decoder(config.dot)
         wiring.connect(m, wiring.flipped(self.b), stationary.i)
-        tile, step = stationary.o.payload, Signal(range(self._steps))
+        tile = stationary.o.payload
+        step = Signal(range(self._steps))
         has_room = self._queue_results(m, self._cores[0].o.valid, Cat(core.o.p.d for core in self._cores))
         can_work = named(m, "can_work", stationary.o.valid & has_room)
         count_up(m, step, self._steps, self.working)

@@ -37,7 +37,8 @@ class Ram(Block):
 
     def build(self, m: Module) -> None:
         m.submodules.words = words = memory.Memory(shape=self._width, depth=self._depth, init=[])
-        write, read = words.write_port(granularity=self._width // self._enables), words.read_port()
+        write = words.write_port(granularity=self._width // self._enables)
+        read = words.read_port()
         m.d.comb += [
             write.en.eq(self.write_enable),
             write.addr.eq(self.write_address),

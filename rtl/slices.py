@@ -23,7 +23,8 @@ class Skid(Block):
         super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
 
     def build(self, m: Module) -> None:
-        shown, spare = Signal(self._width, reset_less=True), Signal(self._width, reset_less=True)
+        shown = Signal(self._width, reset_less=True)
+        spare = Signal(self._width, reset_less=True)
         output_free = named(m, "output_free", self.o.ready | ~self.o.valid)
         has_spare = Signal()
         m.d.sync += has_spare.eq(~output_free & (has_spare | self.i.valid))

@@ -67,7 +67,8 @@ class Stationary(Block):
 
     def build(self, m: Module) -> None:
         waiting = [Signal(self.i.payload.shape(), name=f"waiting{n}", reset_less=True) for n in range(TRANSFERS)]
-        position, complete = Signal(range(TRANSFERS)), Signal()
+        position = Signal(range(TRANSFERS))
+        complete = Signal()
         vacant = named(m, "vacant", ~self.o.valid | self.o.ready)
         swap, load = named(m, "swap", vacant & complete), named(m, "load", fires(self.i))
         m.d.comb += self.i.ready.eq(~complete | swap)

@@ -79,9 +79,11 @@ class Queue(Block):
 
     def build(self, m: Module) -> None:
         m.submodules.ram = ram = Ram(self._width, self._depth)
-        head, tail = Signal(range(self._depth)), Signal(range(self._depth))
+        head = Signal(range(self._depth))
+        tail = Signal(range(self._depth))
         stored = Signal(range(self._depth + 1))
-        full, empty = Signal(), Signal(init=1)
+        full = Signal()
+        empty = Signal(init=1)
 
         output_free = named(m, "output_free", self.o.ready | ~self.o.valid)
         push, pop = named(m, "push", fires(self.i)), named(m, "pop", output_free & ~empty)

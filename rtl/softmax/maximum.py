@@ -43,7 +43,8 @@ class RowMaximum(Block):
             pipe.cut()
             keys = [winner.now for winner in winners]
 
-        best, any_invalid = Signal.like(keys[0], name="best", reset_less=True), Signal(reset_less=True)
+        best = Signal.like(keys[0], name="best", reset_less=True)
+        any_invalid = Signal(reset_less=True)
         starts_row = Signal(init=1)
         pipe.load(best, Mux(starts_row | (keys[0] > best), keys[0], best), when=pipe.valid.now)
         pipe.load(any_invalid, invalid.now | (any_invalid & ~starts_row), when=pipe.valid.now)

@@ -73,7 +73,8 @@ class Softmax(Block):
     def _find_maxima(self, m: Module) -> tuple[stream.Interface, stream.Interface]:
         given = self.i.payload
         # A row that would overflow the buffers is cut into pieces that fit, so the unit never hangs.
-        position, was_cut = Signal(range(self._config.max_transfers)), Signal()
+        position = Signal(range(self._config.max_transfers))
+        was_cut = Signal()
         ends = named(m, "ends", given.last | (position == self._config.max_transfers - 1))
         with m.If(fires(self.i)):
             m.d.sync += position.eq(Mux(ends, 0, position + 1))
@@ -161,7 +162,8 @@ class Softmax(Block):
     def _split_off_carried(
         self, m: Module, weights: stream.Interface, row: data.View, rest: stream.Interface
     ) -> stream.Interface:
-        joined, starts_row = stream_of({}).create(path=("joined",)), Signal(init=1)
+        joined = stream_of({}).create(path=("joined",))
+        starts_row = Signal(init=1)
         with m.If(fires(weights)):
             m.d.sync += starts_row.eq(weights.p.last)
         is_carried = named(m, "is_carried", starts_row & row.online)

@@ -125,7 +125,8 @@ class Completion(Block):
     def build(self, m: Module) -> None:
         m.submodules.commands = commands = Queue(self.i.payload.shape(), self._depth)
         wiring.connect(m, wiring.flipped(self.i), commands.i)
-        firsts, seconds = Signal(range(self._depth + 1)), Signal(range(self._depth + 1))
+        firsts = Signal(range(self._depth + 1))
+        seconds = Signal(range(self._depth + 1))
         has_second = commands.o.p.has_second
         m.d.comb += [
             self.done.eq(commands.o.valid & firsts.any() & (seconds.any() | ~has_second)),

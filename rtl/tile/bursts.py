@@ -33,7 +33,8 @@ class Bursts(Block):
 
     def build(self, m: Module) -> None:
         rows = skid_after(m, "rows_skid", self._rows(m), self._fpga)
-        address, left = Signal(GLOBAL_BITS, reset_less=True), Signal(COUNT_BITS, reset_less=True)
+        address = Signal(GLOBAL_BITS, reset_less=True)
+        left = Signal(COUNT_BITS, reset_less=True)
         last_row = Signal(reset_less=True)
         room = named(m, "room", ~address[:BURST_BITS])
         ends_row = named(m, "ends_row", ~left[BURST_BITS:].any() & (left[:BURST_BITS] <= room))
@@ -47,16 +48,12 @@ class Bursts(Block):
     def _rows(self, m: Module) -> stream.Interface:
         """The address's upper half runs a stage behind its lower half, which halves the carry chain."""
         given = self.i.payload
-        early, rows = (
-            stream_of({}).create(),
-            stream_of({"address": GLOBAL_BITS, "last_fragment": COUNT_BITS, "last": 1}).create(),
-        )
+        early = stream_of({}).create()
+        rows = stream_of({"address": GLOBAL_BITS, "last_fragment": COUNT_BITS, "last": 1}).create()
         copy: Any = Signal(given.shape(), reset_less=True)
-        low, left, first = (
-            Signal(HALF + 1, reset_less=True),
-            Signal(COUNT_BITS, reset_less=True),
-            Signal(reset_less=True),
-        )
+        low = Signal(HALF + 1, reset_less=True)
+        left = Signal(COUNT_BITS, reset_less=True)
+        first = Signal(reset_less=True)
         m.d.comb += self.i.ready.eq(~early.valid | (early.ready & (left == 0) & (not self._fpga)))
         with m.If(self.i.ready):
             m.d.sync += [

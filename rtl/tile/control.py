@@ -60,7 +60,8 @@ class Control(Block):
             name: Signal(LANES if name == "mask" else 32, name=f"window_{name}", init=value)
             for name, value in registers.WINDOW_RESET.items()
         }
-        answer, unanswered = Signal(FRAGMENT_BITS), Signal(6)
+        answer = Signal(FRAGMENT_BITS)
+        unanswered = Signal(6)
         answered = named(m, "answered", self.answer.valid & (self.answer.p.origin == Origin.WINDOW))
         with m.If(answered):
             m.d.sync += answer.eq(self.answer.p.data)
@@ -131,7 +132,9 @@ class Control(Block):
         return requests
 
     def _read(self, m: Module, readable: dict[str, Value], answer_is_due: Value, may_request: Value) -> None:
-        bus, finished, requested = self.bus, Signal(name="read_finished"), Signal()
+        bus = self.bus
+        finished = Signal(name="read_finished")
+        requested = Signal()
         target, present = self._capture(m, "ar", self._decoded(bus.araddr, "r"), ~bus.rvalid, finished)
         offset, in_smem = target.offset, target.in_smem
         requests = named(m, "read_requests", present & in_smem & ~requested & may_request)

@@ -99,7 +99,8 @@ class StoreEngine(CopyEngine):
         fork(m, bursts, address_channel(m, bus, "aw", burst), lengths.i, unanswered.i)
 
         fragments = read(m, "reader", self._local_steps(m, commands.o), self.local, FRAGMENT_SIZE)
-        beats, sent = stream_of({}).create(), Signal(BURST_BITS)
+        beats = stream_of({}).create()
+        sent = Signal(BURST_BITS)
         last = named(m, "last_beat", sent == lengths.o.payload)
         join(m, fragments, lengths.o, beats, release=last)
         with m.If(fires(beats)):

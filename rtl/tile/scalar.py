@@ -35,7 +35,8 @@ class ScalarEngine(Engine):
         super().__init__(plan, plan.engine("scalar", {"source": 1}, {"target": 1}, plan.local_bits) | own)
 
     def build(self, m: Module) -> None:
-        given, begun = self.command.payload, Signal()
+        given = self.command.payload
+        begun = Signal()
         # A read's data comes when it comes, so nothing starts until the answer's register is free.
         starts = named(m, "starts", self.command.valid & ~begun & ~self.answer.valid & self.settled)
         assign(m, self.source.request.p, address=given.address, wanted=1)

@@ -58,7 +58,8 @@ class SoftmaxEngine(Engine):
         wiring.connect(m, skid_after(m, "rows_skid", rows, fpga), unit.i)
 
         m.submodules.added = added = RowSum(lanes, MOST_KEYS * 2, 0, fpga)  # A NaN's code counts as nearly 2.
-        p, results = stream_of({}).create(), skid_after(m, "results_skid", unit.o, fpga)
+        p = stream_of({}).create()
+        results = skid_after(m, "results_skid", unit.o, fpga)
         route(m, results, (p, 1), (added.i, results.p.online))
         write(m, "p", self._walk_p(m, p_commands.o).o, p, results.p.p, self.p, log2(lanes))
         m.d.comb += added.i.p.last.eq(results.p.last)
@@ -100,7 +101,8 @@ class SoftmaxEngine(Engine):
         lanes, step = self._lanes, pieces.p.step
         tag, is_state = step.tag, step.header[STATE_HEADER]
         mask = [Signal(FRAGMENT_BITS, name=f"mask{n}", reset_less=True) for n in range(STATE_HEADER)]
-        piece, row = Signal(range(MOST_KEYS // lanes)), Signal(range(TILE_M))
+        piece = Signal(range(MOST_KEYS // lanes))
+        row = Signal(range(TILE_M))
         with m.If(fires(pieces)):
             for n, part in enumerate(mask):
                 with m.If(step.header[n]):

@@ -69,9 +69,12 @@ class Status(Block):
             m.d.comb += value.eq(late(m, f"value{n}", select(index, table), self._config.fpga))
 
     def _earliest_fault(self, m: Module) -> dict[str, Value]:
-        cause, word, index = Signal(3), Signal(32), Signal(32)
+        cause = Signal(3)
+        word = Signal(32)
+        index = Signal(32)
         load, store = self.load_error, self.store_error
-        error, is_late = Signal(CULPRIT.size, reset_less=True), Signal()
+        error = Signal(CULPRIT.size, reset_less=True)
+        is_late = Signal()
         # Half of the comparison is made as the error is taken. Nothing changes the record in between.
         offered = CULPRIT(named(m, "offered", Mux(load.valid, load.payload, store.payload)))
         low_is_less = Signal(reset_less=True)

@@ -60,8 +60,10 @@ class VectorEngine(Engine):
 
         converted = skid_after(m, "converted_skid", converter.o, self._fpga)
         scaled = skid_after(m, "scaled_skid", scaling.o, self._fpga)
-        steps, results = self._walk_result(m, commands.o).o, stream_of({}).create()
-        converts, chosen = steps.p.tag.converts, stream_of({}).create()
+        steps = self._walk_result(m, commands.o).o
+        results = stream_of({}).create()
+        converts = steps.p.tag.converts
+        chosen = stream_of({}).create()
         m.d.comb += [
             chosen.valid.eq(steps.valid & Mux(converts, converted.valid, scaled.valid)),
             converted.ready.eq(fires(chosen) & converts),
@@ -158,10 +160,8 @@ class VectorEngine(Engine):
             packed=1,
         )
         if built.generator:
-            later_row, piece = (
-                Signal.like(tag.random_row, name="later_row", reset_less=True),
-                Signal(range(TILE_K // built.lanes)),
-            )
+            later_row = Signal.like(tag.random_row, name="later_row", reset_less=True)
+            piece = Signal(range(TILE_K // built.lanes))
             row = named(m, "random_row", Mux(step.first_turn, tag.random_row, later_row))
             with m.If(fires(converter)):
                 m.d.sync += piece.eq(piece + 1)

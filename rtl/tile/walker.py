@@ -68,7 +68,8 @@ class Walker(Block):
         starts = [Signal.like(given.address, name=f"start{n}", reset_less=True) for n in loops]  # Of each present turn.
         left = [Signal.like(given[f"last{n}"], name=f"left{n}", reset_less=True) for n in loops]
         headers = [Signal.like(given.address, name=f"header{n}", reset_less=True) for n in range(self._headers)]
-        due, first_turn = Signal(self._headers, reset_less=True), Signal(reset_less=True)
+        due = Signal(self._headers, reset_less=True)
+        first_turn = Signal(reset_less=True)
 
         header = named(m, "header", Cat(bit & ~due[:n].any() for n, bit in enumerate(due)))
         ends = named(m, "ends", Cat(Cat(due, *left[: n + 1]) == 0 for n in loops))
