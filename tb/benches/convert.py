@@ -6,7 +6,7 @@ import numpy as np
 
 from bwgmma.model import convert as model
 from bwgmma.model.config import ConvertConfig
-from bwgmma.model.formats import BF16, BY_PORT_CODE, FP32, FP64, PORT_CODE_BITS, SCALE_BIAS, SCALE_BLOCK, Format
+from bwgmma.model.formats import BF16, BY_PORT_CODE, FP32, FP64, PORT_CODE_BITS, SCALE_BIAS, SCALE_BLOCK, UE5M3, Format
 from bwgmma.model.matrices import pack, pad
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
 from bwgmma.model.rounding import decode
@@ -122,6 +122,17 @@ def generator_requests(rng: np.random.Generator, config: ConvertConfig, count: i
     return x, fields | {"seed": seeds, "index": indices}
 
 
+def carry_requests(rng: np.random.Generator, config: ConvertConfig, count: int) -> tuple[np.ndarray, Fields]:
+    """The random word starts a carry that would run into the exponent, but for one bit at any place on its way."""
+    shape, lost_bits = (count, config.lanes), FP32.frac_bits - UE5M3.frac_bits
+    x = (2 ** rng.uniform(UE5M3.min_exponent, UE5M3.max_exponent, shape)).astype(np.float32).view(np.uint32)
+    x |= np.uint32(2**FP32.frac_bits - 2**lost_bits)
+    random = (-x ^ np.uint32(1) << rng.integers(0, lost_bits, shape, np.uint32)) << 32 - lost_bits
+    settings = {"format": np.full(count, UE5M3.port_code), "seeded": np.zeros(count, bool), "random": random}
+    rounding = rng.choice([Rounding.STOCHASTIC, Rounding.HOTSWAP], count)
+    return x, random_requests(rng, config, count)[1] | settings | {"rounding": rounding}
+
+
 def expected(config: ConvertConfig, x: np.ndarray, fields: Fields) -> Fields:
     """The model's outputs."""
     none = np.zeros(len(x), int)
@@ -177,5 +188,6 @@ def run(run: Run) -> None:
     check_requests(run, quick, *random_requests(run.rng, config, count))
     run.check_cycles("one transfer a cycle", quick.cycles, count + quick.design.latency)
     check_requests(run, quick, *generator_requests(run.rng, config, count // 3))
+    check_requests(run, quick, *carry_requests(run.rng, config, count // 10))
     requests = random_requests(run.rng, config, 2000 if run.is_slow else 5000)
     check_requests(run, run.simulation(config, language="2012"), *requests)
