@@ -46,7 +46,7 @@ def test_each_file_is_reproducible_plain_and_named_after_its_top(folder):
         assert all(re.fullmatch(rf"bwgmma_{unit}(_\w+)?", name) for name in modules(text))
         assert not re.search(r"\binitial\b|^\s*reg [^;]*=|\(\*|\.py", text, re.MULTILINE)
         # Amaranth reads names from bytecode, and in `a, b = ...` finds other ones in each version of Python.
-        assert "$sign" not in text, "assign each signal on a line of its own, or name it"
+        assert not re.search(r"\$(signal|signature)", text), "assign each signal on a line of its own, or name it"
 
 
 def test_all_files_compile_together_with_a_second_prefix(folder, command):
