@@ -4,11 +4,11 @@ import random
 from collections.abc import Callable, Iterator
 
 from bwgmma.model.tile.config import KIB, TileConfig
-from bwgmma.model.tile.isa import FRAGMENT, SMEM_BASE, reset_settings
+from bwgmma.model.tile.isa import FRAGMENT, MOST_KEYS, SMEM_BASE, STATE_BYTES, reset_settings
 from bwgmma.model.tile.requests import Request, issue
 
 AREA = 2 * KIB  # Enough for any operand of 32 keys.
-STATES, MASK, P = 256, 512, 512  # Bytes.
+MASK, P = 512, 512  # Bytes.
 SETTINGS = (
     *("a_format", "b_format", "c_format", "scaled", "sparse", "scale", "keys", "masked", "diagonal"),
     *("convert_from", "convert_to", "rounding", "mx", "convert_scale"),
@@ -53,7 +53,7 @@ class Scenes:
             lambda own: issue("softmax_first", own, shared),
             lambda own: issue("convert_rows", own, shared, 16),
             lambda own: issue("rescale", shared, own, 1),
-            lambda _: issue("store_word", shared + 4 * rng.randrange(STATES // 4), rng.getrandbits(30)),
+            lambda _: issue("store_word", shared + 4 * rng.randrange(STATE_BYTES // 4), rng.getrandbits(30)),
         ]
         readers: list[Callable[[int], Request]] = [
             lambda own: issue("bwgmma_zero", shared, SMEM_BASE, own),
@@ -63,7 +63,7 @@ class Scenes:
             lambda own: issue("softmax_next", own, spare, shared),
             lambda own: issue("convert_rows", shared, own, 8),
             lambda own: issue("rescale", own, shared, 1),
-            lambda _: issue("tmem_ld", shared // FRAGMENT + rng.randrange(STATES // FRAGMENT)),
+            lambda _: issue("tmem_ld", shared // FRAGMENT + rng.randrange(STATE_BYTES // FRAGMENT)),
         ]
         through_the_bus: list[Callable[[int], Request]] = [
             lambda own: issue("copy_out", own, far, shape(1, P)),
@@ -93,8 +93,8 @@ class Scenes:
     def attention(self) -> Requests:
         """Two masked blocks of any length, with sums of any size."""
         rng = self._rng
-        spare = self._config.tmem_bytes - KIB - MASK - STATES
-        keys = rng.randint(1, 32 * min(8, spare // (AREA + P)))
+        spare = self._config.tmem_bytes - KIB - MASK - STATE_BYTES
+        keys = rng.randint(1, min(MOST_KEYS, 32 * (spare // (AREA + P))))
         blocks = -(-keys // 32)
         output = rng.randrange(0, spare - blocks * (AREA + P) + 1, FRAGMENT)
         mask, scores = output + KIB, output + KIB + MASK
@@ -104,9 +104,9 @@ class Scenes:
         yield self._fill(output, KIB + MASK)
         for name in ("softmax_first", "softmax_next"):
             yield from (self._fill(scores + n * AREA) for n in range(blocks))
-            yield from (issue(name, scores, result, result), self.record(result, STATES + blocks * P))
+            yield from (issue(name, scores, result, result), self.record(result, STATE_BYTES + blocks * P))
             yield issue("rescale", output, result, 1)
-            for state in rng.sample(range(result, result + STATES, FRAGMENT), 4):
+            for state in rng.sample(range(result, result + STATE_BYTES, FRAGMENT), 4):
                 total = rng.getrandbits(rng.randint(24, 48))
                 yield issue("tmem_st", state // FRAGMENT, [0, 0, total % 2**32, total >> 32], mask=0b1100)
         yield from (issue("normalize", output, result, 1), self.record(output, KIB))
