@@ -3,13 +3,16 @@
 import enum
 import math
 from collections.abc import Collection, Iterable, Sequence
+from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
 
+from bwgmma.model.config import truth as truth
 from bwgmma.model.formats import FORMATS, FP64, Format, format_of
-from bwgmma.model.rounding import narrow_to_odd
+from bwgmma.model.rounding import narrow_to_odd, widen
+from bwgmma.progress import PIECE, blocks, pieces_of
 
 MAX_ELEMENTS = 2**30
 Mode = TypeVar("Mode", bound=enum.Enum)
@@ -49,7 +52,9 @@ def real(name: str, value: Any) -> float:
 
 
 def power_of_two(name: str, value: object) -> int:
-    """Its exponent."""
+    """Its exponent. A `Fraction` reaches beyond the range of a float."""
+    if isinstance(value, Fraction) and value > 0 and value.numerator.bit_count() == value.denominator.bit_count() == 1:
+        return value.numerator.bit_length() - value.denominator.bit_length()
     half, exponent = math.frexp(real(name, value))
     if half != 0.5:
         raise ValueError(f"{name} must be a positive power of two, not {value}")
@@ -80,12 +85,12 @@ def floats(name: str, value: Any) -> tuple[np.ndarray, Format]:
 def integers(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
     """Whole numbers of any type, as this one."""
     result, limits = array(name, value), np.iinfo(dtype)
-    if (
-        result.dtype.kind not in "iuf"
-        or not ((result >= limits.min) & (result <= limits.max) & (result == np.round(result))).all()
+    if result.dtype.kind not in "iuf" or not all(
+        ((x >= limits.min) & (x < limits.max + 1) & (x == np.round(x))).all()
+        for x in map(widen, pieces_of(result, PIECE))
     ):
         raise ValueError(f"{name} must hold whole numbers from {limits.min} to {limits.max}")
-    return result.astype(dtype)
+    return result.astype(dtype, copy=False)
 
 
 def numbers(name: str, value: Any, *, integers: bool = True) -> tuple[np.ndarray, Format]:
@@ -106,7 +111,11 @@ def numbers(name: str, value: Any, *, integers: bool = True) -> tuple[np.ndarray
 def as_float32(values: np.ndarray, fmt: Format) -> np.ndarray:
     """Exact, but for float64: that is rounded to odd, so that a narrower format still rounds it once."""
     if fmt == FP64:
-        return narrow_to_odd(values.reshape(-1)).reshape(values.shape)
+        wide = np.atleast_1d(values)
+        narrow = np.empty(wide.shape, np.float32)
+        for part in blocks(wide.shape, PIECE):
+            narrow[part] = narrow_to_odd(wide[part])
+        return narrow.reshape(values.shape)
     with np.errstate(invalid="ignore"):
         return values.astype(np.float32, copy=False)
 

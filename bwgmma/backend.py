@@ -6,23 +6,33 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from bwgmma.arguments import integer, truth
 from bwgmma.model import attention, dot, softmax
 from bwgmma.model.attention import Attention
+from bwgmma.model.config import TILE_M
 from bwgmma.model.convert import Conversion, convert_codes
 from bwgmma.model.formats import SCALE_BLOCK, Format
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Product
-from bwgmma.progress import Progress, slices
+from bwgmma.progress import PIECE, Progress, slices
 
-PIECE = 1 << 15  # Elements at a time, few enough for the processor's cache.
 OPERAND_PIECE = 1 << 19
+ATTENTION_PIECE = 1 << 21  # Scores, or elements of K and V.
 COLUMNS = 256
 WORTH_THREADS = 1 << 24  # MACs.
 Converted = tuple[np.ndarray, np.ndarray | None]
+
+
+class Codes(Protocol):
+    """A flat array, or something that makes each piece of one when it is asked for."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, part: slice, /) -> np.ndarray: ...
 
 
 class Backend(ABC):
@@ -31,15 +41,13 @@ class Backend(ABC):
     name: str
 
     def __init__(self, *, progress: bool = True) -> None:
-        self._shows_progress = progress
+        self._shows_progress = truth("progress", progress)
 
     def _progress(self, operation: str) -> Progress:
         return Progress(f"{operation} on {self.name}", shown=self._shows_progress)
 
     @abstractmethod
-    def convert(
-        self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None
-    ) -> Converted:
+    def convert(self, codes: Codes, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
         """As `model.convert.convert_codes`."""
 
     @abstractmethod
@@ -59,11 +67,7 @@ class Backend(ABC):
 
 
 def convert_in_pieces(
-    convert: Callable[..., Converted],
-    pieces: Iterable[slice],
-    codes: np.ndarray,
-    how: Conversion,
-    *each: np.ndarray | None,
+    convert: Callable[..., Converted], pieces: Iterable[slice], codes: Codes, how: Conversion, *each: np.ndarray | None
 ) -> Converted:
     result, scales = np.empty(len(codes), how.fmt.code_dtype), np.empty(len(codes) // SCALE_BLOCK, np.uint8)
     for part in pieces:
@@ -82,11 +86,9 @@ class Model(Backend):
     def __init__(self, *, threads: int | None = None, progress: bool = True) -> None:
         super().__init__(progress=progress)
         available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._threads = threads or available or 1
+        self._threads = integer("threads", threads, 1, 2**16) if threads else available or 1
 
-    def convert(
-        self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None
-    ) -> Converted:
+    def convert(self, codes: Codes, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
         with self._progress("convert") as progress:
             return convert_in_pieces(convert_codes, progress.pieces(len(codes), PIECE), codes, how, random, scales)
 
@@ -123,12 +125,14 @@ class Model(Backend):
     def attention(self, job: Attention) -> np.ndarray:
         heads, queries, _ = job.q.shape
         out = np.empty((heads, queries, job.v.shape[2]), np.float32)
-        height = 256
+        block = min(job.block, job.k.shape[1])
+        height = max(min(256, ATTENTION_PIECE // block), TILE_M) // TILE_M * TILE_M
+        together = min(height // queries, ATTENTION_PIECE // (block * (job.q.shape[2] + out.shape[2])))
 
         def compute(part: tuple[slice, slice]) -> None:
             out[part] = attention.attention(job.part(*part))
 
-        parts = list(itertools.product(slices(heads, height // queries), slices(queries, height)))
+        parts = list(itertools.product(slices(heads, together), slices(queries, height)))
         self._for_each("attention", compute, parts, out.size * job.k.shape[1])
         return out
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,8 +24,9 @@ from bwgmma.model.formats import (
 )
 from bwgmma.model.matrices import pad
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
-from bwgmma.model.rounding import widen
+from bwgmma.model.rounding import narrow_to_odd, widen
 from bwgmma.model.threefry_constants import INDEX_BITS, SEED_BITS
+from bwgmma.progress import PIECE, pieces_of
 from bwgmma.simulator import backend_of
 
 
@@ -52,19 +54,57 @@ def convert(
     fmt = arguments.named_format("to", to, CONVERTER_FORMATS)
     how = _conversion(fmt, rounding, saturate, random, seed, offset, values.size)
     words = None if random is None else _random_words(random, values.shape)
-    scales = None if scale is None else _scale_codes(scale, values.shape)
-    if fmt.nan_code is None and (np.isnan(widen(values)).any() or (scales is not None and np.isnan(scales).any())):
+    scales, exponent = _scale_codes(scale, values.shape)
+    if fmt.nan_code is None and any(map(_holds_nan, (values, *([] if scales is None else [scales])))):
         raise ValueError(f"x or its scale holds NaN, which {fmt.name} cannot represent")
-    if source == FP64 and scales is not None:
-        values, scales = _divided(values, widen(scales)), None  # Before FP32's range can cut it short.
+    shifts = None
+    if scales is not None and source == FP64:  # Before FP32's range can cut it short.
+        shifts, scales = scales.reshape(-1), None
+    elif exponent:
+        shifts = exponent if fmt.bits > source.bits else -exponent
     codes = None if scales is None else scales.reshape(-1).view(np.uint8)
-    return _run(engine, values, source, how, words, codes)[0].view(fmt.dtype).reshape(values.shape)
+    return (
+        _run(engine, _Source(values.reshape(-1), source, how, shifts), words, codes)[0]
+        .view(fmt.dtype)
+        .reshape(values.shape)
+    )
 
 
-def _divided(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """Finite values stay finite."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.where(np.isinf(values), values, np.clip(values / scales, -FP64.largest, FP64.largest))
+def _holds_nan(values: np.ndarray) -> bool:
+    with np.errstate(invalid="ignore"):
+        return bool(np.isnan(values).any())
+
+
+@dataclasses.dataclass(frozen=True)
+class _Source:
+    """What the converter reads. The host prepares what it cannot: float64, and scales that E8M0 does not hold.
+
+    That happens a piece at a time, since float64 copies of a whole array would take many times its memory.
+    """
+
+    values: np.ndarray
+    fmt: Format
+    how: Conversion
+    shifts: int | np.ndarray | None = None  # An exponent to add, or E8M0 scales to divide by.
+
+    @property
+    def is_prepared(self) -> bool:
+        return self.fmt == FP64 or self.shifts is not None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        if not self.is_prepared:
+            return self.values[part].view(self.fmt.code_dtype)
+        given = widen(self.values[part])
+        with np.errstate(over="ignore", invalid="ignore"):
+            shifts = self.shifts
+            exact = given / widen(shifts[part]) if isinstance(shifts, np.ndarray) else np.ldexp(given, shifts or 0)
+            saturates = self.how.fmt != FP32 or self.how.saturate is not Saturate.NONE
+            if saturates:  # Finite values stay finite.
+                exact = np.where(np.isinf(given), exact, np.clip(exact, -FP32.largest, FP32.largest))
+            return (exact.astype(np.float32) if self.how.fmt == FP32 else narrow_to_odd(exact)).view(np.uint32)
 
 
 def _conversion(
@@ -84,34 +124,26 @@ def _conversion(
     return dataclasses.replace(how, seed=seed, offset=offset)
 
 
-def _run(
-    engine: Backend,
-    values: np.ndarray,
-    source: Format,
-    how: Conversion,
-    random: np.ndarray | None,
-    scales: np.ndarray | None,
-) -> Converted:
-    if not values.size:
-        return np.empty(0, how.fmt.code_dtype), np.empty(0, np.uint8)
-    if source == FP64:
-        if how.fmt == FP32:
-            raise TypeError("x is float64, which the converter does not read: round it with astype(numpy.float32)")
-        values, source = arguments.as_float32(values, source), FP32
-    codes = values.reshape(-1).view(source.code_dtype)
-    return engine.convert(codes, dataclasses.replace(how, source=source), random, scales)
+def _run(engine: Backend, source: _Source, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
+    if not len(source):
+        return np.empty(0, source.how.fmt.code_dtype), np.empty(0, np.uint8)
+    how = dataclasses.replace(source.how, source=FP32 if source.is_prepared else source.fmt)
+    return engine.convert(source, how, random, scales)
 
 
-def _scale_codes(scale: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+def _scale_codes(scale: ArrayLike | None, shape: tuple[int, ...]) -> tuple[np.ndarray | None, int]:
+    """E8M0 codes at this shape, or the exponent of a scale beyond their range."""
+    if scale is None:
+        return None, 0
     scales = arguments.array("scale", scale)
     if scales.dtype != SCALE_DTYPE:
         if scales.ndim:
             raise TypeError(f"an array of scales must be float8_e8m0fnu, not {scales.dtype}")
         exponent = arguments.power_of_two("scale", scale)
         if abs(exponent) > SCALE_BIAS:
-            raise ValueError(f"scale must be from 2^-{SCALE_BIAS} to 2^{SCALE_BIAS}, not 2^{exponent}")
+            return None, exponent
         scales = np.array(exponent + SCALE_BIAS, np.uint8).view(SCALE_DTYPE)
-    return arguments.broadcast("scale", scales, shape)
+    return arguments.broadcast("scale", scales, shape), 0
 
 
 def _random_words(random: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
@@ -121,7 +153,7 @@ def _random_words(random: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
         raise TypeError(f"random must hold uint32 words, not {words.dtype}")
     if words.shape != shape:
         raise ValueError(f"random has the shape {words.shape}, but x has {shape}")
-    return words.astype(np.uint32).reshape(-1)
+    return words.astype(np.uint32, copy=False).reshape(-1)
 
 
 def quantize(
@@ -140,16 +172,24 @@ def quantize(
     they are all zero. The other arguments are `convert`'s.
     """
     fmt = arguments.named_format("to", to, (*NARROW_FORMATS, FP16, BF16))
-    values = widen(arguments.floats("x", x)[0])
-    largest = float(np.max(np.abs(values) if fmt.signed else values, where=np.isfinite(values), initial=0))
+    engine, (values, source) = backend_of(backend), arguments.floats("x", x)
+    how = _conversion(fmt, rounding, "finite", random, seed, offset, values.size)
+    words = None if random is None else _random_words(random, values.shape)
+    largest, holds_infinity = 0.0, False
+    for piece in map(widen, pieces_of(values, PIECE)):
+        finite = np.isfinite(piece)
+        largest = max(largest, float(np.max(np.abs(piece) if fmt.signed else piece, where=finite, initial=0)))
+        holds_infinity |= not finite.all()
+    if holds_infinity and fmt.nan_code is None:
+        if _holds_nan(values):
+            raise ValueError(f"x holds NaN, which {fmt.name} cannot represent")
+        warnings.warn(f"x holds Inf, which becomes the largest number of {fmt.name}", stacklevel=2)
     exponent = 0
     if largest:
         (size, size_exponent), (limit, limit_exponent) = math.frexp(largest), math.frexp(fmt.largest)
         exponent = max(size_exponent - limit_exponent + (size > limit), FP64.tiny_exponent)
-    with np.errstate(invalid="ignore", over="ignore"):
-        scaled = np.ldexp(values, -exponent)
-    codes = convert(scaled, to, rounding=rounding, random=random, seed=seed, offset=offset, backend=backend)
-    return codes, math.ldexp(1, exponent)
+    codes, _ = _run(engine, _Source(values.reshape(-1), source, how, -exponent), words, None)
+    return codes.view(fmt.dtype).reshape(values.shape), math.ldexp(1, exponent)
 
 
 def quantize_mx(
@@ -162,8 +202,9 @@ def quantize_mx(
     seed: int | None = None,
     backend: str | Backend = "model",
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`(codes, scales)` with one E8M0 scale for each 32 elements along `axis`. A block with a NaN has a NaN scale.
+    """`(codes, scales)` with one E8M0 scale for each 32 elements along `axis`.
 
+    A block with a NaN has a NaN scale. So has one with an Inf, if the format has no code for that.
     `scale_rounding` is `floor`, OCP's rule, under which the largest values may saturate, or `up`. With a seed,
     indices count along `axis` first, with a short last block filled up.
     """
@@ -172,9 +213,12 @@ def quantize_mx(
     fmt = arguments.named_format("to", to, NARROW_FORMATS)
     scaling = BlockScaling[arguments.one_of("scale_rounding", scale_rounding, ("floor", "up")).upper()]
     rows = np.moveaxis(values, _axis(axis, values.ndim), -1)
+    arguments.check_size(
+        "x, filled up to whole blocks,", (*rows.shape[:-1], -(-rows.shape[-1] // SCALE_BLOCK) * SCALE_BLOCK)
+    )
     blocks = pad(rows.view(source.code_dtype), SCALE_BLOCK).view(source.dtype)
     how = dataclasses.replace(_conversion(fmt, rounding, "finite", None, seed, 0, blocks.size), blocks=scaling)
-    codes, scales = _run(engine, blocks, source, how, None, None)
+    codes, scales = _run(engine, _Source(blocks.reshape(-1), source, how), None, None)
     assert scales is not None
     codes = codes.view(fmt.dtype).reshape(blocks.shape)[..., : rows.shape[-1]]
     scales = scales.view(SCALE_DTYPE).reshape(*rows.shape[:-1], blocks.shape[-1] // SCALE_BLOCK)
@@ -198,7 +242,8 @@ def spread_scales(scales: np.ndarray, shape: tuple[int, ...], axis: int) -> np.n
     wanted[axis] = -(-shape[_axis(axis, len(shape))] // SCALE_BLOCK)
     if scales.shape != tuple(wanted):
         raise ValueError(f"the scales of an array {shape} must have the shape {tuple(wanted)}, not {scales.shape}")
-    return np.take(scales, np.arange(shape[axis]) // SCALE_BLOCK, axis)
+    spread = np.repeat(scales, min(SCALE_BLOCK, shape[axis]), axis)
+    return spread[tuple(map(slice, shape))]
 
 
 def _axis(axis: int, ndim: int) -> int:

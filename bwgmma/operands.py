@@ -67,6 +67,8 @@ def operand(
     elif target == FP32:
         values = in_format(values, FP32, engine)
     elif target and target != fmt:
+        if target.nan_code is None and not np.isfinite(values).all():
+            raise ValueError(f"{name} holds Inf or NaN, which {target.name} cannot represent")
         values = convert(values, target.name, backend=engine)
     fmt = target or fmt
     if fmt not in OPERAND_FORMATS:

@@ -7,6 +7,7 @@ from bwgmma import arguments
 from bwgmma.model import matrices
 from bwgmma.model.formats import FORMATS
 from bwgmma.model.rounding import widen
+from bwgmma.progress import PIECE, slices
 
 
 def pack(x: ArrayLike) -> np.ndarray:
@@ -23,33 +24,42 @@ def unpack(data: ArrayLike, fmt: str) -> np.ndarray:
     )
     if stored.dtype != np.uint8 or 8 * stored.shape[-1] % chosen.storage_bits:
         raise TypeError(f"data must be uint8, with a whole number of {chosen.name} codes along its last axis")
+    arguments.check_size("the result", (*stored.shape[:-1], 8 * stored.shape[-1] // chosen.storage_bits))
     return arguments.numbers("data", matrices.unpack(stored, chosen.storage_bits).view(chosen.dtype))[0]
 
 
-def _largest_two(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The last axis in fours, and the places of the two largest magnitudes of each. NaN counts as largest."""
+def _fours(a: ArrayLike) -> tuple[np.ndarray, tuple[int, ...]]:
+    values, _ = arguments.numbers("a", a)
     if values.ndim == 0 or values.shape[-1] % 4:
         raise ValueError(f"2:4 sparsity needs a last axis that is a multiple of 4, not the shape {values.shape}")
-    fours = values.reshape(*values.shape[:-1], values.shape[-1] // 4, 4)
+    return values.reshape(-1, 4), values.shape
+
+
+def _largest_two(fours: np.ndarray) -> np.ndarray:
+    """The places of the two largest magnitudes of each four. NaN counts as largest."""
     order = np.argsort(-np.nan_to_num(np.abs(widen(fours)), nan=np.inf), axis=-1, stable=True)
-    return fours, np.sort(order[..., :2], axis=-1)
+    return np.sort(order[:, :2], axis=-1)
 
 
 def prune(a: ArrayLike) -> np.ndarray:
     """`a` with the two smaller of each four neighbours along its last axis set to zero."""
-    values, _ = arguments.numbers("a", a)
-    fours, kept = _largest_two(values)
+    fours, shape = _fours(a)
     pruned = np.zeros_like(fours)
-    np.put_along_axis(pruned, kept, np.take_along_axis(fours, kept, axis=-1), axis=-1)
-    return pruned.reshape(values.shape)
+    for part in slices(len(fours), PIECE):
+        kept = _largest_two(fours[part])
+        np.put_along_axis(pruned[part], kept, np.take_along_axis(fours[part], kept, axis=-1), axis=-1)
+    return pruned.reshape(shape)
 
 
 def compress(a: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """`(values, positions)` of a pruned `a`, each half as long, for `gemm(values, b, positions=positions)`."""
-    values, _ = arguments.numbers("a", a)
-    fours, kept = _largest_two(values)
-    if (crowded := np.argwhere((widen(fours) != 0).sum(axis=-1) > 2)).size:
-        *row, four = crowded[0].tolist()
-        raise ValueError(f"a has more than two non-zero values in the four from {(*row, 4 * four)}; prune it first")
-    shape = (*values.shape[:-1], values.shape[-1] // 2)
-    return np.take_along_axis(fours, kept, axis=-1).reshape(shape), kept.astype(np.uint8).reshape(shape)
+    fours, shape = _fours(a)
+    values, positions = np.empty((len(fours), 2), fours.dtype), np.empty((len(fours), 2), np.uint8)
+    for part in slices(len(fours), PIECE):
+        if (crowded := np.flatnonzero((widen(fours[part]) != 0).sum(axis=-1) > 2)).size:
+            place = tuple(map(int, np.unravel_index(4 * (part.start + crowded[0]), shape)))
+            raise ValueError(f"a has more than two non-zero values in the four from {place}; prune it first")
+        positions[part] = _largest_two(fours[part])
+        values[part] = np.take_along_axis(fours[part], positions[part], axis=-1)
+    halved = (*shape[:-1], shape[-1] // 2)
+    return values.reshape(halved), positions.reshape(halved)

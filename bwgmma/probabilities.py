@@ -11,6 +11,7 @@ from bwgmma.model.formats import E4M3, FP32, FP64, SOFTMAX_FORMATS
 from bwgmma.model.profiles import Product, Profile
 from bwgmma.model.softmax_constants import RUNNING_SUM_BITS, RUNNING_SUM_FRACTION_BITS
 from bwgmma.simulator import backend_of
+from bwgmma.visibility import Visibility, zeroed
 
 WIDEST_HEAD = 128
 MOST_KEYS_IN_ALL = 2 ** (RUNNING_SUM_BITS - RUNNING_SUM_FRACTION_BITS) - 1
@@ -58,8 +59,11 @@ def attention(
 ) -> np.ndarray:
     """`softmax(scale * q @ k.T) @ v` in float32, for FP8 arrays [..., length, d] whose leading axes broadcast.
 
-    `scale` defaults to `1 / sqrt(d)`. With `causal`, the diagonal ends at the last key. `mask` is boolean,
-    True where a key is visible; a query that sees none gives +0. Keys are taken in blocks of `block`.
+    `scale` defaults to `1 / sqrt(d)`. Keys are taken in blocks of `block`.
+
+    With `causal`, the last query sees the last key; torch's `is_causal` pairs the first with the first, which differs
+    unless there are as many queries as keys. `mask` is boolean, True where a key is visible. A query that sees no
+    key gives +0, and a key that no query sees has no effect.
     """
     engine = backend_of(backend)
     arrays = {name: arguments.floats(name, x) for name, x in (("q", q), ("k", k), ("v", v))}
@@ -72,23 +76,19 @@ def attention(
     products = Product.of(profile, q_fmt, k_fmt, FP32), Product.of(profile, E4M3, v_fmt, FP32)
     scale = softmax_scale(queries.shape[-1] ** -0.5 if scale is None else scale)
     block = arguments.integer("block", block, 1, LONGEST_ROW)
-    visible = None if mask is None else arguments.array("mask", mask)
-    if visible is not None:
-        if visible.dtype != bool:
-            raise TypeError(f"mask must be boolean, True where a key is visible, not {visible.dtype}")
-        visible = arguments.broadcast("mask", visible, batch + lengths)
-        arguments.check_size("mask", visible.shape)
+    view = Visibility.of(shape, lengths[1], causal, mask)
     if not np.prod(shape) or not lengths[1]:
         return np.zeros(shape, np.float32)
 
     def by_head(x: np.ndarray) -> np.ndarray:
         return np.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:])
 
-    codes = (by_head(x.view(np.uint8)) for x in (queries, keys, values))
-    masks, diagonal = (None if visible is None else by_head(visible), lengths[1] - lengths[0] if causal else None)
-    return engine.attention(
-        Attention(next(codes), next(codes), next(codes), masks, diagonal, scale, block, *products)
-    ).reshape(shape)
+    # A probability of 0 times a NaN is a NaN, so the rows of V that a head never sees are not sent as they are.
+    values = zeroed(np.broadcast_to(values, batch + values.shape[-2:]), view.seen_keys)
+    q_codes, k_codes, v_codes = (by_head(x.view(np.uint8)) for x in (queries, keys, values))
+    masks = None if view.mask is None else by_head(view.mask)
+    job = Attention(q_codes, k_codes, v_codes, masks, view.diagonal, scale, block, *products)
+    return engine.attention(job).reshape(shape)
 
 
 def attention_shape(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> tuple[int, ...]:
@@ -106,7 +106,8 @@ def attention_shape(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) 
         raise ValueError(f"the leading axes of q {q}, k {k} and v {v} do not broadcast") from None
     for name, each in (("q", q), ("k", k), ("v", v)):
         arguments.check_size(f"{name}, repeated over the heads,", batch + each[-2:])
-    return (*batch, q[-2], v[-1])
+    arguments.check_size("the result", shape := (*batch, q[-2], v[-1]))
+    return shape
 
 
 def softmax_scale(scale: object) -> float:

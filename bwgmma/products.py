@@ -1,5 +1,7 @@
 """Dot products and matrix products."""
 
+from fractions import Fraction
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,9 +11,12 @@ from bwgmma.model.formats import BF16, FP16, FP32, FP64, INT32, SCALE_BLOCK, SCA
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import FP4, Product, Profile, profile_of
 from bwgmma.operands import batched, block_scales, in_format, operand, product_shape, sparse_positions
+from bwgmma.progress import blocks
+from bwgmma.scaling import ScaledProduct
 from bwgmma.simulator import backend_of
 
 RESULT_FORMATS = (FP32, FP16, BF16)
+RESULTS_AT_ONCE = 1 << 24
 
 
 def dot(
@@ -53,7 +58,7 @@ def gemm(
     b: ArrayLike,
     c: ArrayLike | None = None,
     *,
-    scale: float = 1.0,
+    scale: float | Fraction = 1.0,
     profile: str | Profile = "exact",
     a_format: str | None = None,
     b_format: str | None = None,
@@ -63,11 +68,14 @@ def gemm(
     saturate: bool = False,
     accumulate: str | None = None,
     to: str | None = None,
+    rescue: bool | None = None,
     backend: str | Backend = "model",
 ) -> np.ndarray:
     """`scale * (a @ b) + c`, with the shapes of `numpy.matmul`; `c` broadcasts.
 
-    - `scale` is a power of two, and `c / scale` is what enters the accumulator.
+    - `scale` is a power of two, and `c / scale` is what enters the accumulator. An element for which that, or the
+      unscaled sum, leaves the accumulator's range is rescued: it is summed in FP32 from zero, scaled, added to `c`
+      and rounded once. `rescue` is on unless `scale` is 1 or `accumulate` is fp16, where a GPU overflows too.
     - `a_format` and `b_format` round a wider operand to that format, unscaled, or read float32 as `tf32`.
     - `a_scales` [..., M, blocks] and `b_scales` [..., blocks, N] are block scales, as from `quantize_mx`.
     - With `positions`, `a` is 2:4 sparse, as from `compress`.
@@ -77,9 +85,11 @@ def gemm(
     """
     engine = backend_of(backend)
     exponent = arguments.power_of_two("scale", scale)
+    rescue = exponent != 0 and accumulate != FP16.name if rescue is None else arguments.truth("rescue", rescue)
+    a, b = arguments.array("a", a), arguments.array("b", b)
+    places = None if positions is None else sparse_positions(positions, a.shape)
+    shape = product_shape(a.shape, b.shape, sparse=places is not None)
     (left, a_fmt), (right, b_fmt) = operand("a", a, a_format, engine), operand("b", b, b_format, engine)
-    places = None if positions is None else sparse_positions(positions, left.shape)
-    shape = product_shape(left.shape, right.shape, sparse=places is not None)
     given, c_fmt = arguments.numbers(
         "c", np.zeros((), np.int32 if a_fmt.is_integer else np.float32) if c is None else c
     )
@@ -95,17 +105,13 @@ def gemm(
     if not np.prod(shape) or not left.shape[-1]:
         return np.broadcast_to(in_format(given, result_fmt, engine), shape).copy()
 
-    addend = None
-    if c is not None:
-        unscaled = in_format(given, product.c, engine)
-        addend = _scaled(unscaled, -exponent)
-        if exponent and (np.isinf(addend) != np.isinf(unscaled)).any():
-            raise ValueError(f"c / scale overflows {addend.dtype} with a scale of 2^{exponent}")
     operands = batched(left, right, scales, places, block)
-    if addend is not None:
-        addend = np.broadcast_to(addend, shape).reshape(*operands.a.shape[:2], -1)
-    d = _scaled(engine.gemm(operands, addend, product), exponent)
-    return in_format(d, result_fmt, engine).reshape(shape)
+    d = np.empty((*operands.a.shape[:2], operands.b.shape[2]), result_fmt.dtype)
+    addend = None if c is None else np.broadcast_to(given, shape).reshape(d.shape)
+    for part in blocks(d.shape, RESULTS_AT_ONCE):
+        scaled = ScaledProduct(engine, operands.part(*part), product, exponent)
+        d[part] = scaled.plus(None if addend is None else addend[part], result_fmt, rescue=rescue and kept != INT32)
+    return d.reshape(shape)
 
 
 def _product(
@@ -121,17 +127,9 @@ def _product(
     is_nvfp4 = scales is not None and (block != SCALE_BLOCK or scales[0].dtype != SCALE_DTYPE)
     if is_nvfp4 and chosen.name == "b200":
         chosen = profile_of(FP4.name)
-    product = Product.of(chosen, a, b, FP32 if c == BF16 else c, saturate)
+    product = Product.of(chosen, a, b, FP32 if c == BF16 else c, arguments.truth("saturate", saturate))
     if scales and (not product.rule.takes_scales or FP64 in (a, b)):
         raise ValueError(f"{a.name} operands under {chosen.name} take no block scales")
     if is_nvfp4 and not (product.rule == FP4 or (product.rule.name == "exact" and a.bits + b.bits <= 16)):
         raise ValueError("scales in E4M3, or for blocks of 16, need narrow operands and the profile fp4, b200 or exact")
     return product
-
-
-def _scaled(values: np.ndarray, exponent: int) -> np.ndarray:
-    """Times a power of two. NaNs keep their bits."""
-    if not exponent:
-        return values
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.where(np.isnan(values), values, np.ldexp(values, exponent))

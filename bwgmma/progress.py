@@ -1,15 +1,32 @@
 """Work in pieces, which bounds memory and lets a long run show its progress."""
 
+import itertools
 from collections.abc import Iterator
 
+import numpy as np
 from tqdm import tqdm
 
 QUIET_SECONDS = 3.0
+PIECE = 1 << 15  # Elements at a time, few enough for the processor's cache.
 
 
 def slices(count: int, size: int) -> list[slice]:
     size = max(size, 1)
     return [slice(low, min(low + size, count)) for low in range(0, count, size)]
+
+
+def blocks(shape: tuple[int, ...], size: int) -> Iterator[tuple[slice, ...]]:
+    """Indices that cover an array of this shape in C order, each with at most `size` elements."""
+    cuts = []
+    for length in reversed(shape):
+        cuts.insert(0, slices(length, size))
+        size //= max(length, 1)
+    return itertools.product(*cuts)
+
+
+def pieces_of(values: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    values = np.atleast_1d(values)
+    return (values[part] for part in blocks(values.shape, size))
 
 
 class Progress:

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from bwgmma.arguments import one_of
-from bwgmma.backend import Backend, Converted, Model, convert_in_pieces
+from bwgmma.arguments import one_of, truth
+from bwgmma.backend import Backend, Codes, Converted, Model, convert_in_pieces
 from bwgmma.model import profiles
 from bwgmma.model.attention import Attention
 from bwgmma.model.builds import PRESETS, UnitConfig
@@ -69,7 +69,7 @@ class Simulator(Backend):
         self.name = one_of("the simulator", name, SIMULATORS)
         self.cycles, self.counters = 0, Counter[str]()
         self.activity: list[tuple[int, int]] = []
-        self._is_pinned, self._traces = tile is not None, trace
+        self._is_pinned, self._traces = tile is not None, truth("trace", trace)
         base = tile if isinstance(tile, TileConfig) else PRESETS[one_of("tile", tile or "default", PRESETS)]
         sizes = {key: value for key, value in (("dot_units", dot_units), ("lanes", lanes)) if value is not None}
         self._tile, self._lanes = dataclasses.replace(base, **sizes), lanes or SoftmaxConfig().lanes
@@ -84,9 +84,7 @@ class Simulator(Backend):
             yield simulation, progress
         self.cycles += simulation.cycles
 
-    def convert(
-        self, codes: np.ndarray, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None
-    ) -> Converted:
+    def convert(self, codes: Codes, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
         is_plain = how.fmt in ConvertConfig().formats and how.source == FP32 and scales is None and not how.blocks
         config = dataclasses.replace(ConvertConfig() if is_plain else FULL_CONVERTER, lanes=self._lanes)
         with self._running("convert", config) as (simulation, progress):

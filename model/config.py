@@ -1,8 +1,10 @@
 """Build parameters of each unit. Formats may be given by name. Only a profile changes result bits."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
 
 from bwgmma.model import profiles
 from bwgmma.model.formats import (
@@ -39,6 +41,19 @@ def require(name: str, value: object, allowed: range | tuple[int, ...]) -> None:
             else "one of " + ", ".join(map(str, allowed))
         )
         raise ValueError(f"{name} must be {choices}, not {value!r}")
+
+
+def truth(name: str, value: Any) -> bool:
+    """Python would take any word for true, "false" and "none" too."""
+    if value is not None and (np.ndim(value) or isinstance(value, str) or value not in (0, 1)):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def set_switches(config: Any) -> None:
+    for field in fields(config):
+        if field.type is bool:
+            object.__setattr__(config, field.name, truth(field.name, getattr(config, field.name)))
 
 
 def _set_formats(config: object, field: str, given: Iterable[Format | str], allowed: Collection[Format]) -> None:
@@ -78,6 +93,7 @@ class DotConfig:
     fpga: bool = False  # Shorter stages, for LUTs, carry chains and DSP blocks. An array or a tile follows it.
 
     def __post_init__(self) -> None:
+        set_switches(self)
         profile = profile_of(self.profile)
         usual = [fmt for fmt in profile.formats if fmt not in (FP32, FP64)]
         _set_formats(
@@ -85,7 +101,7 @@ class DotConfig:
         )
         _set_formats(self, "accumulators", self.accumulators, (FP32, FP16))
         object.__setattr__(self, "profile", profile)
-        object.__setattr__(self, "scales", bool(self.scales) or profiles.MX in self.rules.values())
+        object.__setattr__(self, "scales", self.scales or profiles.MX in self.rules.values())
         for fmt, rule in self.rules.items():
             if nearest := _nearest_buildable(fmt, rule, self.scales):
                 wanted = f"{'scaled ' * self.scales}{fmt.name} under {rule.name}"
@@ -125,6 +141,7 @@ class MmaConfig:
     sparse: bool = False
 
     def __post_init__(self) -> None:
+        set_switches(self)
         require("dot_units", self.dot_units, POWERS_OF_TWO_TO_16)
 
     @property
@@ -141,6 +158,7 @@ class SoftmaxConfig:
     fpga: bool = False
 
     def __post_init__(self) -> None:
+        set_switches(self)
         require("lanes", self.lanes, range(1, 17))
         require("max_row", self.max_row, range(1, LONGEST_ROW + 1))
 
@@ -164,6 +182,7 @@ class ConvertConfig:
     fpga: bool = False
 
     def __post_init__(self) -> None:
+        set_switches(self)
         require("lanes", self.lanes, POWERS_OF_TWO_TO_16)
         _set_formats(self, "formats", self.formats, CONVERTER_FORMATS)
         _set_formats(self, "sources", self.sources, CONVERTER_FORMATS)

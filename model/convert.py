@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bwgmma.model.formats import FP16, FP32, SCALE_BIAS, SCALE_BLOCK, SCALE_NAN, UE5M3, Format
+from bwgmma.model.formats import FP16, FP32, SCALE_BIAS, SCALE_BLOCK, SCALE_NAN, UE5M3, Format, Specials
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
 from bwgmma.model.rounding import decode, encode, narrow_to_odd, widen
 from bwgmma.model.threefry import random_words
@@ -72,7 +72,9 @@ def block_scales(blocks: np.ndarray, fmt: Format, scaling: BlockScaling) -> np.n
     field, fraction = np.divmod(largest.astype(np.float32).view(np.int32), 1 << FP32.frac_bits)
     overflows = 1 + fraction / 2**FP32.frac_bits > fmt.largest / 2.0**fmt.max_exponent
     codes = np.maximum(field - fmt.max_exponent + (overflows & (scaling is BlockScaling.UP)), 0)
-    return np.where(np.isnan(largest), SCALE_NAN, codes).astype(np.uint8)
+    # Where no code can say that a value is infinite, the scale does.
+    invalid = ~np.isfinite(largest) if fmt.specials is Specials.NONE else np.isnan(largest)
+    return np.where(invalid, SCALE_NAN, codes).astype(np.uint8)
 
 
 def _hotswap(x: np.ndarray, random: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from amaranth.lib import data, wiring
 
 from bwgmma.model.build_options import options_of
 from bwgmma.model.builds import UnitConfig
-from bwgmma.model.config import DotConfig
+from bwgmma.model.config import DotConfig, truth
 from bwgmma.rtl.axi_stream import AxiStream
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.design import Design
@@ -56,6 +56,7 @@ def generate(config: UnitConfig, prefix: str = "bwgmma", *, axi_stream: bool = F
     """The unit's Verilog. Its top module is `PREFIX_UNIT`, and every other module's name starts with that."""
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", prefix):
         raise ValueError(f"the prefix {prefix!r} is not a Verilog name: use letters, digits and underscores")
+    axi_stream = truth("axi_stream", axi_stream)
     block = AxiStream(config) if axi_stream else make_unit(config)
     options = [*options_of(config), *["--prefix", prefix] * (prefix != "bwgmma"), *["--axi-stream"] * axi_stream]
     latency = getattr(block, "unit", block).latency

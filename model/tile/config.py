@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bwgmma.model.config import POWERS_OF_TWO_TO_16, ConvertConfig, DotConfig, MmaConfig, require
+from bwgmma.model.config import POWERS_OF_TWO_TO_16, ConvertConfig, DotConfig, MmaConfig, require, set_switches
 from bwgmma.model.formats import CONVERTER_FORMATS, FORMATS, FP32, INT32, Format
 
 KIB = 1024
@@ -25,6 +25,7 @@ class TileConfig:
     generator: bool = True
 
     def __post_init__(self) -> None:
+        set_switches(self)
         require("dot_units", self.dot_units, POWERS_OF_TWO_TO_16)
         require("lanes", self.lanes, POWERS_OF_TWO_TO_16)
         require("tmem_kib", self.tmem_kib, tuple(2**n for n in range(1, 9)))

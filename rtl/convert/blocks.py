@@ -5,7 +5,7 @@ from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.config import ConvertConfig
-from bwgmma.model.formats import FP32, PORT_CODE_BITS, SCALE_BIAS, SCALE_BITS, SCALE_NAN, Format
+from bwgmma.model.formats import FP32, PORT_CODE_BITS, SCALE_BIAS, SCALE_BITS, SCALE_NAN, Format, Specials
 from bwgmma.rtl import formats
 from bwgmma.rtl.block import Block
 from bwgmma.rtl.convert.lane import SOURCE
@@ -63,7 +63,10 @@ class BlockScale(Block):
         )
         field = named(m, "field", largest.exp - top)
         scale = clamp(named(m, "raised", Mux(settings.now.up & (largest.frac > limit), field + 1, field)), SCALE_BITS)
-        result = pipe.hold("scale", Mux(formats.is_nan(largest), SCALE_NAN, scale))
+        # FP6 and FP4 would saturate an Inf, so there the scale has to carry it, as a NaN.
+        all_finite = formats.is_format(code, [fmt for fmt in config.formats if fmt.specials is Specials.NONE])
+        invalid = named(m, "invalid", formats.is_nan(largest) | (all_finite & largest.exp.all()))
+        result = pipe.hold("scale", Mux(invalid, SCALE_NAN, scale))
         pipe.cut()
 
         m.d.comb += self.o.p.scale.eq(result.now)
