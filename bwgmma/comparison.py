@@ -1,15 +1,17 @@
 """How far each profile's sum is from the unrounded one, as K grows."""
 
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from bwgmma import float64
+from bwgmma.arguments import one_of
 from bwgmma.files.atomic import whole_file
 from bwgmma.model.config import TILE_K
-from bwgmma.model.formats import FP32, Format
+from bwgmma.model.formats import Format
 from bwgmma.model.profiles import GPUS, PROFILES
-from bwgmma.model.rounding import decode, widen
 from bwgmma.products import gemm
 from bwgmma.tb.errors import ToolError
 
@@ -27,26 +29,36 @@ def errors_by_length(
     """RMS error over RMS value against float64, for the first 32, 64, 128, ... products and for all."""
     total = a.shape[-1]
     lengths = sorted({*(TILE_K << n for n in range(total.bit_length()) if TILE_K << n < total), total})
-    exact_a, exact_b = (decode(x.view(fmt.code_dtype), fmt) for x, fmt in zip((a, b), formats, strict=True))
-    if not (np.isfinite(exact_a).all() and np.isfinite(exact_b).all()):
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
         raise ValueError("the operands hold NaN or Inf, so there is no error to measure")
-    table = {}
-    for k in lengths:
-        exact = exact_a[..., :k] @ exact_b[..., :k, :]
-        results = {
-            name: gemm(a[..., :k], b[..., :k, :], profile=name, a_format=formats[0].name, b_format=formats[1].name)
-            for name in profiles
-        }
-        size = np.linalg.norm(exact) or FP32.largest
-        table[k] = {name: float(np.linalg.norm(widen(d) - exact) / size) for name, d in results.items()}
-    return table
+
+    def error_of(left: np.ndarray, right: np.ndarray, profile: str) -> float:
+        d = gemm(left, right, profile=profile, a_format=formats[0].name, b_format=formats[1].name)
+        results, error = float64.as_batch(d, left, right), float64.Error()
+        for part, exact in float64.products(float64.Factor(left, formats[0]), float64.Factor(right, formats[1])):
+            error.add(results[part], exact)
+        return error.relative
+
+    return {k: {name: error_of(a[..., :k], b[..., :k, :], name) for name in profiles} for k in lengths}
+
+
+def plot_type(path: Path) -> str:
+    """Refuses what could not be drawn."""
+    try:
+        from matplotlib.backend_bases import FigureCanvasBase
+    except ImportError:
+        raise ToolError("a plot needs the Python package matplotlib, which is the extra `plot`") from None
+    return one_of(f"the type of {path}", path.suffix[1:].lower() or "png", FigureCanvasBase.get_supported_filetypes())
 
 
 def plot_errors(table: Mapping[int, Mapping[str, float]], path: Path, title: str) -> None:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise ToolError("a plot needs the Python package matplotlib, which is the extra `plot`") from None
+    with whole_file(path) as file:
+        file.write(plot_of(table, plot_type(path), title))
+
+
+def plot_of(table: Mapping[int, Mapping[str, float]], kind: str, title: str) -> bytes:
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(6.4, 3.8), layout="constrained")
     axes = figure.subplots()
     for name, marker in zip(next(iter(table.values())), "osD^vP*Xh" * 9, strict=False):
@@ -59,5 +71,5 @@ def plot_errors(table: Mapping[int, Mapping[str, float]], path: Path, title: str
     axes.set(xlabel="K", ylabel="RMS error over RMS value", title=title)
     axes.grid(alpha=0.3)
     axes.legend()
-    with whole_file(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower() or "png")
+    figure.savefig(picture := io.BytesIO(), format=kind)
+    return picture.getvalue()

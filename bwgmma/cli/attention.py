@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from bwgmma import arguments, files
+from bwgmma import files, float64
 from bwgmma.cli import common
-from bwgmma.cli.operands import add_format_options, errors, read_operand
+from bwgmma.cli.inputs import Inputs, add_input_options, count_of
+from bwgmma.cli.operands import accuracy, add_format_options, note_scales, operand_from, read_stored
+from bwgmma.model.formats import FORMATS
 from bwgmma.model.profiles import profile_of
-from bwgmma.probabilities import attention, attention_shape, softmax_scale
-from bwgmma.progress import slices
+from bwgmma.probabilities import attention_shape, softmax_scale
+from bwgmma.quantized import scaled_attention
+from bwgmma.visibility import Visibility
 
-QUERIES_AT_ONCE = 64
+NOT_FP8 = [fmt for fmt in FORMATS.values() if fmt.bits != 8 or fmt.is_integer]
 
 
 def register(commands: Any) -> None:
@@ -19,65 +22,55 @@ def register(commands: Any) -> None:
     for name in "qkv":
         parser.add_argument(name, metavar=name.upper(), help=common.FILE_HELP if name == "q" else "likewise")
     common.add_data_options(parser)
-    parser.add_argument("--causal", action="store_true", help="the diagonal ends at the last key")
+    parser.add_argument(
+        "--causal",
+        action="store_true",
+        help="the last query sees the last key (in torch, the first sees only the first)",
+    )
     parser.add_argument("--mask", metavar="FILE", help="true or 1 where a key is visible; it broadcasts")
     parser.add_argument("--scale", type=float, help="multiplies the scores (default: 1 / sqrt(d))")
     parser.add_argument("--block", type=int, default=128, help="keys at a time (default: %(default)s)")
     add_format_options(parser, "qkv")
     common.add_tile_options(parser)
+    add_input_options(parser)
 
 
 def run(options: common.Options) -> None:
     """O = softmax(scale * Q @ K.T) @ V.
 
-    float32 and float64 inputs are quantised to E4M3, each with a power-of-two scale of its own.
+    Inputs that are not FP8 are quantised to E4M3, each with a power-of-two scale of its own.
     """
-    stored = {name: common.read(getattr(options, name)) for name in "qkv"}
-    shape = attention_shape(*(each.shape for each in stored.values()))
-    files.check_writable(options.output, len(shape))
+    inputs = Inputs(options)
+    stored = [read_stored(inputs, options, name) for name in "qkv"]
+    inputs.count("the result", shape := attention_shape(*(each.shape for each in stored)))
     profile, backend = profile_of(options.profile), common.backend_for(options)
-    scale = softmax_scale(stored["q"].shape[-1] ** -0.5 if options.scale is None else options.scale)
-    mask = options.mask and _read_mask(options.mask)
-    q, k, v = (
-        read_operand(getattr(options, name), stored[name], getattr(options, f"{name}_format"), f"--{name}-format")
-        for name in "qkv"
-    )
-    out = attention(
-        q.codes,
-        k.codes,
-        v.codes,
-        causal=options.causal,
-        mask=mask,
-        scale=scale * q.scale * k.scale,
-        block=options.block,
-        profile=profile,
-        backend=backend,
-    )
-    with np.errstate(over="ignore"):
-        out = np.where(np.isnan(out), out, (out.astype(np.float64) * v.scale).astype(np.float32))
+    scale = softmax_scale(stored[0].shape[-1] ** -0.5 if options.scale is None else options.scale)
+    mask = _mask(options.mask, inputs.read(options.mask)) if options.mask else None
+    view = Visibility.of(shape, stored[1].shape[-2], options.causal, mask)
+    outputs = inputs.outputs()
+    tensors = [files.locate(getattr(options, name))[0] for name in "qkv"]
+    outputs.add_array("o", options.output, len(shape), successor_of=tensors)
+    common.add_trace_to(outputs, options)
+    outputs.check()
 
-    queries, keys = shape[-2], k.given.shape[-2]
-    visible = np.broadcast_to(True if mask is None else mask, (*shape[:-1], keys))
-    exact, pairs = np.empty(shape), 0
-    for rows in slices(queries, QUERIES_AT_ONCE):
-        seen = visible[..., rows, :] & (
-            np.arange(keys) <= np.arange(queries)[rows, None] + (keys - queries if options.causal else keys)
+    q, k, v = (operand_from(options, *each, NOT_FP8) for each in zip("qkv", view.without_hidden(*stored), strict=True))
+    note_scales(options, q=q, k=k, v=v)
+    settings = {"causal": options.causal, "mask": mask, "block": options.block, "profile": profile, "backend": backend}
+    out = scaled_attention(q, k, v, scale, np.float32, **settings)
+
+    error, seeing = float64.Error(), view.seeing_queries
+    for rows, exact in float64.attention(q.given, k.given, v.given, view, scale):
+        error.add(out[rows], np.where(seeing[rows][..., None], exact, np.nan))
+    if blind := seeing.size - int(np.count_nonzero(seeing)):
+        hint = "; a mask is 1 where a key is visible, unlike a float mask in torch" * (
+            mask is not None and not mask.any()
         )
-        exact[..., rows, :] = _in_float64(q.given[..., rows, :], k.given, v.given, seen, scale)
-        pairs += int(seen.sum())
-    work = common.work_done(options, backend, pairs * (q.given.shape[-1] + shape[-1]))
-    common.deliver(options, out, "o", backend, **work, **errors(out, exact))
+        common.warn(f"{blind:,} of {seeing.size:,} rows saw no key, and are zeros{hint}")
+    work = common.work_done(backend, view.count() * (q.given.shape[-1] + shape[-1]))
+    common.deliver(options, outputs, {"o": out}, backend, **work, **accuracy(error, out.size), rows_without_keys=blind)
 
 
-def _read_mask(location: str) -> np.ndarray:
-    stored = common.read(location)
-    if stored.dtype != bool and not (stored.dtype.kind in "iuf" and np.isin(stored, (0, 1)).all()):
-        raise ValueError(f"{location} must hold only true and false, or 1 and 0")
-    return arguments.array(location, stored).astype(bool)
-
-
-def _in_float64(q: np.ndarray, k: np.ndarray, v: np.ndarray, visible: np.ndarray, scale: float) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        scores = np.where(visible, scale * (q @ k.mT), -np.inf)
-        weights = np.where(visible, np.exp(scores - scores.max(axis=-1, keepdims=True)), 0)
-        return weights @ v / np.maximum(weights.sum(axis=-1, keepdims=True), 1)
+def _mask(location: str, stored: np.ndarray) -> np.ndarray:
+    if stored.dtype.kind not in "biuf" or count_of(lambda x: (x != 0) & (x != 1), stored):
+        raise ValueError(f"{location} must hold only true and false, or 1 and 0; it is not added to the scores")
+    return stored.astype(bool, copy=False)

@@ -5,6 +5,7 @@ from typing import Any
 
 from bwgmma import arguments
 from bwgmma.cli import common
+from bwgmma.files.atomic import check_folder
 from bwgmma.runner.bench import KERNEL_BENCH
 from bwgmma.tb import benches as hardware_benches
 from bwgmma.tb import tools
@@ -30,6 +31,8 @@ def register(commands: Any) -> None:
 def sim(options: common.Options) -> int:
     """Hold the RTL to the model, bit for bit, under stalls and resets."""
     seed = arguments.integer("--seed", options.seed, 0, 2**32 - 1)
+    if options.waves:
+        check_folder(options.waves)
     benches = [BENCHES[name] for name in options.bench or BENCHES]
     return 0 if suite.run(benches, [options.sim] if options.sim else SIMULATORS, seed, options.waves) else 1
 

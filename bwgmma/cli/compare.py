@@ -1,12 +1,13 @@
 """`bwgmma compare`."""
 
-import json
+import math
 from pathlib import Path
 from typing import Any
 
 from bwgmma.cli import common
-from bwgmma.cli.operands import add_format_options, read_operand
-from bwgmma.comparison import errors_by_length, plot_errors, profiles_for
+from bwgmma.cli.inputs import Inputs, add_input_options
+from bwgmma.cli.operands import add_format_options, note_scales, operand_from, read_stored
+from bwgmma.comparison import errors_by_length, plot_of, plot_type, profiles_for
 from bwgmma.operands import product_shape
 
 
@@ -18,6 +19,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--profile", action="append", help="may be repeated (default: each that takes these formats)")
     parser.add_argument("-o", "--plot", type=Path, metavar="FILE", help="draw the table, as .png, .svg or .pdf")
     common.add_json(parser)
+    add_input_options(parser)
 
 
 def run(options: common.Options) -> None:
@@ -25,22 +27,26 @@ def run(options: common.Options) -> None:
 
     Operands are rounded first, as by `gemm`, so the error is that of accumulation alone.
     """
-    a_stored, b_stored = common.read(options.a), common.read(options.b)
-    product_shape(a_stored.shape, b_stored.shape)
-    a = read_operand(options.a, a_stored, options.a_format, "--a-format")
-    b = read_operand(
-        options.b, b_stored.reshape(-1, 1) if b_stored.ndim == 1 else b_stored, options.b_format, "--b-format"
-    )
+    inputs = Inputs(options)
+    a_stored, b_stored = (read_stored(inputs, options, name) for name in "ab")
+    inputs.count("the result", product_shape(a_stored.shape, b_stored.shape))
+    outputs, kind = inputs.outputs(), options.plot and plot_type(options.plot)
+    if options.plot:
+        outputs.add_file("the plot", options.plot)
+    outputs.check()
+
+    a = operand_from(options, "a", a_stored)
+    b = operand_from(options, "b", b_stored.reshape(-1, 1) if b_stored.ndim == 1 else b_stored)
+    note_scales(options, a=a, b=b)
     profiles = options.profile or profiles_for(a.fmt, b.fmt) or ["exact"]
     table = errors_by_length(a.codes, b.codes, (a.fmt, b.fmt), profiles)
+    if overflowed := [name for name in profiles if not all(math.isfinite(row[name]) for row in table.values())]:
+        common.warn(f"under {', '.join(overflowed)}, some results are not finite: their sums overflow")
     if options.plot:
-        plot_errors(table, options.plot, f"{a.fmt.name} x {b.fmt.name}, summed in FP32")
+        outputs.write({"the plot": plot_of(table, kind, f"{a.fmt.name} x {b.fmt.name}, summed in FP32")})
     if options.json:
-        print(
-            json.dumps(
-                {"k": list(table), "relative_error": {name: [row[name] for row in table.values()] for name in profiles}}
-            )
-        )
+        errors = {name: [row[name] for row in table.values()] for name in profiles}
+        common.report(options, {"k": list(table), "relative_error": errors})
         return
     width = max(map(len, profiles))
     print(f"{'RMS error over RMS value':{width}}\n{'K':{width}}" + "".join(f"{k:10,}" for k in table))

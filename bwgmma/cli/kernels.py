@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bwgmma import arguments, files
+from bwgmma import arguments
 from bwgmma.cli import builds, common
-from bwgmma.files.trace import write_trace
+from bwgmma.files.outputs import Outputs
+from bwgmma.files.trace import trace_of
 from bwgmma.runner.compiler import compile_kernel
 from bwgmma.runner.run import DEFAULT_LIMIT, run_kernel
 from bwgmma.simulator import BACKENDS
@@ -46,26 +47,29 @@ def compile_sources(options: common.Options) -> None:
 
 def run(options: common.Options) -> int:
     """Run an RV32IM program beside the tile, and exit with its status."""
-    targets = dict(each.partition("=")[::2] for each in options.dump)
-    for location in filter(None, targets.values()):
-        files.check_writable(location)
+    targets = dict.fromkeys(tuple(each.partition("=")[::2]) for each in options.dump)
+    outputs = Outputs([options.kernel])
+    saved = {f"{name}={location}": name for name, location in targets if location}
+    for key, name in saved.items():
+        outputs.add_array(key, key.partition("=")[2], default_name=name)
+    common.add_trace_to(outputs, options)
+    outputs.check()
     limit = arguments.integer("--limit", options.limit, 1, 2**63)
     result = run_kernel(
         options.kernel,
         backend=options.backend,
         tile=builds.tile(options),
-        dump=list(targets),
+        dump=[name for name, _ in targets],
         limit=limit,
-        trace=common.check_trace(options),
+        trace=bool(options.trace),
     )
-    if options.trace:
-        write_trace(options.trace, result.activity, result.counters["cycles"])
-    printed = {}
-    for name, data in result.dumps.items():
-        if targets[name]:
-            files.write(targets[name], np.frombuffer(data, np.uint8), name)
-        else:
-            printed[name] = np.frombuffer(data + bytes(-len(data) % 4), "<u4").tolist()
+    trace = {"the trace": trace_of(result.activity, result.counters["cycles"])} if options.trace else {}
+    outputs.write({key: np.frombuffer(result.dumps[name], np.uint8) for key, name in saved.items()} | trace)
+    printed = {
+        name: np.frombuffer(data + bytes(-len(data) % 4), "<u4").tolist()
+        for name, data in result.dumps.items()
+        if (name, "") in targets
+    }
     facts = {
         "status": result.status,
         "backend": options.backend,

@@ -1,14 +1,17 @@
 """`bwgmma softmax`."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from bwgmma import files
 from bwgmma.cli import common
+from bwgmma.cli.inputs import Inputs, add_input_options, add_source_format, without_float64
 from bwgmma.model.formats import SOFTMAX_FORMATS
 from bwgmma.model.rounding import widen
 from bwgmma.probabilities import softmax
+from bwgmma.progress import PIECE, slices
 
 SUM_TOLERANCE = 0.05
 
@@ -17,25 +20,42 @@ def register(commands: Any) -> None:
     parser = common.add_command(commands, "softmax", run)
     parser.add_argument("scores", metavar="S", help=common.FILE_HELP)
     common.add_data_options(parser)
-    common.add_source_format(parser)
+    add_source_format(parser)
     parser.add_argument("--to", choices=common.names(SOFTMAX_FORMATS), default="e4m3", help="default: %(default)s")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the scores")
     parser.add_argument("--out-scale", type=float, default=1.0, help="a power of two that multiplies the result")
+    add_input_options(parser)
 
 
 def run(options: common.Options) -> None:
     """Softmax along the last axis."""
-    scores = common.without_float64(options.scores, common.read_floats(options.scores, options.source))
-    files.check_writable(options.output, scores.ndim)
-    backend = common.backend_for(options)
+    inputs = Inputs(options)
+    scores = without_float64(options.scores, inputs.read_floats(options.scores))
+    inputs.count("the result", scores.shape)
+    outputs, backend = inputs.outputs(), common.backend_for(options)
+    outputs.add_array("p", options.output, scores.ndim, successor_of=[files.locate(options.scores)[0]])
+    outputs.check()
     p = softmax(scores, to=options.to, scale=options.scale, out_scale=options.out_scale, backend=backend)
+    common.deliver(options, outputs, {"p": p}, backend, **_row_sums(scores, p, options.out_scale))
 
-    sums = widen(p).sum(axis=-1) / options.out_scale
-    error = np.abs(sums - 1)[np.isfinite(sums) & (widen(scores) > -np.inf).any(axis=-1)]
-    if off := int((error > SUM_TOLERANCE).sum()):
-        common.note(
-            f"warning: the sum is more than {SUM_TOLERANCE:.0%} off in {off:,} of {sums.size:,} rows, "
-            f"by up to {error.max():.0%}; a larger --out-scale, or --to fp16, keeps small probabilities"
+
+def _row_sums(scores: np.ndarray, p: np.ndarray, out_scale: float) -> dict[str, object]:
+    """The facts for a report. This also warns of the rows whose sum is not 1."""
+    scores, p = (each.reshape(-1, each.shape[-1]) for each in (scores, p))
+    largest, off, nan_rows, empty_rows = 0.0, 0, 0, 0
+    for rows in slices(len(p), PIECE // p.shape[1]):
+        sums, is_empty = widen(p[rows]).sum(axis=-1) / out_scale, (widen(scores[rows]) == -np.inf).all(axis=-1)
+        error = np.abs(sums - 1)[np.isfinite(sums) & ~is_empty]
+        largest, off = max(largest, float(error.max(initial=0))), off + int((error > SUM_TOLERANCE).sum())
+        nan_rows, empty_rows = nan_rows + int(np.isnan(sums).sum()), empty_rows + int(is_empty.sum())
+    if off:
+        common.warn(
+            f"the sum is more than {SUM_TOLERANCE:.0%} off in {off:,} of {len(p):,} rows, "
+            f"by up to {largest:.0%}; a larger --out-scale, or --to fp16, keeps small probabilities"
         )
-    nan_rows = int(np.isnan(sums).sum())
-    common.deliver(options, p, "p", backend, max_sum_error=float(error.max(initial=0)), nan_rows=nan_rows)
+    if nan_rows:
+        common.warn(f"{nan_rows:,} of {len(p):,} rows are NaN, because a score is NaN or +Inf")
+    if empty_rows:
+        common.warn(f"{empty_rows:,} of {len(p):,} rows are zeros, because all their scores are -Inf")
+    is_unfounded = not largest and (nan_rows or empty_rows)
+    return {"max_sum_error": math.nan if is_unfounded else largest, "nan_rows": nan_rows, "empty_rows": empty_rows}

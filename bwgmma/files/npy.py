@@ -3,22 +3,24 @@
 import ast
 import math
 import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from bwgmma.arguments import check_size
 from bwgmma.model.formats import BF16, E5M2
 
 # What `np.save` writes for the only ml_dtypes types that can be told from their description.
 ML_DTYPES = {"<f1": E5M2.dtype, "|f1": E5M2.dtype, "<V2": BF16.dtype, "|V2": BF16.dtype}
 LONGEST_HEADER = 10_000
+BYTES_AT_ONCE = 1 << 24
+ShapeCheck = Callable[[tuple[int, ...]], object]
 
 
-def read(path: Path) -> np.ndarray:
+def read(path: Path, check_shape: ShapeCheck) -> np.ndarray:
     with path.open("rb") as file:
-        return _read(file, path.stat().st_size)
+        return _read(file, path.stat().st_size, check_shape)
 
 
 def members(path: Path) -> list[str]:
@@ -26,23 +28,29 @@ def members(path: Path) -> list[str]:
         return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
 
-def read_member(path: Path, name: str) -> np.ndarray:
+def read_member(path: Path, name: str, check_shape: ShapeCheck) -> np.ndarray:
     with zipfile.ZipFile(path) as archive:
         entry = archive.getinfo(f"{name}.npy")
         if entry.flag_bits & 1:
             raise ValueError("it is encrypted")
         with archive.open(entry) as file:
-            return _read(file, entry.file_size)
+            return _read(file, entry.file_size, check_shape)
 
 
-def _read(file: IO[bytes], size: int) -> np.ndarray:
+def _read(file: IO[bytes], size: int, check_shape: ShapeCheck) -> np.ndarray:
     dtype, shape, order = _header(file)
-    check_size("the array", shape)
+    check_shape(shape)
     wanted, present = math.prod(shape) * dtype.itemsize, size - file.tell()
     if present != wanted:
         problem = "it is cut short" if present < wanted else "more data follows the array"
         raise ValueError(f"{problem}: the shape {shape} needs {wanted:,} bytes, and there are {present:,}")
-    return np.frombuffer(file.read(wanted), dtype).reshape(shape, order="F" if order else "C")
+    data = np.empty(wanted, np.uint8)
+    for start in range(0, wanted, BYTES_AT_ONCE):  # An archive would make a second copy of all that is asked for.
+        piece = file.read(BYTES_AT_ONCE)
+        if len(piece) != min(BYTES_AT_ONCE, wanted - start):
+            raise ValueError("it is cut short")
+        data[start : start + len(piece)] = np.frombuffer(piece, np.uint8)
+    return data.view(dtype).reshape(shape, order="F" if order else "C")
 
 
 def _header(file: IO[bytes]) -> tuple[np.dtype, tuple[int, ...], bool]:
@@ -74,6 +82,8 @@ def write(file: IO[bytes], values: np.ndarray) -> None:
     np.save(file, as_numpy_type(values), allow_pickle=False)
 
 
-def write_member(file: IO[bytes], name: str, values: np.ndarray) -> None:
-    with zipfile.ZipFile(file, "w") as archive, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-        write(member, values)
+def write_members(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                write(member, values)

@@ -1,17 +1,17 @@
-"""safetensors files. The library checks and writes them, but cannot hand FP8 tensors to numpy."""
+"""safetensors files. The library checks and writes them, but cannot hand FP8 or FP4 tensors to numpy."""
 
 import json
 import math
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
-from bwgmma.arguments import check_size
 from bwgmma.files.npy import as_numpy_type
-from bwgmma.model.formats import BF16, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, SCALE_DTYPE
+from bwgmma.model.formats import BF16, E2M1, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, NARROW_FORMATS, SCALE_DTYPE, format_of
+from bwgmma.model.matrices import pack, unpack
 
 DTYPES = {
     "F8_E4M3": E4M3.dtype,
@@ -24,6 +24,7 @@ DTYPES = {
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
     **{f"{kind}{8 * size}": np.dtype(f"<{kind.lower()}{size}") for kind in "IU" for size in (1, 2, 4, 8)},
 }
+FORMAT_KEY = "bwgmma.format:{}"  # In the metadata: the format of a U8 tensor's codes, one to a byte.
 
 
 def members(path: Path) -> list[str]:
@@ -34,17 +35,37 @@ def members(path: Path) -> list[str]:
         raise ValueError(f"it is damaged or not a safetensors file ({error})") from None
 
 
-def read(path: Path, name: str) -> np.ndarray:
+def read(path: Path, name: str, check_shape: Callable[[tuple[int, ...]], object]) -> np.ndarray:
     """A tensor that `members` has listed."""
     with path.open("rb") as file:
-        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
-        if entry["dtype"] not in DTYPES:
-            raise ValueError(f"{name} has the type {entry['dtype']}, which is not supported")
-        check_size(name, entry["shape"])
-        count = math.prod(entry["shape"])
-        return np.fromfile(file, DTYPES[entry["dtype"]], count, offset=entry["data_offsets"][0]).reshape(entry["shape"])
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        kind, shape, (start, _) = (header[name][key] for key in ("dtype", "shape", "data_offsets"))
+        if kind not in (*DTYPES, "F4"):
+            raise ValueError(f"{name} has the type {kind}, which is not supported")
+        check_shape(tuple(shape))
+        if kind == "F4":
+            pairs = np.fromfile(file, np.uint8, math.prod(shape) // 2, offset=start)
+            return (unpack(pairs, E2M1.bits) if pairs.size else pairs).view(E2M1.dtype).reshape(shape)
+        values = np.fromfile(file, DTYPES[kind], math.prod(shape), offset=start).reshape(shape)
+    stated = (header.get("__metadata__") or {}).get(FORMAT_KEY.format(name))
+    if stated is None or kind != "U8":
+        return values
+    if fmt := next((fmt for fmt in NARROW_FORMATS if fmt.name == stated), None):
+        return values.view(fmt.dtype)
+    raise ValueError(f"it gives {name} the format {stated!r}, which is not supported")
 
 
-def write(file: IO[bytes], name: str, values: np.ndarray) -> None:
-    stored = values if values.dtype in DTYPES.values() else as_numpy_type(values)
-    file.write(safetensors.numpy.save({name: np.require(stored, requirements="C")}))
+def write(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
+    """FP4 becomes F4, which needs an even last axis. Other formats without a type are U8, and named in the metadata."""
+    stored, specs, metadata = {}, {}, {}
+    for name, values in arrays.items():
+        kind, data = values.dtype.name, values
+        if values.dtype == E2M1.dtype and values.ndim and values.size and values.shape[-1] % 2 == 0:
+            kind, data = "float4_e2m1fn_x2", pack(values.view(np.uint8), E2M1.bits)
+        elif values.dtype not in DTYPES.values() and (fmt := format_of(values.dtype)):
+            kind, data, metadata[FORMAT_KEY.format(name)] = "uint8", as_numpy_type(values), fmt.name
+        stored[name] = data = np.require(data, requirements="C")  # Kept alive, since a spec only points to it.
+        specs[name] = safetensors.TensorSpec(
+            dtype=kind, shape=data.shape, data_ptr=data.ctypes.data, data_len=data.nbytes
+        )
+    file.write(safetensors.serialize(specs, metadata=metadata or None))

@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from pathlib import Path
 
-from bwgmma.files.atomic import write_text
 from bwgmma.model.tile.registers import ENGINES
 
 
-def write_trace(path: Path, activity: Iterable[tuple[int, int]], end: int) -> None:
+def trace_of(activity: Iterable[tuple[int, int]], end: int) -> bytes:
     """`activity` has the cycle of each change, and from then on a bit for each engine at work."""
     events: list[dict[str, object]] = [
         {"ph": "M", "name": "thread_name", "pid": 1, "tid": n + 1, "args": {"name": engine}}
@@ -22,4 +20,4 @@ def write_trace(path: Path, activity: Iterable[tuple[int, int]], end: int) -> No
             elif n in since:
                 start = since.pop(n)
                 events.append({"ph": "X", "name": engine, "pid": 1, "tid": n + 1, "ts": start, "dur": cycle - start})
-    write_text(path, json.dumps({"traceEvents": events}))
+    return json.dumps({"traceEvents": events}).encode()

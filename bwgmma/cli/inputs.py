@@ -1,0 +1,211 @@
+"""The files that a command reads, and the options that say how."""
+
+import argparse
+import codecs
+import dataclasses
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bwgmma import arguments, files
+from bwgmma.cli.common import Options, Parser, format_name, names, note
+from bwgmma.files.csv import TableOptions
+from bwgmma.files.outputs import Outputs, is_same_file
+from bwgmma.model.formats import FLOAT_FORMATS, FORMATS, FP64, SCALE_DTYPE
+from bwgmma.model.rounding import widen
+from bwgmma.packing import unpack
+from bwgmma.progress import PIECE, blocks, pieces_of
+
+# No command holds more than 20 bytes for each, so 16 GiB serve this many.
+MOST_ELEMENTS = 2**29
+DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def _choice(*allowed: str) -> Callable[[str], str]:
+    return lambda text: arguments.one_of("it", text.lower(), allowed)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError(f"it must be a whole number from 0, not {text!r}")
+    return int(text)
+
+
+def _delimiter(text: str) -> str:
+    mark = DELIMITERS.get(text.lower(), text)
+    if len(mark) != 1 or mark.isalnum() or mark in '".+-\r\n':
+        raise ValueError(f"it must be one mark that no number holds, `tab` or `space`, not {text!r}")
+    return mark
+
+
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except LookupError:
+        raise ValueError(f"there is no encoding {text!r}") from None
+    return TableOptions.encoding if codecs.lookup(text).name == "utf-8" else text
+
+
+TABLE_OPTIONS: dict[str, tuple[Callable[[str], Any], str, str]] = {
+    "delimiter": (_delimiter, "MARK", "between cells: any one mark, tab or space"),
+    "decimal": (_choice(".", ","), "MARK", "the decimal mark: . or ,"),
+    "header_rows": (_count, "N", "rows above the numbers, not counting comments and empty ones"),
+    "label_columns": (_count, "N", "columns to the left of the numbers"),
+    "missing": (float, "VALUE", "what an empty cell or an NA stands for, such as nan"),
+    "empty_rows": (_choice("skip", "keep"), "WHAT", "skip, or keep as missing values"),
+    "encoding": (_encoding, "NAME", "default: utf-8"),
+}
+
+
+def add_input_options(parser: Parser) -> None:
+    def for_a_file(parse: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
+        def parsed(text: str) -> tuple[str, Any]:
+            file, _, value = text.rpartition("=") if len(text) > 1 else ("", "", text)
+            try:
+                return file, parse(value)
+            except ValueError as error:
+                raise argparse.ArgumentTypeError(str(error)) from None
+
+        return parsed
+
+    parser.add_argument(
+        "--max-elements",
+        type=int,
+        default=MOST_ELEMENTS,
+        metavar="N",
+        help="in the inputs and the result together (default: 2^29, which 16 GiB of memory serve)",
+    )
+    group = parser.add_argument_group("text tables", "Each applies to every table, or as FILE=VALUE to one.")
+    for name, (parse, metavar, meaning) in TABLE_OPTIONS.items():
+        flag = "--" + name.replace("_", "-")
+        group.add_argument(flag, type=for_a_file(parse), action="append", default=[], metavar=metavar, help=meaning)
+
+
+def add_source_format(parser: Parser) -> None:
+    parser.add_argument(
+        "--from", dest="source", choices=names(FLOAT_FORMATS), metavar="FORMAT", help="the format of a file of codes"
+    )
+    parser.add_argument("--from-packed", action="store_true", help="it holds bytes, as `convert --packed` writes them")
+
+
+class Inputs:
+    """Reads a command's files, and counts their elements against its limit."""
+
+    def __init__(self, options: Options) -> None:
+        self._options, self._elements = options, 0
+        self._paths: list[Path] = []
+
+    def count(self, name: str, shape: tuple[int, ...]) -> None:
+        arguments.check_size(name, shape)
+        self._elements += math.prod(shape)
+        if self._elements > self._options.max_elements:
+            raise ValueError(
+                f"{name} has the shape {shape}, which takes the inputs and the result past the limit of "
+                f"{self._options.max_elements:,} elements; --max-elements raises it"
+            )
+
+    def outputs(self) -> Outputs:
+        """For use once all inputs are read."""
+        for name in TABLE_OPTIONS:
+            for file, _ in getattr(self._options, name):
+                if file and not any(is_same_file(Path(file), path) for path in self._paths):
+                    raise ValueError(f"--{name.replace('_', '-')} names {file}, which is not an input")
+        return Outputs(self._paths)
+
+    def read(self, location: str) -> np.ndarray:
+        self._paths.append(path := files.locate(location)[0])
+        table = TableOptions()
+        for name in TABLE_OPTIONS:
+            for file, value in sorted(getattr(self._options, name), key=lambda pair: bool(pair[0])):
+                if not file or is_same_file(Path(file), path):
+                    table = dataclasses.replace(table, **{name: value})
+        values = files.read(location, note, table, lambda shape: self.count("the array", shape))
+        if not values.size:
+            raise ValueError(f"{location} holds no values: its shape is {values.shape}")
+        return arguments.array(location, values)
+
+    def read_codes(self, location: str, fmt: str | None, is_packed: bool, options: tuple[str, str]) -> np.ndarray:
+        """As `read`, with bytes unpacked if `is_packed`. `options` are the ones that set `fmt` and `is_packed`."""
+        stored = self.read(location)
+        if fmt is None or not is_packed:
+            if is_packed and (holds_codes(stored) or stored.dtype == FP64.dtype):
+                raise ValueError(f"{options[1]} needs {options[0]}")
+            if (
+                fmt
+                and stored.dtype == np.uint8
+                and (FORMATS[fmt].storage_bits > 8 or stored.max() >> FORMATS[fmt].bits)
+            ):
+                raise ValueError(
+                    f"{location} holds bytes that are not single codes of {fmt}; {options[1]} reads what --packed wrote"
+                )
+            return stored
+        if stored.dtype == FORMATS[fmt].dtype and stored.dtype != FP64.dtype:  # The file said its own format.
+            return stored
+        values = unpack(arguments.integers(location, stored, np.dtype(np.uint8)), fmt)
+        self._elements -= stored.size
+        self.count(location, values.shape)
+        return values
+
+    def read_floats(self, location: str) -> np.ndarray:
+        source = self._options.source
+        stored = self.read_codes(location, source, self._options.from_packed, ("--from", "--from-packed"))
+        values = as_floats(location, stored, source, "--from")
+        if source is not None and values.dtype != FORMATS[source].dtype:
+            raise ValueError(f"{location} holds {format_name(stored)} numbers, not {source} codes; leave out --from")
+        return values
+
+    def read_scales(self, location: str) -> np.ndarray:
+        """Bytes are E8M0 codes. Numbers must be powers of two, unless the file says that they are E4M3."""
+        stored = self.read(location)
+        if stored.itemsize == 1:
+            return stored.view(SCALE_DTYPE) if holds_codes(stored) else stored
+        with np.errstate(all="ignore"):
+            scales = stored.astype(np.float32).astype(SCALE_DTYPE)
+        if not _equal(scales, stored):
+            raise ValueError(f"{location} must hold E8M0 codes as bytes, or powers of two from 2^-127 to 2^127")
+        return scales
+
+
+def holds_codes(values: np.ndarray) -> bool:
+    return values.dtype.kind == "u" or values.dtype.type is np.void
+
+
+def as_floats(location: str, values: np.ndarray, codes: str | None, option: str) -> np.ndarray:
+    """A file's array as floats. `codes`, set by `option`, is the format of a file that states none."""
+    if holds_codes(values):
+        if codes is None:
+            raise ValueError(f"{location} holds codes and does not say of which format; name it with {option}")
+        fmt = FORMATS[codes]
+        if values.itemsize != fmt.dtype.itemsize:
+            raise ValueError(f"{location} holds {8 * values.itemsize}-bit codes, which are not {fmt.name}")
+        values = values.view(fmt.dtype)
+    elif values.dtype.kind == "i":
+        if max(int(values.max()), -int(values.min())) > 2**53:
+            raise ValueError(f"{location} holds integers past 2^53, which no float format keeps exactly")
+        values = widen(values)
+    return arguments.floats(location, values)[0]
+
+
+def without_float64(location: str, values: np.ndarray) -> np.ndarray:
+    """The hardware reads FP32 at most."""
+    if values.dtype != FP64.dtype:
+        return values
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = values.astype(np.float32)
+    if count_of(np.isinf, rounded) != count_of(np.isinf, values):
+        raise ValueError(f"{location} holds values beyond the range of float32")
+    if not _equal(rounded, values):
+        note(f"{location}: rounded from float64 to float32")
+    return rounded
+
+
+def count_of(test: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> int:
+    return sum(int(test(widen(piece)).sum()) for piece in pieces_of(values, PIECE))
+
+
+def _equal(one: np.ndarray, other: np.ndarray) -> bool:
+    one, other = np.atleast_1d(one, other)
+    return all(np.array_equal(widen(one[part]), other[part], equal_nan=True) for part in blocks(one.shape, PIECE))
