@@ -1,8 +1,6 @@
 """Failures outside the caller's arguments."""
 
-
-class ToolError(RuntimeError):
-    """A simulator, compiler or synthesis tool is missing or has failed."""
+from bwgmma.rtl.errors import ToolError as ToolError
 
 
 class SimulationError(ToolError):

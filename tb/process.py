@@ -16,6 +16,7 @@ from typing import IO
 from bwgmma.tb.errors import ToolError
 
 SILENCE_SECONDS = 1800
+STARTING = threading.Lock()  # Whoever keeps it keeps any more programs from starting.
 _stopping = threading.Event()
 
 
@@ -79,16 +80,17 @@ def started(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """A program that is killed, with its children, if it still runs when the block ends."""
     try:
-        process = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            process_group=0,
-            pass_fds=pipes,
-        )
+        with STARTING:
+            process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                process_group=0,
+                pass_fds=pipes,
+            )
     except OSError as error:
         raise ToolError(f"cannot run {Path(command[0]).name}: {error.strerror}") from None
     with process:

@@ -13,8 +13,9 @@ import bwgmma
 from bwgmma.model.build_options import options_of
 from bwgmma.model.tile.isa import INSTRUCTIONS, instruction_of
 from bwgmma.reference.c_header import c_name
-from bwgmma.runner.compiler import KERNELS
+from bwgmma.runner.compiler import FLAGS, KERNELS
 from bwgmma.runner.elf import read_kernel
+from bwgmma.tb import process, tools
 
 both_backends = pytest.mark.parametrize("backend", ["model", "verilator"])
 
@@ -140,3 +141,54 @@ def test_bad_executables_and_sources(command):
     command.refuses("run", "kernel.elf", "--dump", "nothing", because="no symbol 'nothing'")
     command.refuses("run", "kernel.elf", "--trace", "t.json", because="needs an RTL backend")
     command.refuses("compile", "broken.c", "-o", "broken.elf", because="undeclared identifier")
+
+
+def test_a_program_needs_main_or_its_own_start(command):
+    Path("none.c").write_text("int mian(void) { return 0; }")
+    command.refuses("compile", "none.c", "-o", "none.elf", because="no `main`")
+    Path("start.c").write_text('#include "bwgmma.h"\nvoid _start(void) { bwgmma_exit(7); }')
+    command("compile", "start.c", "-o", "start.elf")
+    assert command.status("run", "start.elf") == 7
+
+
+def test_a_float_operand_is_passed_as_its_bits(command):
+    body = """bwgmma_store_word(0, 1.5f); tmem_st(1, -2.0); bwgmma_store_word(4, 3);
+        out[0] = bwgmma_convert_word(0, 1.5f, 0, 0, 0, 0, 0);
+        out[1] = bwgmma_convert_word(0, 0x3FC00000, 0, 0, 0, 0, 0);
+        out[2] = bwgmma_load_word(0); out[3] = bwgmma_load_word(16); out[4] = bwgmma_load_word(4);
+        bwgmma_set_scale(0.125f); return 0;"""
+    build(command, body, "uint32_t out[5];")
+    assert command.json("run", "kernel.elf", "--dump", "out")["dumps"]["out"] == [0x3C, 0x3C, 0x3FC00000, 0xC0000000, 3]
+
+
+IN_FLASH = """MEMORY { flash : ORIGIN = 0x20000000, LENGTH = 64K  ram : ORIGIN = 0x80000000, LENGTH = 64K }
+SECTIONS {
+    .text : { *(.text*) } >flash
+    .data : { data_start = .; *(.sdata* .data*) data_end = .; } >ram AT>flash
+    data_image = LOADADDR(.data);
+    /DISCARD/ : { *(.eh_frame*) }
+}"""
+COPIES_ITS_DATA = """extern int data_image[], data_start[], data_end[];
+volatile int x = 42;
+void _start(void) {
+    for (volatile int *to = data_start, *from = data_image; to < data_end;) *to++ = *from++;
+    __asm__ volatile("mv a0, %0; li a7, 93; ecall" : : "r"(x));
+}"""
+
+
+def test_segments_are_loaded_at_their_physical_addresses(command):
+    Path("flash.ld").write_text(IN_FLASH)
+    Path("start.c").write_text(COPIES_ITS_DATA)
+    zig = tools.find(tools.ZIG)
+    process.run([zig.path, "cc", *FLAGS, "-T", "flash.ld", "start.c", "-o", "k.elf"], env=zig.environment())
+    assert command.status("run", "k.elf", "--dump", "x=x.npy", "--dump", "x=x.npz") == 42
+    assert np.load("x.npy").tolist() == np.load("x.npz")["x"].tolist() == [42, 0, 0, 0]
+
+
+def test_an_executable_without_physical_addresses_runs_at_its_virtual_ones(command):
+    build(command, "return x;", "volatile int x = 42;")
+    image = bytearray(Path("kernel.elf").read_bytes())
+    first, count = int.from_bytes(image[28:32], "little"), image[44]
+    np.frombuffer(image, "<u4", 8 * count, first)[3::8] = 0
+    Path("kernel.elf").write_bytes(image)
+    assert command.status("run", "kernel.elf") == 42

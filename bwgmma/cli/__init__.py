@@ -1,17 +1,17 @@
 """The `bwgmma` command."""
 
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
 from bwgmma.cli import attention, benches, compare, convert, gemm, hardware, kernels, softmax, verify
 from bwgmma.cli.common import Parser, note
+from bwgmma.cli.signals import ending_on_signals
 from bwgmma.runner.errors import KernelError
 from bwgmma.tb.errors import ToolError
 
-BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+BAD_INPUT, FAILED = 2, 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,10 +21,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in (gemm, attention, softmax, convert, compare, kernels, hardware, benches, verify):
         module.register(commands)
     options = parser.parse_args(argv)
-    # So that simulators are stopped and drafts removed, as after Ctrl-C.
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return options.run(options) or 0
+        with ending_on_signals():
+            status = options.run(options) or 0
+            sys.stdout.flush()
+        return status
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
@@ -36,10 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), FAILED)
     except MemoryError:
         return _fail("there is not enough memory for arrays of this size", FAILED)
-    except KeyboardInterrupt:
-        return _fail("interrupted", INTERRUPTED)
-    finally:
-        signal.signal(signal.SIGTERM, usual)
+    except ImportError as error:  # A library that is loaded late, and for which there is no memory left.
+        return _fail(f"cannot load a library: {error}", FAILED)
+    except RuntimeError as error:
+        if "start new thread" not in str(error):
+            raise
+        return _fail("cannot start a thread: a limit on memory or on processes is too low (see ulimit -a)", FAILED)
 
 
 def _fail(message: str, status: int) -> int:

@@ -19,7 +19,17 @@ OPENING = """\
 #define BWGMMA_ADDRESS(pointer) ((uint32_t)(uintptr_t)(pointer))
 #define BWGMMA_SHAPE(rows, row_bytes) ((uint32_t)(rows) << 16 | (row_bytes))
 #define BWGMMA_REGISTER(offset) (*(volatile uint32_t *)(BWGMMA_SMEM + BWGMMA_REGISTERS + (offset)))
+
+/* Where an operand can be FP32, a float is passed as its bits. A cast would make 1.5f the word 1. */
+static inline uint32_t bwgmma_float_bits(float value) {
+    uint32_t bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+#define BWGMMA_IS_FLOAT(x) (__builtin_classify_type(x) == __builtin_classify_type(1.0f))
+#define BWGMMA_BITS(x) (BWGMMA_IS_FLOAT(x) ? bwgmma_float_bits((float)(x)) : (uint32_t)(x))
 """
+FP32_OPERANDS = {"convert_word": "source", "set_scale": "value", "store_word": "value", "tmem_st": "value"}
 RUNNER = """\
 /* What `bwgmma run` provides beside the tile. */
 static inline void bwgmma_set_lanes(uint32_t mask) { /* 0 ends the warp. */
@@ -57,8 +67,10 @@ def _function(instruction: Instruction) -> str:
     flags = {name: bits.start - 25 for name, bits in instruction.flag_fields().items()}
     rd = "%[rd]" if instruction.writes or instruction.rd else "x0"
     sources = ", ".join(f"%[{field}]" if field in names else "x0" for field in ("rs1", "rs2"))
+    as_bits = FP32_OPERANDS.get(instruction.name)
+    words = {name: f"BWGMMA_BITS({name})" if name == as_bits else f"(uint32_t)({name})" for name in names.values()}
     inputs = [
-        f'[{field}] "r"((uint32_t)({name}))' if flags else f'[{field}] "r"({name})'
+        f'[{field}] "r"({words[name] if flags else name})'
         for field, name in names.items()
         if field != "rd" or not instruction.writes
     ]
@@ -85,7 +97,11 @@ def _function(instruction: Instruction) -> str:
         return comment + " \\\n".join(lines) + "\n"
     parameters = ", ".join(f"uint32_t {name}" for name in names.values()) or "void"
     head = f"static inline {'uint32_t' if instruction.writes else 'void'} {c_name(instruction)}({parameters}) {{\n"
-    return comment + head + "".join(f"    {line}\n" for line in body) + "}\n"
+    function = comment + head + "".join(f"    {line}\n" for line in body) + "}\n"
+    if not as_bits:
+        return function
+    passed = ", ".join(words[name] if name == as_bits else name for name in words)
+    return f"{function}#define {c_name(instruction)}({', '.join(words)}) {c_name(instruction)}({passed})\n"
 
 
 def c_header() -> str:

@@ -4,18 +4,22 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from bwgmma.files.atomic import whole_file
+from bwgmma.files.atomic import check_file, whole_file
+from bwgmma.files.outputs import is_same_file
 from bwgmma.reference.c_header import c_header
 from bwgmma.tb import process, tools
 from bwgmma.tb.cache import cache_root
+from bwgmma.tb.errors import ToolError
 
 KERNELS = Path(__file__).parents[1] / "kernels"
 FLAGS = (
     *("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m", "-O2", "-g", "-Wall"),
     *("-ffreestanding", "-fno-sanitize=all", "-mno-relax"),  # No register but sp means anything to the runner.
 )
+SOURCE_SUFFIXES = (".c", ".h", ".cc", ".cpp", ".cxx", ".hpp", ".s", ".ld")
+# The linker drops this start, and with it the need for `main`, if the program brings its own.
 START = """#include "bwgmma.h"
-int main(void) __attribute__((weak));
+int main(void);
 __attribute__((weak)) void _start(void) { bwgmma_exit(main()); }
 """
 
@@ -25,6 +29,11 @@ def compile_kernel(sources: Sequence[Path], output: Path, defines: Sequence[str]
     for source in sources:
         if not source.is_file():
             raise ValueError(f"the source file {source} does not exist")
+        if is_same_file(source, output):
+            raise ValueError(f"cannot write {output}: it is one of the sources")
+    if output.exists() and output.suffix.lower() in SOURCE_SUFFIXES:
+        raise ValueError(f"cannot write {output}: that would replace a source file with an executable")
+    check_file(output)
     zig = tools.find(tools.ZIG)
     caches = {name: str(cache_root() / "zig") for name in ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")}
     with tempfile.TemporaryDirectory(prefix="bwgmma-") as name:
@@ -33,7 +42,13 @@ def compile_kernel(sources: Sequence[Path], output: Path, defines: Sequence[str]
         (folder / "start.c").write_text(START)
         files = [*(source.absolute() for source in sources), folder / "start.c", "-o", folder / "kernel.elf"]
         options = [*FLAGS, f"-I{folder}", *(f"-D{each}" for each in defines)]
-        if warnings := process.run([zig.path, "cc", *options, *files], env=zig.environment() | caches).strip():
+        try:
+            warnings = process.run([zig.path, "cc", *options, *files], env=zig.environment() | caches).strip()
+        except ToolError as error:
+            if str(error).endswith("undefined symbol: main"):
+                raise ToolError('the program has no `main` and no `_start` of its own (C++ needs extern "C")') from None
+            raise
+        if warnings:
             process.notice(warnings)
         with whole_file(output) as file:
             file.write((folder / "kernel.elf").read_bytes())

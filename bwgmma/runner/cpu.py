@@ -1,6 +1,9 @@
 """RV32 warps on Unicorn. What the emulator does not know comes back to the caller as a trap."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +15,9 @@ from bwgmma.model.tile.isa import SMEM_BASE, WORD
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
 from bwgmma.runner.errors import KernelError
 
-ILLEGAL_INSTRUCTION, BREAKPOINT, ECALLS = 2, 3, (8, 9, 11)
+ILLEGAL_INSTRUCTION, ECALLS = 2, (8, 9, 11)
 STACK_POINTER = 2
+CODE_CACHE_BYTES = 64 << 20  # Unicorn would reserve 1 GiB, and ends the process where it may not.
 NOWHERE = 1  # No instruction has an odd address.
 
 
@@ -37,6 +41,7 @@ class Cpu:
     ) -> None:
         self._memory, self._shortest = memory, shortest_instruction
         self._uc: Any = Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
+        self._uc.ctl_set_tcg_buffer_size(CODE_CACHE_BYTES)
         end = 0
         for each in sorted(mapped, key=lambda each: each.start):
             start, end = max(each.start // PAGE * PAGE, end), max(-(-each.stop // PAGE) * PAGE, end)
@@ -57,6 +62,25 @@ class Cpu:
         self._trap: Trap | None = None
         self._missing: int | None = None
         self._entered = self._block_end = 0
+        self._is_interrupted = False
+
+    @contextlib.contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """A KeyboardInterrupt is lost if it is raised in a callback of the emulator, so `run` raises it later."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            if self._is_interrupted:
+                raise KeyboardInterrupt from None
+
+    def _on_interrupt(self, *_: object) -> None:
+        self._is_interrupted = True
 
     def new_context(self, stack: int) -> object:
         present = self.save()
@@ -88,6 +112,8 @@ class Cpu:
 
     def run(self, pc: int, most: int) -> tuple[int, Trap | None]:
         """How many instructions ran, and the trap at which they stopped early, if any."""
+        if self._is_interrupted:
+            raise KeyboardInterrupt
         self._trap, self._entered = None, 0
         try:
             self._uc.emu_start(pc, NOWHERE, count=most)

@@ -1,5 +1,6 @@
 """Reading a kernel."""
 
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,18 +52,31 @@ def _parse(elf: ELFFile) -> Kernel:
         raise ValueError("it is not a linked, position-dependent executable")
     if sum(segment["p_memsz"] for segment in loaded) > LARGEST_IMAGE:
         raise ValueError(f"its segments are past the limit of {LARGEST_IMAGE:,} bytes")
-    segments = []
+    at_run_time, images = [], []
+    # Some linkers leave every physical address at 0.
+    physical = "p_paddr" if any(segment["p_paddr"] for segment in loaded) or not elf["e_entry"] else "p_vaddr"
     for segment in loaded:
-        where = range(segment["p_vaddr"], segment["p_vaddr"] + segment["p_memsz"])
-        if where.stop > SMEM_BASE:
-            raise ValueError(f"a segment at {where.start:#x} reaches SMEM, which starts at {SMEM_BASE:#x}")
-        if segment["p_filesz"] > len(where) or len(data := segment.data()) != segment["p_filesz"]:
+        used, stored = (range(segment[key], segment[key] + segment["p_memsz"]) for key in ("p_vaddr", physical))
+        for where in (used, stored):
+            if where.stop > SMEM_BASE:
+                raise ValueError(f"a segment at {where.start:#x} reaches SMEM, which starts at {SMEM_BASE:#x}")
+        if segment["p_filesz"] > len(used) or len(data := segment.data()) != segment["p_filesz"]:
             raise ValueError("it is cut short")
-        segments.append((where, data))
+        # The bytes go to the physical address, as in Spike. The program's own start copies them to where it uses them.
+        images.append((stored, data))
+        at_run_time += [(used, b"")] * (used != stored)
+    filled = sorted((where.start, where.start + len(data)) for where, data in images if data)
+    for (_, end), (start, _) in itertools.pairwise(filled):
+        if start < end:
+            raise ValueError(f"two segments are loaded at the physical address {start:#x}")
+    if not any(start <= elf["e_entry"] < end for start, end in filled):
+        raise ValueError(
+            f"nothing is loaded at its entry, {elf['e_entry']:#x}; segments go to their physical addresses"
+        )
     tables = [section for section in elf.iter_sections() if isinstance(section, SymbolTableSection)]
     symbols = {
         symbol.name: range(symbol["st_value"], symbol["st_value"] + symbol["st_size"])
         for table in tables
         for symbol in table.iter_symbols()
     }
-    return Kernel(elf["e_entry"], segments, symbols, 2 if elf["e_flags"] & COMPRESSED_FLAG else 4)
+    return Kernel(elf["e_entry"], images + at_run_time, symbols, 2 if elf["e_flags"] & COMPRESSED_FLAG else 4)

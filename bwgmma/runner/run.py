@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bwgmma.arguments import one_of
+from bwgmma.arguments import one_of, truth
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.memory import GlobalMemory
@@ -43,7 +43,7 @@ def run_kernel(
     def connect(memory: GlobalMemory) -> AbstractContextManager[Link]:
         if one_of("backend", backend, BACKENDS) == "model":
             return contextlib.nullcontext(TileModel(tile, memory))
-        return TileLink(tile, backend, memory, traces=trace)
+        return TileLink(tile, backend, memory, traces=truth("trace", trace))
 
     return run_beside(Path(path), connect, dump, limit)
 

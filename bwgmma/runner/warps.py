@@ -61,6 +61,10 @@ class Warps:
 
     def run(self, limit: int) -> int:
         """The kernel's exit status."""
+        with self._cpu.interruptible():
+            return self._run(limit)
+
+    def _run(self, limit: int) -> int:
         while self._status is None:
             if not self._warps:
                 self._drain()
