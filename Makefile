@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: sim test test-long lint verilog docs bench fpga prove exhaustive coverage mutate clean
+.PHONY: sim test torch test-long lint verilog docs bench fpga prove exhaustive coverage mutate clean
 
 sim: $(READY)
 	$(BIN)/bwgmma sim $(if $(SIM),--sim $(SIM)) $(if $(SEED),--seed $(SEED)) $(if $(filter-out 0,$(WAVES)),--waves build/waves)
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# For the tests of the PyTorch bridge, which skip without it.
+torch: $(READY)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r requirements.lock -r requirements-torch.lock
 
 test-long: $(READY)
 	$(BIN)/python -m pytest -n auto -m slow $(ARGS)
@@ -47,7 +51,7 @@ clean:
 
 # Debian and Ubuntu ship Python without ensurepip; there the system's pip fills the environment.
 $(READY): requirements.lock pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "bwgmma needs Python 3.11 or newer: set PYTHON=")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "bwgmma needs Python 3.11 to 3.14: set PYTHON=")'
 	@$(PYTHON) -m venv .venv >/dev/null 2>&1 \
 		|| { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install --quiet pip; } \
 		|| { echo "$(PYTHON) has neither ensurepip nor pip: install python3-venv" >&2; exit 1; }

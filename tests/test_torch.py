@@ -1,4 +1,10 @@
-"""The optional PyTorch adapter."""
+"""The PyTorch bridge. `make torch` installs what these tests need."""
+
+import copy
+import inspect
+import io
+import os
+import warnings
 
 import numpy as np
 import pytest
@@ -6,35 +12,290 @@ from oracles import same_bits
 
 import bwgmma
 
-torch = pytest.importorskip("torch")
-adapter = pytest.importorskip("bwgmma.pytorch")
+if not os.environ.get("BWGMMA_REQUIRE_TORCH"):
+    pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+
+import torch
+import transformers
+from torch import nn
+from torch.nn.utils import parametrizations, parametrize
+
+from bwgmma import pytorch as bridge
+
+pytestmark = pytest.mark.filterwarnings("error:.*(FP8|no gradient)")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def distance(got, wanted):
+    return float((got.detach() - wanted.detach()).norm() / wanted.detach().norm())
+
+
+def swapped(model, **options):
+    bridge.replace_linear(model, **options)
+    return model
+
+
+def two_layers():
+    return nn.Sequential(nn.Linear(40, 20), nn.Sequential(nn.ReLU(), nn.Linear(20, 7, bias=False)))
+
+
+def rounded(x):
+    codes, scale = bwgmma.quantize(x.detach().numpy())
+    return torch.from_numpy(codes.astype(np.float32) * np.float32(scale))
+
+
+def is_in_fp8(layer):
+    x = torch.randn(3, layer.in_features)
+    return distance(layer(x), nn.functional.linear(rounded(x), rounded(layer.weight), layer.bias)) < 1e-6
 
 
 @pytest.mark.parametrize("name", ["e4m3", "e5m2", "bf16"])
 def test_tensors_keep_their_format(name):
-    x = torch.randn(5, 40, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    codes = adapter.convert(x, name)
+    x = torch.randn(5, 40, requires_grad=True)
+    with pytest.warns(UserWarning, match="no gradient flows through this convert"):
+        codes = bridge.convert(x, name)
     assert torch.equal(codes.float(), x.to(codes.dtype).float())
     plain = bwgmma.convert(x.detach().numpy(), name)
-    same_bits(adapter.gemm(codes, codes.T).numpy(), bwgmma.gemm(plain, plain.T))
+    same_bits(bridge.gemm(codes, codes.T).numpy(), bwgmma.gemm(plain, plain.T))
 
 
-def test_attention_follows_torch():
-    q, k, v = torch.randn(3, 2, 4, 30, 16, generator=torch.Generator().manual_seed(0))
-    wanted = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-    assert (adapter.quantized_attention(q, k, v, causal=True) - wanted).norm() < 0.08 * wanted.norm()
+def test_every_function_of_the_numpy_api_is_there():
+    functions = {name for name in bwgmma.__all__ if inspect.isfunction(getattr(bwgmma, name))}
+    assert len(functions) > 10 and functions <= set(bridge.__all__)
+    a, b = bridge.prune(bridge.convert(torch.randn(3, 8))), bridge.convert(torch.randn(8, 2))
+    values, positions = bridge.compress(a)
+    assert torch.equal(bridge.gemm(values, b, positions=positions), bridge.gemm(a, b))
+    assert torch.equal(bridge.unpack(bridge.pack(a), "e4m3").float(), a.float())
+
+
+def test_packed_fp4():
+    pairs = torch.tensor([[0x21, 0xF7], [0x22, 0x22]], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    values = bridge.convert(pairs, "fp32")
+    assert values.tolist() == [[0.5, 1, 6, -6], [1, 1, 1, 1]]
+    assert torch.equal(bridge.convert(values, "e2m1").view(torch.uint8), pairs.view(torch.uint8))
+    assert torch.equal(bridge.gemm(pairs, pairs.T), values @ values.T)
+    for axis in (0, 1):
+        assert torch.equal(bridge.dequantize_mx(*bridge.quantize_mx(values, "e2m1", axis=axis), axis=axis), values)
+    with pytest.raises(ValueError, match="last axis must be even"):
+        bridge.convert(torch.ones(3), "e2m1")
+
+
+def test_attention_follows_torch_and_so_do_its_gradients():
+    inputs = torch.randn(3, 2, 4, 30, 16, requires_grad=True)
+    got = bridge.quantized_attention(*inputs, causal=True)
+    wanted = nn.functional.scaled_dot_product_attention(*inputs, is_causal=True)
+    assert distance(got, wanted) < 0.08
+    upstream, seen = torch.randn_like(got), torch.stack([rounded(each) for each in inputs]).requires_grad_()
+    [straight] = torch.autograd.grad(nn.functional.scaled_dot_product_attention(*seen, is_causal=True), seen, upstream)
+    assert distance(torch.autograd.grad(got, inputs, upstream)[0], straight) < 1e-5
+
+
+@pytest.mark.parametrize("junk", [torch.nan, torch.inf, 1e30])
+def test_a_hidden_key_has_no_effect_on_results_scales_or_gradients(junk):
+    clean, mask = torch.randn(3, 5, 8), torch.tensor([True, False, True, True, False])
+    dirty = clean.clone()
+    dirty[1:, ~mask] = junk
+    results = [bridge.quantized_attention(*each.requires_grad_(), mask=mask) for each in (clean, dirty)]
+    sum(results).sum().backward()
+    assert torch.equal(*results) and torch.equal(clean.grad, dirty.grad) and not dirty.grad[1:, ~mask].any()
+
+
+def test_attention_on_tiny_inputs_is_the_mean():
+    q, v = torch.full((2, 4), 1e-30), torch.tensor([[1.0], [3.0]])
+    assert bridge.quantized_attention(q, q, v).tolist() == [[2.0], [2.0]]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda x: bridge.gemm(x, x.T, x[:, :4], scale=2), lambda x: 2 * x @ x.T + x[:, :4]),
+        (lambda x: bridge.dot(x, x, x[:, 0]), lambda x: (x * x).sum(-1) + x[:, 0]),
+        (lambda x: bridge.softmax(x, to="fp16", scale=0.5), lambda x: (0.5 * x).softmax(-1)),
+        (bridge.prune, lambda x: x * (bridge.prune(x.detach()) != 0)),
+    ],
+)
+def test_functions_have_gradients(ours, theirs):
+    x = torch.randn(4, 8, requires_grad=True)
+    upstream = torch.randn_like(theirs(x)).half().float()
+    got, wanted = (torch.autograd.grad((each(x) * upstream).sum(), x)[0] for each in (ours, theirs))
+    assert distance(got, wanted) < 1e-6
 
 
 def test_linear_layers_are_swapped():
-    torch.manual_seed(0)
-    model = torch.nn.Sequential(
-        torch.nn.Linear(40, 20), torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Linear(20, 7, bias=False))
-    )
-    x = torch.randn(2, 9, 40)
-    wanted = model(x).detach()
-    layers = adapter.replace_linear(model)
+    model, x = two_layers(), torch.randn(2, 9, 40)
+    wanted = model(x)
+    layers = bridge.replace_linear(model)
     on_model = model(x)
-    assert len(layers) == 2 and 0 < np.linalg.norm(on_model - wanted) < 0.1 * wanted.norm()
+    assert len(layers) == 2 and 0 < distance(on_model, wanted) < 0.1
     for layer in layers:
         layer.options["backend"] = "verilator"
-    same_bits(model(x).numpy(), on_model.numpy())
+    same_bits(model(x).detach().numpy(), on_model.detach().numpy())
+
+
+def test_a_layer_can_be_built_from_a_weight():
+    weight, bias = torch.randn(6, 4), torch.randn(4)
+    layer = bridge.Linear(weight, bias)
+    assert torch.equal(layer.weight, weight.T) and is_in_fp8(layer)
+
+
+def test_a_swapped_layer_keeps_its_state():
+    model, x = two_layers().eval(), torch.randn(5, 40)
+    parameters, keys, calls = list(model.parameters()), list(model.state_dict()), []
+    model[0].register_forward_hook(lambda *_: calls.append(1))
+    [first, _] = bridge.replace_linear(model)
+    assert isinstance(first, nn.Linear) and isinstance(first, bridge.Linear) and not first.training
+    assert (first.in_features, first.out_features) == (40, 20) and list(model.state_dict()) == keys
+    assert all(now is before for now, before in zip(model.parameters(), parameters, strict=True))
+    other = swapped(two_layers())
+    other.load_state_dict(model.state_dict())
+    assert torch.equal(other(x), model(x)) and calls == [1]
+
+
+def test_copies_are_independent_and_still_swapped():
+    model = swapped(nn.Sequential(two_layers(), transformers.pytorch_utils.Conv1D(3, 7)), profile="h100")
+    torch.save(model, saved := io.BytesIO())
+    x = torch.randn(5, 40)
+    wanted, copies = model(x), [copy.deepcopy(model), torch.load(io.BytesIO(saved.getvalue()), weights_only=False)]
+    model[1].weight.data.zero_()
+    assert not model(x).any() and all(torch.equal(each(x), wanted) for each in copies)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_dtypes(dtype):
+    model, x = two_layers().to(dtype), torch.randn(5, 40, dtype=dtype)
+    wanted, got = model(x), swapped(model)(x)
+    got.sum().backward()
+    assert got.dtype == model[0].weight.grad.dtype == dtype and distance(got, wanted) < 0.1
+    with torch.autocast("cpu"):
+        assert model.float()(x.float()).dtype == torch.bfloat16
+
+
+def test_tied_and_shared_layers():
+    layer, embedding = nn.Linear(8, 8), nn.Embedding(8, 8)
+    layer.weight = embedding.weight
+    model = nn.Sequential(layer, nn.ReLU(), layer)
+    assert bridge.replace_linear(model) == [layer] and model[0] is model[2] and layer.weight is embedding.weight
+    nn.init.normal_(embedding.weight)
+    assert is_in_fp8(model[2])
+
+
+@pytest.mark.parametrize("swaps_first", [False, True])
+def test_parametrisations(swaps_first):
+    layer = nn.Linear(8, 6)
+    for step in (swapped, parametrizations.weight_norm)[:: 1 if swaps_first else -1]:
+        step(layer)
+    layer(torch.randn(2, 8)).sum().backward()
+    assert layer.parametrizations.weight.original0.grad.any() and is_in_fp8(layer) and is_in_fp8(copy.deepcopy(layer))
+    parametrize.remove_parametrizations(layer, "weight")
+    assert is_in_fp8(layer)
+
+
+def test_gradients_are_straight_through():
+    layer, x, upstream = swapped(nn.Linear(8, 6)), torch.randn(5, 8, requires_grad=True), torch.randn(5, 6)
+    nn.ReLU(inplace=True)(layer(x))
+    layer(x).backward(upstream)
+    assert distance(x.grad, upstream @ rounded(layer.weight)) < 1e-6
+    assert distance(layer.weight.grad, upstream.T @ rounded(x)) < 1e-6
+    assert distance(layer.bias.grad, upstream.sum(0)) < 1e-6
+
+
+def test_our_scales_spoil_nothing():
+    layer = swapped(nn.Linear(8, 6))
+    assert torch.equal(layer(torch.full((8,), 1e-35)), layer.bias)
+    for dtype, size, options in ((torch.float32, 1e6, {"accumulate": "fp16"}), (torch.float64, 1e200, {})):
+        layer, x = nn.Linear(64, 6, bias=False, dtype=dtype), torch.rand(3, 64, dtype=dtype)
+        wanted = layer(x)
+        assert distance(swapped(layer, **options)(x * size) / size, wanted) < 0.1
+
+
+def test_skip_takes_exact_names():
+    model = nn.ModuleDict({"head": nn.Linear(2, 2), "lm_head": nn.Linear(2, 2), "act": nn.ReLU()})
+    for name in ("lm_haed", "act", "lm"):
+        with pytest.raises(ValueError, match=f"skip names '{name}'"):
+            bridge.replace_linear(model, skip=[name])
+    with pytest.raises(ValueError, match="profile must be"):
+        bridge.replace_linear(model, profile="h1000")
+    assert type(model.head) is nn.Linear
+    assert bridge.replace_linear(model, skip="lm_head") == [model.head] and type(model.lm_head) is nn.Linear
+
+
+def test_a_layer_with_its_own_forward_is_left_with_a_warning():
+    class Doubled(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    with pytest.warns(UserWarning, match="not swapped, so not in FP8: 0"):
+        assert bridge.replace_linear(nn.Sequential(Doubled(2, 2))) == []
+
+
+def test_a_parent_that_takes_the_weight_is_noticed():
+    class Fused(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList([nn.Linear(2, 2), nn.Linear(2, 2)])
+
+        def forward(self, x):
+            return self.layers[0](x.to(self.layers[0].weight.dtype)) @ self.layers[1].weight.T
+
+    with pytest.warns(UserWarning, match="never called") as caught:
+        swapped(nn.Sequential(Fused()))(torch.ones(2))
+    assert len(caught) == 1 and "Fused read the weight of 0.layers.1" in str(caught[0].message)
+
+
+def test_a_compiled_model_gives_the_same_bits():
+    model, x = swapped(two_layers()), torch.randn(5, 40)
+    with torch.no_grad():
+        assert torch.equal(torch.compile(model, backend="eager")(x), model(x))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_torchs_own_transformer_never_takes_its_fused_path(is_padded, monkeypatch):
+    model = nn.Transformer(16, 2, 2, 1, 32, batch_first=True).eval()
+    x, padding = torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[5], [3]]) if is_padded else None
+    products = []
+    monkeypatch.setattr("bwgmma.pytorch.linear.gemm", lambda *x, **y: products.append(1) or bwgmma.gemm(*x, **y))
+    with torch.no_grad():
+        wanted = model(x, x, src_key_padding_mask=padding)
+        with pytest.warns(UserWarning, match=r"self_attn\.out_proj.*MultiheadAttention"):
+            layers = bridge.replace_linear(model)
+        products.clear()
+        assert 1e-4 < distance(model(x, x, src_key_padding_mask=padding), wanted) < 0.1
+    assert len(products) == len(layers) == 6
+
+
+SIZES = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2}
+HEADS = {"num_attention_heads": 2, "intermediate_size": 48}
+MODELS = {
+    "t5": lambda: transformers.T5ForConditionalGeneration(
+        transformers.T5Config(vocab_size=50, d_model=32, d_kv=16, d_ff=48, num_layers=2, decoder_start_token_id=0)
+    ),
+    "bert": lambda: transformers.BertForMaskedLM(transformers.BertConfig(**SIZES, **HEADS)),
+    "llama": lambda: transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES, **HEADS)),
+    "gpt2": lambda: transformers.GPT2LMHeadModel(transformers.GPT2Config(**SIZES, n_head=2)),
+    "mamba": lambda: transformers.MambaForCausalLM(transformers.MambaConfig(**SIZES)),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_of_transformers_run_learn_and_save(name, tmp_path):
+    model, tokens = MODELS[name]().eval(), torch.randint(50, (2, 9))
+    wanted = model(tokens, labels=tokens).logits
+    layers = bridge.replace_linear(model)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = model(tokens, labels=tokens)
+        result.loss.backward()
+        model.save_pretrained(tmp_path)
+        loaded = type(model).from_pretrained(tmp_path)
+        assert torch.equal(loaded(tokens, labels=tokens).logits, wanted)
+        assert torch.equal(swapped(loaded)(tokens, labels=tokens).logits, result.logits)
+    assert 1e-3 < distance(result.logits, wanted) < 0.15 and all(each.weight.grad is not None for each in layers)
+    never_called = {path for path, each in model.named_modules() if getattr(each, "last_called", 1) == 0}
+    noticed = {str(each.message).split()[5] for each in caught if "never called" in str(each.message)}
+    assert noticed == never_called and all(path.endswith("dt_proj") for path in noticed)

@@ -1,0 +1,43 @@
+"""bwgmma for PyTorch tensors. Only this package imports torch, which is not a dependency."""
+
+from bwgmma.model.profiles import custom
+from bwgmma.pytorch.functions import (
+    attention,
+    compress,
+    convert,
+    dequantize_mx,
+    dot,
+    gemm,
+    pack,
+    prune,
+    quantize,
+    quantize_mx,
+    quantized_attention,
+    softmax,
+    unpack,
+)
+from bwgmma.pytorch.linear import Linear
+from bwgmma.pytorch.swap import replace_linear
+from bwgmma.pytorch.tensors import SHARED, to_numpy, to_torch
+
+__all__ = [
+    "SHARED",
+    "Linear",
+    "attention",
+    "compress",
+    "convert",
+    "custom",
+    "dequantize_mx",
+    "dot",
+    "gemm",
+    "pack",
+    "prune",
+    "quantize",
+    "quantize_mx",
+    "quantized_attention",
+    "replace_linear",
+    "softmax",
+    "to_numpy",
+    "to_torch",
+    "unpack",
+]

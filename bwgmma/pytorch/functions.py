@@ -1,0 +1,119 @@
+"""The functions of the numpy API, for tensors."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch  # pyright: ignore[reportMissingImports]
+
+import bwgmma
+from bwgmma.probabilities import attention_shape
+from bwgmma.pytorch.gradients import as_quantized, attention_formula, wants_gradient, widened, with_gradient_of
+from bwgmma.pytorch.tensors import FP4_PAIRS, to_numpy, to_torch, untraced
+from bwgmma.quantized import Operand, scaled_attention
+from bwgmma.visibility import Visibility
+
+
+def _inward(value: Any) -> Any:
+    return to_numpy(value) if isinstance(value, torch.Tensor) else value
+
+
+def _on_tensors(function: Callable[..., Any], formula: Callable[..., Any] = lambda **_: None) -> Callable[..., Any]:
+    """`formula` takes the same arguments and gives the unrounded result, or None if that has no gradient."""
+
+    @untraced
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)]
+        device = tensors[0].device if tensors else "cpu"
+
+        def outward(value: Any) -> Any:
+            return to_torch(value).to(device) if isinstance(value, np.ndarray) else value
+
+        result = function(*map(_inward, args), **{name: _inward(value) for name, value in kwargs.items()})
+        result = tuple(map(outward, result)) if isinstance(result, tuple) else outward(result)
+        if not wants_gradient(*tensors):
+            return result
+        # An FP8 tensor's gradient would be FP8 too, and mostly zeros.
+        is_wide = isinstance(result, torch.Tensor) and result.is_floating_point() and result.element_size() > 1
+        if is_wide and (exact := formula(**inspect.signature(function).bind(*args, **kwargs).arguments)) is not None:
+            return with_gradient_of(exact, result)
+        warnings.warn(
+            f"no gradient flows through this {function.__name__}; detach its inputs if none is wanted", stacklevel=3
+        )
+        return result
+
+    return wrapper
+
+
+def _numbers(*values: Any) -> list[Any]:
+    """As tensors of one float type, on the device of the first that wants a gradient."""
+    device = next((each.device for each in values if wants_gradient(each)), None)
+    tensors = [
+        widened(each)
+        if isinstance(each, torch.Tensor) and each.dtype != FP4_PAIRS
+        else to_torch(np.asarray(_inward(each)).astype(np.float32))
+        for each in values
+    ]
+    dtype = functools.reduce(torch.promote_types, (each.dtype for each in tensors))
+    return [each.to(device, dtype) for each in tensors]
+
+
+def _is_plain(options: dict[str, Any]) -> bool:
+    return all(options.get(name) is None for name in ("a_scales", "b_scales", "positions"))
+
+
+def _dot(a: Any, b: Any, c: Any, **options: Any) -> Any:
+    a, b, c = _numbers(a, b, c)
+    return (a * b).sum(-1) + c if _is_plain(options) else None
+
+
+def _gemm(a: Any, b: Any, c: Any = None, scale: Any = 1.0, **options: Any) -> Any:
+    a, b, c = _numbers(a, b, 0.0 if c is None else c)
+    return float(scale) * (a @ b) + c if _is_plain(options) else None
+
+
+def _softmax(scores: Any, scale: float = 1.0, out_scale: float = 1.0, **_: Any) -> Any:
+    is_empty = (widened(scores) == -torch.inf).all(-1, keepdim=True)
+    return out_scale * (scale * widened(scores).masked_fill(is_empty, 0)).softmax(-1)
+
+
+def _attention(q: Any, k: Any, v: Any, scale: Any = None, causal: bool = False, mask: Any = None, **_: Any) -> Any:
+    q, k, v = _numbers(q, k, v)
+    view = Visibility.of(attention_shape(q.shape, k.shape, v.shape), k.shape[-2], causal, _inward(mask))
+    return attention_formula(q, k, v, q.shape[-1] ** -0.5 if scale is None else scale, view)
+
+
+def _prune(a: Any) -> Any:
+    return torch.where(to_torch(bwgmma.prune(to_numpy(a)) == to_numpy(a)).to(a.device), a, 0)
+
+
+convert, quantize = _on_tensors(bwgmma.convert), _on_tensors(bwgmma.quantize)
+quantize_mx, dequantize_mx = _on_tensors(bwgmma.quantize_mx), _on_tensors(bwgmma.dequantize_mx)
+dot, gemm = _on_tensors(bwgmma.dot, _dot), _on_tensors(bwgmma.gemm, _gemm)
+softmax, attention = _on_tensors(bwgmma.softmax, _softmax), _on_tensors(bwgmma.attention, _attention)
+prune, compress = _on_tensors(bwgmma.prune, _prune), _on_tensors(bwgmma.compress)
+pack, unpack = _on_tensors(bwgmma.pack), _on_tensors(bwgmma.unpack)
+
+
+@untraced
+def quantized_attention(q: Any, k: Any, v: Any, *, scale: float | None = None, **options: Any) -> Any:
+    """`attention` for tensors of any float type, each quantised to E4M3 with one scale. The result has v's dtype.
+
+    With `causal`, the last query sees the last key; torch's `is_causal` pairs the first with the first, which differs
+    unless there are as many queries as keys.
+    """
+    arrays, options = [to_numpy(each) for each in (q, k, v)], {name: _inward(each) for name, each in options.items()}
+    shape = attention_shape(*(each.shape for each in arrays))
+    view = Visibility.of(shape, arrays[1].shape[-2], options.get("causal", False), options.get("mask"))
+    scale = float(arrays[0].shape[-1] ** -0.5 if scale is None else scale)
+    q8, k8, v8 = map(Operand.quantized, view.without_hidden(*arrays))
+    out = scaled_attention(q8, k8, v8, scale, np.float64 if v.dtype == torch.float64 else np.float32, **options)
+    result = to_torch(out).to(q.device, v.dtype)
+    if not wants_gradient(q, k, v):
+        return result
+    q, k, v = _numbers(*map(as_quantized, (q, k, v), (q8, k8, v8)))
+    return with_gradient_of(attention_formula(q, k, v, scale, view), result)
