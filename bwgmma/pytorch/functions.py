@@ -31,10 +31,12 @@ def _on_tensors(function: Callable[..., Any], formula: Callable[..., Any] = lamb
         device = tensors[0].device if tensors else "cpu"
 
         def outward(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(outward, value))
             return to_torch(value).to(device) if isinstance(value, np.ndarray) else value
 
-        result = function(*map(_inward, args), **{name: _inward(value) for name, value in kwargs.items()})
-        result = tuple(map(outward, result)) if isinstance(result, tuple) else outward(result)
+        result: Any = function(*map(_inward, args), **{name: _inward(value) for name, value in kwargs.items()})
+        result = outward(result)
         if not wants_gradient(*tensors):
             return result
         # An FP8 tensor's gradient would be FP8 too, and mostly zeros.
