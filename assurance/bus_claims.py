@@ -2,9 +2,9 @@
 
 from assurance.prover import Claim, checked, exported
 from bwgmma.model.builds import PRESETS
-from bwgmma.rtl.design import Design
-from bwgmma.rtl.tile.control import Control
-from bwgmma.rtl.tile.copies import LoadEngine, StoreEngine
+from bwgmma.rtl.export.design import Design
+from bwgmma.rtl.tile.engines.copies import LoadEngine, StoreEngine
+from bwgmma.rtl.tile.frontend.control import Control
 from bwgmma.rtl.tile.plan import Plan
 
 TILE = PRESETS["fpga"]

@@ -5,7 +5,7 @@ import functools
 from assurance.prover import Claim, monitor
 from bwgmma.model.config import ConvertConfig
 from bwgmma.model.formats import BF16, E4M3, FP16, NARROW_FORMATS, UE5M3, Format
-from bwgmma.rtl.design import Design
+from bwgmma.rtl.export.design import Design
 from bwgmma.tb.designs import design_of
 
 DEFAULT = ConvertConfig(lanes=1, generator=False)

@@ -13,7 +13,7 @@ from bwgmma.model.matrices import Matrices
 from bwgmma.model.modes import Rounding, Saturate
 from bwgmma.model.profiles import Product
 from bwgmma.model.rounding import decode
-from bwgmma.tb.operations import SoftmaxRows
+from bwgmma.tb.sim.operations import SoftmaxRows
 
 Bins = dict[str, bool]
 Classes = Mapping[str, np.ndarray]

@@ -21,7 +21,7 @@ from bwgmma.tb.benches import BENCHES, programs, suite, tile
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import SimulationError
-from bwgmma.tb.launch import Probes
+from bwgmma.tb.sim.launch import Probes
 
 TARGET = 0.95
 SEED = 1

@@ -12,8 +12,8 @@ import json
 from pathlib import Path
 
 from assurance.prover import Claim, monitor
-from bwgmma.rtl.design import Design
 from bwgmma.rtl.dot.unit import Dot
+from bwgmma.rtl.export.design import Design
 from bwgmma.rtl.verilog import export
 
 WIDTH, COUNT_BITS, LOWER_BITS = 68, 6, 26

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from assurance.faults import Fault, modules_of, planted
 from assurance.prover import Undecided, is_never_bad, monitor
-from bwgmma.rtl.design import Design
+from bwgmma.rtl.export.design import Design
 
 SECONDS = 40
 MOST_RAM_BITS = 10_000  # The prover sees each as a register.

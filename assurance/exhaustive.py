@@ -16,10 +16,10 @@ from bwgmma.rtl.softmax.exponential import Exponential
 from bwgmma.rtl.softmax.layouts import MANTISSA_BITS
 from bwgmma.rtl.softmax.total import Reciprocal
 from bwgmma.rtl.verilog import export
-from bwgmma.tb import process
-from bwgmma.tb.job import Job
-from bwgmma.tb.operations import run_convert
-from bwgmma.tb.simulation import Simulation
+from bwgmma.tb.sim.job import Job
+from bwgmma.tb.sim.operations import run_convert
+from bwgmma.tb.sim.simulation import Simulation
+from bwgmma.tb.toolchain import process
 
 CONVERTER = ConvertConfig(lanes=16, generator=False)
 PIECE = 1 << 24
@@ -49,8 +49,8 @@ def converter(fmt: Format) -> tuple[bool, str]:
 
 
 def _relative_error(weights: np.ndarray, exact: np.ndarray, limit: float) -> tuple[bool, str]:
-    octaves, mantissa = np.divmod(weights.view("<u4")[:, 0].astype(np.int32), 1 << MANTISSA_BITS)
-    error = np.abs(np.ldexp(mantissa, -const.CURVE_OUT_BITS - octaves) / exact - 1).max()
+    right_shift, mantissa = np.divmod(weights.view("<u4")[:, 0].astype(np.int32), 1 << MANTISSA_BITS)
+    error = np.abs(np.ldexp(mantissa, -const.CURVE_OUT_BITS - right_shift) / exact - 1).max()
     return error < limit, f"{len(exact):,} inputs, relative error up to 2^{np.log2(error):.2f}"
 
 
@@ -68,7 +68,7 @@ def exponential() -> tuple[bool, str]:
 
 
 def reciprocal() -> tuple[bool, str]:
-    """Every value of the bits that it reads, in every octave of a sum."""
+    """Every value of the bits that it reads, in every binade of a sum."""
     significands = np.arange(2**const.CURVE_IN_BITS, dtype=np.uint64) + np.uint64(2**const.CURVE_IN_BITS)
     shifts = np.arange(LONGEST_ROW.bit_length(), dtype=np.uint64) + np.uint64(const.SUM_BITS - const.CURVE_IN_BITS)
     totals, width = (significands << shifts[:, None]).reshape(-1), const.SUM_BITS + LONGEST_ROW.bit_length()

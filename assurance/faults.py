@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from assurance.netlist import gates_of
-from bwgmma.rtl.design import Design
+from bwgmma.rtl.export.design import Design
 
 MODULE = re.compile(r"^module (\w+)\(.*?^endmodule\n", re.MULTILINE | re.DOTALL)
 OPERATION = re.compile(r"^  assign (\w+) = (.*[-+*&|^~!?<>=].*);$", re.MULTILINE)

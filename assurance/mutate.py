@@ -16,13 +16,13 @@ from assurance.equivalence import is_harmless
 from assurance.faults import Fault, planted, random_faults
 from bwgmma.model.builds import UNITS
 from bwgmma.progress import Progress
-from bwgmma.rtl.design import Design
-from bwgmma.tb import process
+from bwgmma.rtl.export.design import Design
 from bwgmma.tb.benches import BENCHES, suite
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import SimulationError
-from bwgmma.tb.launch import Probes
+from bwgmma.tb.sim.launch import Probes
+from bwgmma.tb.toolchain import process
 
 FAULTS = {"dot": 70, "mma": 30, "softmax": 80, "convert": 60}
 LEFT_OUT = {"mma": ("bwgmma_mma_dot_core", "bwgmma_mma_decoder")}  # They are the dot unit.

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from bwgmma.rtl.design import Design
-from bwgmma.tb import process, tools
-from bwgmma.tb.cache import cached, digest
+from bwgmma.rtl.export.design import Design
+from bwgmma.tb.toolchain import process, tools
+from bwgmma.tb.toolchain.cache import cached, digest
 
 
 def gates_of(design: Design, *, flat: bool, left_out: Collection[str] = ()) -> dict[str, Any]:

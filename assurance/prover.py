@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.design import Design
+from bwgmma.rtl.export.design import Design
+from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.verilog import export
-from bwgmma.tb import process, tools
 from bwgmma.tb.errors import ToolError
+from bwgmma.tb.toolchain import process, tools
 
 SPECS = Path(__file__).with_name("specs")
 SECONDS = 900

@@ -12,21 +12,23 @@ from assurance.faults import modules_of
 from assurance.prover import Claim, checked, exported
 from bwgmma.model.config import ConvertConfig, MmaConfig
 from bwgmma.model.softmax_constants import SUM_BITS
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.design import Design
 from bwgmma.rtl.dot.unit import Dot
-from bwgmma.rtl.slices import Skid, gated, skid_after
+from bwgmma.rtl.export.design import Design
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.slices import Skid, paced, skid_after
+from bwgmma.rtl.lib.streams import Queue, fork, join, join_all, queue_of, route, stream_of
+from bwgmma.rtl.lib.style import Style
 from bwgmma.rtl.softmax.exponential import Exponential
 from bwgmma.rtl.softmax.maximum import RowMaximum
 from bwgmma.rtl.softmax.scaling import Scaling
 from bwgmma.rtl.softmax.total import Reciprocal, RowSum
-from bwgmma.rtl.streams import Queue, fork, join, join_all, queue_of, route, stream_of
 from bwgmma.tb.designs import design_of
 
 
 class Detour(Block):
     """One of the functions that wire streams, on the way from `i` to `o`. Two paths differ in length."""
 
+    only_style = Style.FPGA  # Where `paced` has its registers.
     i: stream.Interface
     o: stream.Interface
 
@@ -38,7 +40,7 @@ class Detour(Block):
         if self._kind == "paced":
             held = queue_of(m, "held", self.i.payload, 2)
             fork(m, self.i, held.i)
-            wiring.connect(m, gated(m, "paced", held.o, paced=True), wiring.flipped(self.o))
+            wiring.connect(m, paced(m, "paced", held.o), wiring.flipped(self.o))
             return
         every, some = (queue_of(m, name, self.i.payload, 2) for name in ("every", "some"))
         late = skid_after(m, "skid", some.o)
@@ -81,9 +83,9 @@ ALWAYS_READY = (r"assign i_ready = .*;", "assign i_ready = 1;")
 SOFTMAX_STAGES: dict[str, tuple[Callable[[], Block], str]] = {
     "maximum": (lambda: RowMaximum(4, 1), "i_last"),
     "exponential": (lambda: Exponential(1, 1), "1"),
-    "sum": (lambda: RowSum(1, 2, 1, fpga=False), "i_last"),
+    "sum": (lambda: RowSum(1, 2, 1), "i_last"),
     "reciprocal": (lambda: Reciprocal(SUM_BITS + 4, 1), "1"),
-    "scaling": (lambda: Scaling(1, 1, fpga=False), "1"),
+    "scaling": (lambda: Scaling(1, 1), "1"),
 }
 CLAIMS = {
     **{

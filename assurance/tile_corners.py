@@ -14,16 +14,14 @@ from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.requests import Answer, Request
 from bwgmma.model.tile.spans import Span
 
-ENGINES = {
-    "array": ("bwgmma", "bwgmma_zero"),
-    "load": ("tcgen05_cp", "copy_in"),
-    "store": ("tcgen05_cb", "copy_out"),
-    "softmax": ("tmem_softmax", "softmax_first", "softmax_next"),
-    "vector": ("rescale", "normalize", "convert_tile", "convert_rows"),
-    "scalar": ("tmem_ld", "tmem_st", "load_word", "store_word"),
-}
-ACCESSES = [(engine, verb) for engine in ENGINES for verb in ("reads", "writes")]
-ACCESSES = [each for each in ACCESSES if each not in (("load", "reads"), ("store", "writes"))]
+ACCESSES = list(
+    dict.fromkeys(
+        (each.engine, verb)
+        for each in INSTRUCTIONS.values()
+        for verb, does in (("reads", each.sources), ("writes", each.destination))
+        if does
+    )
+)
 NEAR = 4  # Instructions this close in a program are in the tile together.
 Access = tuple[str, str]
 
@@ -68,9 +66,7 @@ class Watcher(TileModel):
         if instruction and not self._faulted:
             self.bins[instruction.name] = True
             accesses = [
-                ((engine, "reads" if np.array_equal(span.data, before) else "writes"), span)
-                for engine, names in ENGINES.items()
-                if instruction.name in names
+                ((instruction.engine, "reads" if np.array_equal(span.data, before) else "writes"), span)
                 for span, before in self._touched
             ]
             for (first, x), (second, y) in itertools.product(itertools.chain(*self._recent), accesses):

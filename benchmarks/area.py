@@ -11,10 +11,10 @@ from bwgmma.model.formats import E4M3
 from bwgmma.model.modes import Rounding
 from bwgmma.model.profiles import PROFILES
 from bwgmma.rtl.convert.lane import ConvertLane
-from bwgmma.rtl.design import Design
+from bwgmma.rtl.export.design import Design
 from bwgmma.rtl.verilog import export
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.synthesis import FREE_RUNNING, Synthesis
+from bwgmma.tb.toolchain.synthesis import FREE_RUNNING, Synthesis
 
 HEAD = ("Unit", "Transistors", "Flops", "Depth", "RAM bits", "Area", "Delay, ns")
 STAGES = (2, 4, 7)
@@ -50,7 +50,7 @@ def run() -> None:
 
 def large() -> None:
     array = design_of(MmaConfig())
-    bare = dataclasses.replace(array, ram_modules=[f"{array.top}_stationary", f"{array.top}_queue"], ram_bits=0)
+    bare = dataclasses.replace(array, ram_modules=[f"{array.top}_stationary", f"{array.top}_results_queue"], ram_bits=0)
     designs = {"Array without B's registers and the queue": bare, "Array": array, "Tile": design_of(TileConfig())}
     table(HEAD, (_row(name, design) for name, design in designs.items()))
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import bwgmma
 from benchmarks.common import normal, seconds, table
-from bwgmma.tb import process
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.verilator import VerilatorBuild
+from bwgmma.tb.toolchain import process
+from bwgmma.tb.toolchain.verilator import VerilatorBuild
 
 SIZE = 512
 

@@ -1,6 +1,7 @@
 """An open FP8 tensor unit. Every function gives the same bits on the golden model and on the RTL."""
 
 from bwgmma import _startup as _startup
+from bwgmma import moved as moved
 from bwgmma.backend import Backend, Model
 from bwgmma.conversion import convert, dequantize_mx, quantize, quantize_mx
 from bwgmma.model.builds import PRESETS

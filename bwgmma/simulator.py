@@ -26,11 +26,11 @@ from bwgmma.programs.attention import attention_program
 from bwgmma.programs.gemm import gemm_program
 from bwgmma.programs.layout import Program
 from bwgmma.progress import Progress
-from bwgmma.tb import operations
 from bwgmma.tb.errors import SimulationError
-from bwgmma.tb.launch import SIMULATORS
-from bwgmma.tb.simulation import Simulation
-from bwgmma.tb.tile.link import TileLink
+from bwgmma.tb.sim import operations
+from bwgmma.tb.sim.launch import SIMULATORS
+from bwgmma.tb.sim.simulation import Simulation
+from bwgmma.tb.sim.tile.link import TileLink
 
 TRANSFERS = 1 << 20  # In one run of a lone unit.
 OPERATIONS = 1 << 18  # In one program for the tile.

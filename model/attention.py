@@ -34,15 +34,15 @@ def softmax_step(scores: np.ndarray, maximum: np.ndarray, total: np.ndarray, sca
     largest = np.take_along_axis(with_old, order.argmax(axis=-1, keepdims=True), axis=-1)
     visible = np.isfinite(values) & ~invalid[..., None]
     top = np.where(visible.any(axis=-1, keepdims=True), widen(largest), 0)
-    mantissa, octaves = exponential(np.where(visible, values, top), top, scale)
+    mantissa, right_shift = exponential(np.where(visible, values, top), top, scale)
     mantissa[~visible] = 0
-    weights = np.ldexp(mantissa, -octaves)
+    weights = np.ldexp(mantissa, -right_shift)
     p = encode(weights[..., 1:] * 2**const.P_EXPONENT, E4M3)
     p[invalid] = E4M3.magnitude_mask
 
     factor, step = ((mantissa[..., 0] * 2**const.CURVE_OUT_BITS).astype(np.uint64), np.uint64(const.CURVE_OUT_BITS))
     high, low = np.divmod(total, np.uint64(1) << step)  # The whole product would need 67 bits.
-    kept = high * factor + (low * factor >> step) >> octaves[..., 0].astype(np.uint64)
+    kept = high * factor + (low * factor >> step) >> right_shift[..., 0].astype(np.uint64)
     added = np.nan_to_num(decode(p, E4M3), nan=NAN_WEIGHT).sum(axis=-1)
     total = kept + np.ldexp(added, const.RUNNING_SUM_FRACTION_BITS - const.P_EXPONENT).astype(np.uint64)
     return Step(

@@ -145,6 +145,17 @@ class MmaConfig:
         require("dot_units", self.dot_units, POWERS_OF_TWO_TO_16)
 
     @property
+    def fpga(self) -> bool:
+        return self.dot.fpga
+
+    @property
+    def keeps_b_in_ram(self) -> bool:
+        """One dot unit reads a column a cycle, which a block RAM can serve if each transfer is whole rows of B."""
+        sizes = {(rule.group, fmt.storage_bits) for fmt, rule in self.dot.rules.items()}
+        is_plain = not (self.sparse or self.dot.scales) and len(sizes) == 1 and min(sizes)[0] % TILE_N == 0
+        return self.fpga and self.dot_units == 1 and is_plain
+
+    @property
     def macs_per_cycle(self) -> int:
         """For dense operands of the fastest format."""
         return self.dot_units * max(rule.group for rule in self.dot.rules.values())

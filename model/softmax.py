@@ -17,18 +17,18 @@ def softmax(scores: np.ndarray, fmt: Format, scale: float = 1.0, out_exponent: i
     invalid = ~(values < np.inf).all(axis=-1, keepdims=True)
     visible = np.isfinite(values) & ~invalid
     maximum = np.where(visible, values, -FP32.largest).max(axis=-1, keepdims=True)
-    mantissa, octaves = exponential(np.where(visible, values, maximum), maximum, scale)
+    mantissa, right_shift = exponential(np.where(visible, values, maximum), maximum, scale)
     mantissa[~visible] = 0
-    total = _truncate(np.ldexp(mantissa, -octaves), const.SUM_BITS).sum(axis=-1, keepdims=True)
+    total = _truncate(np.ldexp(mantissa, -right_shift), const.SUM_BITS).sum(axis=-1, keepdims=True)
     # A row with nothing visible has only zero weights, so any divisor serves.
     inverse, total_exponent = reciprocal(np.maximum(total, 1))
     product = _truncate(mantissa * inverse, const.PRODUCT_BITS)
-    codes = encode(np.ldexp(product, out_exponent - octaves - total_exponent), fmt)
+    codes = encode(np.ldexp(product, out_exponent - right_shift - total_exponent), fmt)
     return np.where(invalid, fmt.magnitude_mask, codes)
 
 
 def exponential(scores: np.ndarray, maximum: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """`exp(scale * (scores - maximum))` as `mantissa * 2^-octaves`, for finite scores up to `maximum`."""
+    """`exp(scale * (scores - maximum))` as `mantissa * 2^-right_shift`, for finite scores up to `maximum`."""
     larger = np.maximum(np.maximum(np.abs(scores), np.abs(maximum)), 2.0**FP32.min_exponent)
     step = np.ldexp(1.0, _split(larger)[1] - FP32.frac_bits - const.GUARD_BITS)
     difference = (np.trunc(maximum / step) - np.trunc(scores / step)) * step
@@ -37,9 +37,9 @@ def exponential(scores: np.ndarray, maximum: np.ndarray, scale: float) -> tuple[
     rate = _truncate(scale_significand * const.LOG2E / 2**const.LOG2E_BITS, const.RATE_BITS)
     gap = _truncate(np.ldexp(difference, scale_exponent), const.GAP_BITS)
     power = _truncate(gap * rate, const.CURVE_IN_BITS)
-    vanishes = (gap >= 2**const.GAP_INT_BITS) | (power >= 2**const.OCTAVE_BITS)
-    fraction, octaves = np.modf(np.where(vanishes, 0, power))
-    return np.where(vanishes, 0, interpolate(const.HALVING, fraction)), octaves.astype(np.int32)
+    vanishes = (gap >= 2**const.GAP_INT_BITS) | (power >= 2**const.RIGHT_SHIFT_BITS)
+    fraction, right_shift = np.modf(np.where(vanishes, 0, power))
+    return np.where(vanishes, 0, interpolate(const.HALVING, fraction)), right_shift.astype(np.int32)
 
 
 def reciprocal(total: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,9 +7,9 @@ from fractions import Fraction
 GUARD_BITS = 1  # Kept below the larger operand's last place in `maximum - score`.
 LOG2E_BITS = 24  # Fraction bits of the constant log2(e).
 RATE_BITS = 21  # Fraction bits of the scale's significand times log2(e).
-GAP_INT_BITS = 5  # A gap of 32 is 46 octaves, which no output format can see.
+GAP_INT_BITS = 5  # A gap of 32 is 46 binades, which no output format can see.
 GAP_BITS = 18  # Fraction bits of the difference times the scale's power of two.
-OCTAVE_BITS = 6  # A weight of 2^-64 or less is zero.
+RIGHT_SHIFT_BITS = 6  # A weight of 2^-64 or less is zero.
 CURVE_IN_BITS = 17
 CURVE_OUT_BITS = 18  # Fraction bits of a curve's value, which lies in [1/2, 1].
 SUM_BITS = 33  # Fraction bits of a row's sum: 65,536 truncated weights lose less than 2^-17.

@@ -3,10 +3,10 @@
 from bwgmma.model.builds import UnitConfig
 from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig
 from bwgmma.model.tile.config import TileConfig
-from bwgmma.rtl.block import Block
 from bwgmma.rtl.convert.unit import Convert
 from bwgmma.rtl.dot.unit import Dot
-from bwgmma.rtl.mma import Mma
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.mma.unit import Mma
 from bwgmma.rtl.softmax.unit import Softmax
 from bwgmma.rtl.tile.unit import Tile
 

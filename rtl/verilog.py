@@ -3,23 +3,18 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
 
-from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
-from amaranth.hdl import ClockDomain, ClockSignal, Const, Fragment, Instance, Module, ResetSignal, Signal, Value
-from amaranth.hdl._ir import PortDirection
-from amaranth.lib import data, wiring
-
-from bwgmma.model.build_options import options_of
 from bwgmma.model.builds import UnitConfig
-from bwgmma.model.config import DotConfig, truth
-from bwgmma.rtl.axi_stream import AxiStream
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.design import Design
-from bwgmma.rtl.ram import Ram
-from bwgmma.rtl.rtlil import to_verilog
+from bwgmma.model.config import truth
+from bwgmma.rtl.export.axi_stream import AxiStream
+from bwgmma.rtl.export.design import Design
+from bwgmma.rtl.export.header import described, options_of
+from bwgmma.rtl.export.modules import Modules, ports_of
+from bwgmma.rtl.export.rtlil import to_verilog
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.ram import Ram
 from bwgmma.rtl.units import make_unit
 
 LATENCY_NOTES = {
@@ -28,28 +23,6 @@ LATENCY_NOTES = {
     "convert": ", and an MX block's wait for its scale",
     "tile": " from a wait on an idle tile to its answer",
 }
-
-
-@dataclass(frozen=True)
-class Port:
-    name: str
-    is_input: bool
-    value: Value
-
-
-@dataclass
-class Definition:
-    """One Verilog module."""
-
-    name: str
-    block: Block
-    rtlil: str = ""
-    children: list["Definition"] = field(default_factory=list)
-
-    @property
-    def ram_bits(self) -> int:
-        own = self.block.bits if isinstance(self.block, Ram) else 0
-        return own + sum(child.ram_bits for child in self.children)
 
 
 def generate(config: UnitConfig, prefix: str = "bwgmma", *, axi_stream: bool = False) -> Design:
@@ -73,24 +46,11 @@ def generate(config: UnitConfig, prefix: str = "bwgmma", *, axi_stream: bool = F
     return replace(export(block, f"{prefix}_{config.unit}", notes), latency=latency)
 
 
-def described(value: Any) -> str:
-    if isinstance(value, tuple):
-        return ",".join(map(described, value))
-    if isinstance(value, DotConfig):
-        rules = ",".join(f"{fmt.name}/{rule.name}" for fmt, rule in value.rules.items())
-        options = f"scales={described(value.scales)} stages={value.stages or 'default'} fpga={described(value.fpga)}"
-        return f"operands={rules} accumulators={described(value.accumulators)} {options}"
-    if isinstance(value, UnitConfig):
-        parts = ((each.name, described(getattr(value, each.name))) for each in fields(value))
-        return " ".join(text if name == "dot" else f"{name}={text}" for name, text in parts)
-    return str(getattr(value, "name", value)).lower()
-
-
 def export(block: Block, top: str, notes: Sequence[str] = (), *, keep_names: bool = False) -> Design:
     """Any block as Verilog. `keep_names` keeps the named wires that nothing reads."""
-    library = _Library(top)
+    library = Modules(top)
     root = library.define(block, top)
-    ports = _ports(block)
+    ports = ports_of(block)
     return Design(
         top=top,
         text="".join(f"// {line}\n" for line in ("SPDX-License-Identifier: Apache-2.0", *notes))
@@ -100,72 +60,3 @@ def export(block: Block, top: str, notes: Sequence[str] = (), *, keep_names: boo
         ram_modules=[each.name for each in library.definitions if isinstance(each.block, Ram)],
         ram_bits=root.ram_bits,
     )
-
-
-def _ports(block: Block) -> list[Port]:
-    """The block's ports under their Verilog names: each field of a stream's payload is a port."""
-    ports = []
-    for path, member, value in block.signature.flatten(block):
-        is_input = member.flow == wiring.In
-        name = "_".join(map(str, path))
-        if path[-1] == "payload" and isinstance(member.shape, data.StructLayout):
-            stream = name.removesuffix("payload")
-            ports += [Port(f"{stream}{key}", is_input, Value.cast(value[key])) for key, _ in member.shape]
-        elif not isinstance(value, Const):
-            ports.append(Port(name, is_input, Value.cast(value)))
-    return [port for port in ports if len(port.value)]
-
-
-class _Library:
-    """The platform under which a block becomes an instance of a module that is elaborated once."""
-
-    def __init__(self, top: str) -> None:
-        self.top = top
-        self.definitions: list[Definition] = []
-        self._open: list[Definition] = []
-
-    def define(self, block: Block, name: str) -> Definition:
-        definition = Definition(name, block)
-        self.definitions.append(definition)
-        m = Module()
-        domain: Any = ClockDomain("sync")
-        m.domains.sync = domain
-        block.build(m)
-        _name_wires_after_instances(m)
-        pins = {"clk": (domain.clk, PortDirection.Input), "rst": (domain.rst, PortDirection.Input)}
-        if isinstance(block, AxiStream):
-            active_low = Signal(name="aresetn")
-            m.d.comb += domain.rst.eq(~active_low)
-            pins = {"aclk": pins["clk"], "aresetn": (active_low, PortDirection.Input)}
-        for port in _ports(block):
-            pin = Signal(len(port.value), name=port.name)
-            m.d.comb += port.value.eq(pin) if port.is_input else pin.eq(port.value)
-            pins[port.name] = (pin, PortDirection.Input if port.is_input else PortDirection.Output)
-        self._open.append(definition)
-        fragment = Fragment.get(m, self)
-        self._open.pop()
-        definition.rtlil, _ = rtlil.convert_fragment(fragment, pins, name, emit_src=False)
-        return definition
-
-    def instantiate(self, block: Block) -> Instance:
-        definition = next((each for each in self.definitions if each.block.identity == block.identity), None)
-        if definition is None:
-            # A copy, because the instance's own signals belong to the module that holds it.
-            kind, args, kwargs = block.identity
-            definition = self.define(kind(*args, **kwargs), self._free_name(kind.__name__))
-        self._open[-1].children.append(definition)
-        connections = [("i" if port.is_input else "o", port.name, port.value) for port in _ports(block)]
-        return Instance(definition.name, ("i", "clk", ClockSignal()), ("i", "rst", ResetSignal()), *connections)
-
-    def _free_name(self, class_name: str) -> str:
-        stem = self.top + re.sub(r"([A-Z])", r"_\1", class_name).lower()
-        taken = sum(type(each.block).__name__ == class_name for each in self.definitions[1:])
-        return f"{stem}_{taken + 1}" if taken else stem
-
-
-def _name_wires_after_instances(m: Any) -> None:
-    for instance, (child, _) in m._named_submodules.items():
-        if isinstance(child, Block):
-            for path, _, value in child.signature.flatten(child):
-                if isinstance(signal := Value.cast(value), Signal):
-                    signal.name = "_".join([instance, *map(str, path)])

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from bwgmma import model, rtl
 from bwgmma.model.builds import UnitConfig
-from bwgmma.rtl.design import Design
-from bwgmma.tb.cache import cached, digest
+from bwgmma.rtl.export.design import Design
+from bwgmma.tb.toolchain.cache import cached, digest
 
 
 def design_of(config: UnitConfig) -> Design:

@@ -1,6 +1,6 @@
 """Failures outside the caller's arguments."""
 
-from bwgmma.rtl.errors import ToolError as ToolError
+from bwgmma.rtl.export.errors import ToolError as ToolError
 
 
 class SimulationError(ToolError):

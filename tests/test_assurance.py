@@ -8,7 +8,7 @@ from assurance import coverage, exhaustive, mutate
 from assurance.equivalence import is_harmless
 from assurance.faults import Fault, random_faults
 from assurance.prove import CLAIMS
-from bwgmma.rtl.design import Design
+from bwgmma.rtl.export.design import Design
 
 TOY = """module toy(clk, rst, i_a, i_b, o_y, o_valid);
   input clk;

@@ -15,7 +15,7 @@ from bwgmma.model.tile.requests import issue
 from bwgmma.simulator import FULL_CONVERTER
 from bwgmma.tb.benches import convert, products, softmax, tile
 from bwgmma.tb.benches.bench import Run
-from bwgmma.tb.tile.link import TileLink
+from bwgmma.tb.sim.tile.link import TileLink
 
 FPGA = PRESETS["fpga"]
 

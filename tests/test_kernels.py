@@ -10,12 +10,12 @@ from oracles import same_bits
 from tiles import DEFAULT, SMALL
 
 import bwgmma
-from bwgmma.model.build_options import options_of
 from bwgmma.model.tile.isa import INSTRUCTIONS, instruction_of
 from bwgmma.reference.c_header import c_name
+from bwgmma.rtl.export.header import options_of
 from bwgmma.runner.compiler import FLAGS, KERNELS
 from bwgmma.runner.elf import read_kernel
-from bwgmma.tb import process, tools
+from bwgmma.tb.toolchain import process, tools
 
 both_backends = pytest.mark.parametrize("backend", ["model", "verilator"])
 

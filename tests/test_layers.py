@@ -7,17 +7,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-DESCRIPTIONS = {
-    "config",
-    "formats",
-    "modes",
-    "softmax_constants",
-    "threefry_constants",
-    "profiles",
-    "builds",
-    "build_options",
-}
-DESCRIPTIONS |= {"tile.config", "tile.isa", "tile.registers"}
+DESCRIPTIONS = {"config", "formats", "modes", "softmax_constants", "threefry_constants", "profiles", "builds"}
+DESCRIPTIONS |= {f"tile.{name}" for name in ("config", "constants", "effects", "formulas", "isa", "registers")}
 
 
 def imports(folder):

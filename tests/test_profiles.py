@@ -14,10 +14,10 @@ from bwgmma.model.dot import scalar
 from bwgmma.model.formats import E2M1, E4M3, FORMATS, FP16, FP32, FP64, SCALE_DTYPE
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import GPUS, PROFILES, Product
-from bwgmma.tb import operations
 from bwgmma.tb.benches import products
 from bwgmma.tb.benches.bench import Run
-from bwgmma.tb.simulation import Simulation
+from bwgmma.tb.sim import operations
+from bwgmma.tb.sim.simulation import Simulation
 
 BOTH = (FP32, FP16)
 BUILDS = {

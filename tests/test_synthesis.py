@@ -10,12 +10,12 @@ from bwgmma.model.dot import DEFAULT
 from bwgmma.model.formats import E4M3
 from bwgmma.model.modes import Rounding
 from bwgmma.rtl.convert.lane import ConvertLane
-from bwgmma.rtl.streams import Queue
+from bwgmma.rtl.lib.streams import Queue
 from bwgmma.rtl.verilog import export
 from bwgmma.tb.benches import convert, products, softmax
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.synthesis import Synthesis
+from bwgmma.tb.toolchain.synthesis import Synthesis
 
 LIBERTY = Path(__file__).with_name("tiny.lib")
 FLOP_TRANSISTORS = 16

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from bwgmma.tb import process, tools
-from bwgmma.tb.cache import cached
 from bwgmma.tb.errors import ToolError
+from bwgmma.tb.toolchain import process, tools
+from bwgmma.tb.toolchain.cache import cached
 
 
 @pytest.fixture

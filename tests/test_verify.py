@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from bwgmma.tb import process, tools
 from bwgmma.tb.errors import ToolError
+from bwgmma.tb.toolchain import process, tools
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "verify"
 DESIGN, PORTS = EXAMPLE / "plain_dot.v", EXAMPLE / "plain_dot.toml"

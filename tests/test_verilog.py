@@ -12,15 +12,14 @@ import pytest
 
 from bwgmma.cli import builds
 from bwgmma.cli.common import Parser
-from bwgmma.model.build_options import options_of
 from bwgmma.model.builds import PRESETS, UNITS
 from bwgmma.model.config import DotConfig, MmaConfig
 from bwgmma.model.profiles import custom
-from bwgmma.rtl.verilog import described
+from bwgmma.rtl.export.header import described, options_of
 from bwgmma.simulator import FULL_CONVERTER
-from bwgmma.tb import process, tools
-from bwgmma.tb.cache import cached
 from bwgmma.tb.designs import design_of
+from bwgmma.tb.toolchain import process, tools
+from bwgmma.tb.toolchain.cache import cached
 
 
 def modules(text):

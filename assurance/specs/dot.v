@@ -1,8 +1,8 @@
 // One product as a row: its size in units of 2^-18, inverted if its sign differs from C's.
 module product_is_placed (input [7:0] a, b, input c_sign, negative, input [35:0] row, output ok);
   wire [7:0] significands = {a[6:3] != 0, a[2:0]} * {b[6:3] != 0, b[2:0]};
-  wire [4:0] octaves = (a[6:3] == 0 ? 0 : a[6:3] - 1) + (b[6:3] == 0 ? 0 : b[6:3] - 1);
-  wire [35:0] product = significands << octaves;
+  wire [4:0] exponent = (a[6:3] == 0 ? 0 : a[6:3] - 1) + (b[6:3] == 0 ? 0 : b[6:3] - 1);
+  wire [35:0] product = significands << exponent;
   assign ok = negative == (a[7] ^ b[7] ^ c_sign) && (&a[6:0] || &b[6:0] || row == (negative ? ~product : product));
 endmodule
 

@@ -8,9 +8,9 @@ from bwgmma.cli import common
 from bwgmma.files.atomic import check_folder
 from bwgmma.runner.bench import KERNEL_BENCH
 from bwgmma.tb import benches as hardware_benches
-from bwgmma.tb import tools
 from bwgmma.tb.benches import suite
-from bwgmma.tb.launch import SIMULATORS
+from bwgmma.tb.sim.launch import SIMULATORS
+from bwgmma.tb.toolchain import tools
 
 BENCHES = hardware_benches.BENCHES | {KERNEL_BENCH.name: KERNEL_BENCH}
 

@@ -16,7 +16,7 @@ from bwgmma.model.builds import PRESETS
 from bwgmma.model.formats import Format, format_of
 from bwgmma.model.tile.registers import ARRAY_IDLE
 from bwgmma.simulator import BACKENDS, Simulator
-from bwgmma.tb.process import notice as note
+from bwgmma.tb.toolchain.process import notice as note
 
 Options = argparse.Namespace
 FILE_HELP = ".npy, .csv, or .npz or .safetensors as FILE:NAME"

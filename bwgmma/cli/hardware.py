@@ -9,8 +9,8 @@ from bwgmma.files.atomic import check_folder, write_folder
 from bwgmma.model.builds import UNITS
 from bwgmma.reference.bundle import companions
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.fpga import place_and_route
-from bwgmma.tb.synthesis import FREE_RUNNING, Synthesis
+from bwgmma.tb.toolchain.fpga import place_and_route
+from bwgmma.tb.toolchain.synthesis import FREE_RUNNING, Synthesis
 
 
 def register(commands: Any) -> None:

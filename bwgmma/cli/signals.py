@@ -17,7 +17,7 @@ from typing import NoReturn
 import psutil
 
 from bwgmma.files.atomic import DRAFTS
-from bwgmma.tb import process
+from bwgmma.tb.toolchain import process
 
 ENDINGS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated", signal.SIGHUP: "hung up"}
 SIGNALLED = 128  # A shell adds the signal's number to this.

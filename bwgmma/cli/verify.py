@@ -14,7 +14,7 @@ from bwgmma.model.formats import BF16, FORMATS, FP16, FP32, INT32, NARROW_FORMAT
 from bwgmma.model.modes import Rounding, Saturate
 from bwgmma.model.profiles import Product
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.launch import SIMULATORS
+from bwgmma.tb.sim.launch import SIMULATORS
 from bwgmma.tb.verify.checks import Subject, verify_converter, verify_dot
 from bwgmma.tb.verify.port_map import read_port_map
 from bwgmma.tb.verify.vectors import vector_files

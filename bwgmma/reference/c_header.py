@@ -29,7 +29,6 @@ static inline uint32_t bwgmma_float_bits(float value) {
 #define BWGMMA_IS_FLOAT(x) (__builtin_classify_type(x) == __builtin_classify_type(1.0f))
 #define BWGMMA_BITS(x) (BWGMMA_IS_FLOAT(x) ? bwgmma_float_bits((float)(x)) : (uint32_t)(x))
 """
-FP32_OPERANDS = {"convert_word": "source", "set_scale": "value", "store_word": "value", "tmem_st": "value"}
 RUNNER = """\
 /* What `bwgmma run` provides beside the tile. */
 static inline void bwgmma_set_lanes(uint32_t mask) { /* 0 ends the warp. */
@@ -67,7 +66,7 @@ def _function(instruction: Instruction) -> str:
     flags = {name: bits.start - 25 for name, bits in instruction.flag_fields().items()}
     rd = "%[rd]" if instruction.writes or instruction.rd else "x0"
     sources = ", ".join(f"%[{field}]" if field in names else "x0" for field in ("rs1", "rs2"))
-    as_bits = FP32_OPERANDS.get(instruction.name)
+    as_bits = names.get(instruction.fp32_operand)
     words = {name: f"BWGMMA_BITS({name})" if name == as_bits else f"(uint32_t)({name})" for name in names.values()}
     inputs = [
         f'[{field}] "r"({words[name] if flags else name})'

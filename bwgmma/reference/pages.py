@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bwgmma.files.atomic import write_text
 from bwgmma.model.formats import FORMATS
+from bwgmma.model.tile.effects import Access
 from bwgmma.model.tile.isa import FAULTS, INSTRUCTIONS, SETTINGS, WORD
 from bwgmma.model.tile.registers import REGISTERS
 
@@ -41,7 +42,23 @@ def tables() -> dict[str, str]:
         )
         for name, each in SETTINGS.items()
     ]
+
+    def spans(accesses: Iterable[Access | None]) -> list[str]:
+        return [f"{each.name}: {each.size.text}" + f", if `{each.when}`" * bool(each.when) for each in accesses if each]
+
+    effects = [
+        (
+            f"`{name}`",
+            each.engine,
+            "; ".join(spans(each.sources) + ["global memory"] * bool(each.transfer and not each.transfer.writes)),
+            "; ".join(spans([each.destination]) + ["global memory"] * bool(each.transfer and each.transfer.writes)),
+            "; ".join(f"`{check.fault.name}` if {check.text}" for check in each.checks),
+        )
+        for name, each in INSTRUCTIONS.items()
+        if each.engine
+    ]
     return {
+        "effects": _table(("Instruction", "Engine", "Reads", "Writes", "Faults of its own"), effects),
         "instructions": _table(
             ("Instruction", "Opcode", "funct3", "funct7", "rd", "rs1", "rs2", "Effect"), instructions
         ),

@@ -7,9 +7,9 @@ from pathlib import Path
 from bwgmma.files.atomic import check_file, whole_file
 from bwgmma.files.outputs import is_same_file
 from bwgmma.reference.c_header import c_header
-from bwgmma.tb import process, tools
-from bwgmma.tb.cache import cache_root
 from bwgmma.tb.errors import ToolError
+from bwgmma.tb.toolchain import process, tools
+from bwgmma.tb.toolchain.cache import cache_root
 
 KERNELS = Path(__file__).parents[1] / "kernels"
 FLAGS = (

@@ -15,7 +15,7 @@ from bwgmma.model.tile.requests import Link, bus_read
 from bwgmma.runner.elf import read_kernel
 from bwgmma.runner.warps import Warps, stacks_for
 from bwgmma.simulator import BACKENDS, counters_at
-from bwgmma.tb.tile.link import TileLink
+from bwgmma.tb.sim.tile.link import TileLink
 
 DEFAULT_LIMIT = 10_000_000
 

@@ -7,7 +7,7 @@ from bwgmma.model.formats import FP32, FP64, Format
 from bwgmma.model.modes import Rounding
 from bwgmma.model.profiles import Aligned
 
-MODERATE = 35  # Within this many octaves of 1, no product, sum or scale leaves float32's normal range.
+MODERATE = 35  # Within this many binades of 1, no product, sum or scale leaves float32's normal range.
 SPREAD_BITS = 3  # A group has fewer than 2^8 products, so a sum of 2^(8 e) reveals the largest e.
 CACHED_TERMS = 1 << 17
 EXPONENT = (2**FP64.exp_bits - 1) << FP64.frac_bits

@@ -9,7 +9,7 @@ from bwgmma.model.profiles import Cdna3, Product
 from bwgmma.model.rounding import widen
 
 ALIGN_BITS, SUM_BITS, NORMAL_BITS = 24, 32, 31
-FP8_REACH = 25  # A C this many octaves below FP8 products still counts.
+FP8_REACH = 25  # A C this many binades below FP8 products still counts.
 TOO_LARGE = 2.0**128
 
 

@@ -3,8 +3,17 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bwgmma.model.config import POWERS_OF_TWO_TO_16, ConvertConfig, DotConfig, MmaConfig, require, set_switches
+from bwgmma.model.config import (
+    POWERS_OF_TWO_TO_16,
+    ConvertConfig,
+    DotConfig,
+    MmaConfig,
+    SoftmaxConfig,
+    require,
+    set_switches,
+)
 from bwgmma.model.formats import CONVERTER_FORMATS, FORMATS, FP32, INT32, Format
+from bwgmma.model.tile.constants import MOST_KEYS
 
 KIB = 1024
 
@@ -68,6 +77,11 @@ class TileConfig:
     @property
     def array(self) -> MmaConfig:
         return MmaConfig(self.dot_units, self.dot, transpose=True, sparse=self.sparse)
+
+    @property
+    def softmax(self) -> SoftmaxConfig:
+        """An online row is one transfer longer, for the earlier maximum."""
+        return SoftmaxConfig(self.lanes, MOST_KEYS + self.lanes, self.fpga)
 
     @property
     def converter(self) -> ConvertConfig:

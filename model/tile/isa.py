@@ -1,167 +1,88 @@
-"""The instruction set. The decoder, the model, the assembler, the C header and docs/instructions.md read it."""
+"""The instruction set: a record for each instruction.
 
-import enum
-from dataclasses import dataclass
+The decoder, the scoreboard, the assembler, the C header, docs/instructions.md and the random programs follow from it.
+The model takes only the encodings, and works out spans and faults by itself, so that it can catch a wrong record.
+"""
+
+from dataclasses import replace
 from typing import Any
 
-from bwgmma.model.config import TILE_K, TILE_M
-from bwgmma.model.formats import FP32, INT32, PORT_CODE_BITS, SCALE_BIAS
-from bwgmma.model.modes import BlockScaling, Rounding, Saturate
-from bwgmma.model.softmax_constants import OUT_SCALE_BITS
-from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile import formulas
+from bwgmma.model.tile.constants import (
+    FAULT_ANSWER,
+    FAULTS,
+    FRAGMENT,
+    LANES,
+    MOST_KEYS,
+    MOST_ROWS,
+    SMEM_BASE,
+    STATE_BYTES,
+    WORD,
+    Fault,
+)
+from bwgmma.model.tile.effects import Access, Place, Transfer
+from bwgmma.model.tile.instruction import Instruction
+from bwgmma.model.tile.settings import SETTINGS, Setting, reset_settings
 
-WORD = 2**32 - 1
-LANES = 4
-FRAGMENT = 4 * LANES  # Bytes.
-SMEM_BASE = 0xFF00_0000  # Global memory lies below.
-STATE_BYTES = TILE_M * FRAGMENT  # Online softmax keeps a fragment for each row.
-MOST_KEYS = 256
-MOST_ROWS = 4096
-FAULT_ANSWER = (WORD,) * LANES
-
-
-class Fault(enum.IntEnum):
-    """An instruction with several faults reports the first of these."""
-
-    NONE = 0
-    ENCODING = 1
-    FORMAT = 2
-    VALUE = 3
-    MISALIGNED = 4
-    RANGE = 5
-    OVERLAP = 6
-    BUS = 7
-
-
-FAULTS = {
-    Fault.ENCODING: "the tile has no such instruction",
-    Fault.FORMAT: "a format, a combination of formats or a feature is not built in",
-    Fault.VALUE: "a setting, a count or a size is outside its range",
-    Fault.MISALIGNED: "an address, a stride or a size is misaligned",
-    Fault.RANGE: "an access lies outside its memory",
-    Fault.OVERLAP: "the destination overlaps the instruction's own source",
-    Fault.BUS: "global memory answered a copy with an error",
-}
-
-
-@dataclass(frozen=True)
-class Setting:
-    name: str
-    low: int
-    high: int
-    reset: int | None  # None: it depends on the build.
-    meaning: str
-
-
-_FORMAT = (0, 2**PORT_CODE_BITS - 1)
-SETTINGS = {
-    setting.name: setting
-    for setting in (  # The order gives the encodings: only append.
-        Setting("a_format", *_FORMAT, None, "the format of A"),
-        Setting("b_format", *_FORMAT, None, "the format of B"),
-        Setting("p_format", *_FORMAT, None, "the format that `tmem_softmax` writes"),
-        Setting("c_format", *_FORMAT, None, "the format of C"),
-        Setting("b_transposed", 0, 1, 0, "1 reads B as `B[n][k]`"),
-        Setting("depth", 1, TILE_K, TILE_K, "groups of products that start at or past this k are left out"),
-        Setting("integer_saturate", 0, 1, 0, "1 saturates an INT32 result, 0 wraps it"),
-        Setting("scaled", 0, 1, 0, "1 applies block scales"),
-        Setting("a_scales", 0, WORD, 0, "TMEM address of 16 E8M0 scales, one for each row of A"),
-        Setting("b_scales", 0, WORD, 0, "TMEM address of 16 E8M0 scales, one for each column of B"),
-        Setting("sparse", 0, 1, 0, "1 makes A 2:4 sparse, and B 64 rows long"),
-        Setting("positions", 0, WORD, 0, "TMEM address of two bits for each stored element of A"),
-        Setting("stride", 0, 0xFFFF, 0, "fragments from the first of two source tiles to the second"),
-        Setting("scale", 0, WORD, 0x3F80_0000, "FP32 factor of the scores, positive and normal"),
-        Setting(
-            "out_scale",
-            -(2 ** (OUT_SCALE_BITS - 1)),
-            2 ** (OUT_SCALE_BITS - 1) - 1,
-            0,
-            "power of two on `tmem_softmax`'s P",
-        ),
-        Setting("keys", 1, MOST_KEYS, TILE_K, "keys in a block of online softmax; the rest of its last 32 are masked"),
-        Setting("diagonal", -MOST_KEYS, MOST_KEYS, MOST_KEYS, "row m sees the keys up to m + `diagonal`"),
-        Setting("masked", 0, 1, 0, "1 applies the mask"),
-        Setting("mask", 0, WORD, 0, "TMEM address of the mask: a fragment a row, or two past 128 keys; a 1 is visible"),
-        Setting("load_stride", 0, WORD, 0, "bytes from one global row of `copy_in` to the next"),
-        Setting("store_stride", 0, WORD, 0, "the same for `copy_out`"),
-        Setting("convert_from", *_FORMAT, FP32.port_code, "the source format of `convert_tile` and `convert_rows`"),
-        Setting("convert_to", *_FORMAT, None, "their result's format"),
-        Setting("rounding", 0, max(Rounding), Rounding.NEAREST_EVEN, "their rounding"),
-        Setting("convert_scale", 0, 0xFF, SCALE_BIAS, "their E8M0 scale"),
-        Setting("mx", 0, max(BlockScaling), 0, "1 or 2 makes them find a scale for each row of 32, rounded down or up"),
-        Setting("seed", 0, WORD, 0, "the seed of their random bits"),
-        Setting("random_row", 0, 2**31 - 1, 0, "their first element has the random bits of index 32 times this"),
-        Setting("saturate", 0, max(Saturate), Saturate.FINITE, "the saturation of all conversions"),
-        Setting("word_rounding", 0, max(Rounding), Rounding.STOCHASTIC, "the rounding of `convert_word`"),
-    )
-}
-
-
-def reset_settings(config: TileConfig) -> dict[str, int]:
-    operand = config.reset_format
-    assert operand is not None
-    by_build = {
-        "c_format": INT32 if operand.is_integer else FP32 if FP32 in config.accumulators else config.accumulators[0]
-    }
-    return {
-        name: by_build.get(name, operand).port_code if each.reset is None else int(each.reset)
-        for name, each in SETTINGS.items()
-    }
-
-
-@dataclass(frozen=True)
-class Instruction:
-    """R-type. `rd`, `rs1` and `rs2` say what each operand's value means, if it is read."""
-
-    name: str
-    opcode: int
-    funct3: int
-    funct7: int
-    summary: str
-    rs1: str = ""
-    rs2: str = ""
-    rd: str = ""
-    writes: str = ""  # What the answer puts in rd.
-    waits: bool = False
-    flags: tuple[tuple[str, int], ...] = ()  # Fields at the low end of funct7, with their widths.
-
-    @property
-    def answers(self) -> bool:
-        return bool(self.writes) or self.waits
-
-    @property
-    def bits(self) -> int:
-        """The word with x0 for every register and all flags clear."""
-        return self.funct7 << 25 | self.funct3 << 12 | self.opcode
-
-    @property
-    def fixed(self) -> int:
-        """The mask of the bits that select it."""
-        return (0x7F >> (free := sum(width for _, width in self.flags)) << free) << 25 | 0x707F
-
-    def flag_fields(self) -> dict[str, range]:
-        """The bits of the word that hold each flag."""
-        fields, low = {}, 25
-        for name, width in self.flags:
-            fields[name], low = range(low, low + width), low + width
-        return fields
-
-    def with_flags(self, flags: dict[str, int]) -> int:
-        fields = self.flag_fields()
-        for name, value in flags.items():
-            if name not in fields:
-                raise ValueError(f"{self.name} has no flag {name!r}")
-            if not 0 <= value < 2 ** len(fields[name]):
-                raise ValueError(f"{name} must be from 0 to {2 ** len(fields[name]) - 1}, not {value}")
-        return self.bits | sum(value << fields[name].start for name, value in flags.items())
-
-    def flags_of(self, word: int) -> dict[str, int]:
-        return {name: (word >> bits.start) % 2 ** len(bits) for name, bits in self.flag_fields().items()}
-
-
+__all__ = [
+    "FAULTS",
+    "FAULT_ANSWER",
+    "FRAGMENT",
+    "INSTRUCTIONS",
+    "LANES",
+    "MOST_KEYS",
+    "MOST_ROWS",
+    "OURS",
+    "SCALAR",
+    "SETTINGS",
+    "SMEM_BASE",
+    "STATE_BYTES",
+    "TENSOR",
+    "WORD",
+    "Fault",
+    "Instruction",
+    "Setting",
+    "instruction_of",
+    "reset_settings",
+]
 TENSOR, SCALAR, OURS = 0x7B, 0x2B, 7
-_WAIT = "Answers once all earlier instructions have taken effect."
-_PRODUCT: dict[str, Any] = {"rd": "c: TMEM address", "rs1": "a: TMEM address", "rs2": "b: SMEM address"}
+
+_FRAGMENT = Access("fragment", Place.TMEM_FRAGMENT, "rs1", formulas.ONE_FRAGMENT)
+_WORD = Access("word", Place.EITHER, "rs1", formulas.ONE_WORD, alignment=4)
+_COPIED_FRAGMENT = Access("local", Place.TMEM, "rs1", formulas.ONE_FRAGMENT)
+_COPIED_BLOCK = Access("local", Place.EITHER, "rs1", formulas.BLOCK)
+_SCORE_TILE = Access("scores", Place.TMEM_FRAGMENT, "rs1", formulas.SCORE_TILE)
+_KEY_SCORES = Access("scores", Place.TMEM, "rs1", formulas.KEY_SCORES)
+_KEY_MASK = Access("mask", Place.TMEM, "mask", formulas.KEY_MASK, when="masked")
+_SOURCE_TILE = Access("source", Place.TMEM, "rs1", formulas.SOURCE_TILE)
+
+_WAIT: dict[str, Any] = {
+    "summary": "Answers once all earlier instructions have taken effect.",
+    "engine": "scalar",
+    "waits": True,
+}
+_PRODUCT: dict[str, Any] = {
+    "rd": "c: TMEM address",
+    "rs1": "a: TMEM address",
+    "rs2": "b: SMEM address",
+    "engine": "array",
+    "sources": (
+        Access("a", Place.TMEM, "rs1", formulas.A_TILE),
+        Access("b", Place.SMEM, "rs2", formulas.B_TILE),
+        *(
+            Access(name, Place.TMEM, name, formulas.ONE_FRAGMENT, when="scaled", is_built=lambda tile: tile.dot.scales)
+            for name in ("a_scales", "b_scales")
+        ),
+        Access("positions", Place.TMEM, "positions", formulas.POSITIONS, when="sparse", is_built=lambda x: x.sparse),
+    ),
+    "destination": Access("c", Place.TMEM, "rd", formulas.C_TILE),
+    "checks": (formulas.PRODUCT_IS_BUILT,),
+}
+_ONE_FRAGMENT: dict[str, Any] = {
+    "rs1": "local: TMEM address",
+    "rs2": "global: address",
+    "checks": (formulas.aligned(FRAGMENT, "rs2"),),
+}
 _COPY: dict[str, Any] = {
     "rs1": "local: TMEM or SMEM address",
     "rs2": "global: address",
@@ -170,28 +91,71 @@ _COPY: dict[str, Any] = {
 _ONLINE: dict[str, Any] = {
     "rs1": "scores: TMEM address of a tile for each 16 keys",
     "rs2": "result: TMEM address of the state, then P",
+    "engine": "softmax",
+    "destination": Access("result", Place.TMEM, "rs2", formulas.STATES_AND_P),
+    "checks": (formulas.SCALE_IS_NORMAL,),
 }
-_ROWS: dict[str, Any] = {"rs1": "tiles: TMEM address", "rs2": "state: TMEM address", "rd": "count: of FP32 tiles"}
-_CONVERT: dict[str, Any] = {"rs1": "source: TMEM address", "rs2": "result: TMEM address"}
-_ONE_FRAGMENT: dict[str, Any] = {"rs1": "local: TMEM address", "rs2": "global: address"}
+_ROWS: dict[str, Any] = {
+    "rs1": "tiles: TMEM address",
+    "rs2": "state: TMEM address",
+    "rd": "count: of FP32 tiles",
+    "engine": "vector",
+    "sources": (Access("state", Place.TMEM, "rs2", formulas.STATES),),
+    "destination": Access("tiles", Place.TMEM, "rs1", formulas.FP32_TILES),
+    "checks": (formulas.COUNT_FITS,),
+}
+_CONVERT: dict[str, Any] = {"rs1": "source: TMEM address", "rs2": "result: TMEM address", "engine": "vector"}
 
 INSTRUCTIONS = {
     each.name: each
     for each in (
         Instruction("bwgmma", TENSOR, 0, 0, "C += A @ B.", **_PRODUCT),
-        Instruction("bwgmma_wait", TENSOR, 1, 0, _WAIT, waits=True),
-        Instruction("tcgen05_cp", TENSOR, 2, 0, "Copies one fragment from global memory to TMEM.", **_ONE_FRAGMENT),
-        Instruction("tcgen05_cp_wait", TENSOR, 3, 0, _WAIT, waits=True),
-        Instruction("tcgen05_cb", TENSOR, 6, 0, "Copies one fragment from TMEM to global memory.", **_ONE_FRAGMENT),
-        Instruction("tmem_ld", SCALAR, 1, 0x30, "Reads a fragment.", "fragment: number", writes="word i in lane i"),
+        Instruction("bwgmma_wait", TENSOR, 1, 0, **_WAIT),
+        Instruction(
+            "tcgen05_cp",
+            TENSOR,
+            2,
+            0,
+            "Copies one fragment from global memory to TMEM.",
+            **_ONE_FRAGMENT,
+            engine="load",
+            destination=_COPIED_FRAGMENT,
+            transfer=Transfer(writes=False),
+        ),
+        Instruction("tcgen05_cp_wait", TENSOR, 3, 0, **_WAIT),
+        Instruction(
+            "tcgen05_cb",
+            TENSOR,
+            6,
+            0,
+            "Copies one fragment from TMEM to global memory.",
+            **_ONE_FRAGMENT,
+            engine="store",
+            sources=(_COPIED_FRAGMENT,),
+            transfer=Transfer(writes=True),
+        ),
+        Instruction(
+            "tmem_ld",
+            SCALAR,
+            1,
+            0x30,
+            "Reads a fragment.",
+            rs1="fragment: number",
+            writes="word i in lane i",
+            engine="scalar",
+            sources=(_FRAGMENT,),
+        ),
         Instruction(
             "tmem_st",
             SCALAR,
             2,
             0x30,
             "Writes a word for each active lane.",
-            "fragment: number",
-            "value: word i in lane i",
+            rs1="fragment: number",
+            rs2="value: word i in lane i",
+            engine="scalar",
+            destination=_FRAGMENT,
+            fp32_operand="rs2",
         ),
         Instruction(
             "tmem_softmax",
@@ -199,9 +163,13 @@ INSTRUCTIONS = {
             3,
             0x30,
             "Softmax over the 32 scores of each row of two tiles, `stride` apart.",
-            "scores: fragment number",
-            "p: fragment number",
+            rs1="scores: fragment number",
+            rs2="p: fragment number",
             writes="rs2, once all of P is in TMEM",
+            engine="softmax",
+            sources=(_SCORE_TILE, replace(_SCORE_TILE, name="more scores", offset="stride")),
+            destination=Access("p", Place.TMEM_FRAGMENT, "rs2", formulas.P_TILE),
+            checks=(formulas.P_IS_BUILT, formulas.SCALE_IS_NORMAL, formulas.OUT_SCALE_FITS),
         ),
         Instruction(
             "read_register",
@@ -209,17 +177,58 @@ INSTRUCTIONS = {
             OURS,
             0x00,
             "Reads a register below 0x100, once all earlier instructions have taken effect.",
-            "offset: of the register",
+            rs1="offset: of the register",
             writes="its value",
+            engine="scalar",
+            checks=(formulas.aligned(4, "rs1"), formulas.REGISTER_EXISTS),
         ),
         Instruction("clear_fault", TENSOR, OURS, 0x01, "Forgets the faults of all earlier instructions."),
-        Instruction("load_word", TENSOR, OURS, 0x02, "Reads one word.", "address: TMEM or SMEM", writes="the word"),
-        Instruction("store_word", TENSOR, OURS, 0x03, "Writes one word.", "address: TMEM or SMEM", "value: the word"),
         Instruction(
-            "copy_in", TENSOR, OURS, 0x04, "Gathers global rows, `load_stride` apart, into one dense block.", **_COPY
+            "load_word",
+            TENSOR,
+            OURS,
+            0x02,
+            "Reads one word.",
+            rs1="address: TMEM or SMEM",
+            writes="the word",
+            engine="scalar",
+            sources=(_WORD,),
         ),
         Instruction(
-            "copy_out", TENSOR, OURS, 0x05, "Scatters a dense block to global rows, `store_stride` apart.", **_COPY
+            "store_word",
+            TENSOR,
+            OURS,
+            0x03,
+            "Writes one word.",
+            rs1="address: TMEM or SMEM",
+            rs2="value: the word",
+            engine="scalar",
+            destination=_WORD,
+            fp32_operand="rs2",
+        ),
+        Instruction(
+            "copy_in",
+            TENSOR,
+            OURS,
+            0x04,
+            "Gathers global rows, `load_stride` apart, into one dense block.",
+            **_COPY,
+            engine="load",
+            destination=_COPIED_BLOCK,
+            transfer=Transfer(writes=False, stride="load_stride"),
+            checks=(formulas.SHAPE_FITS, formulas.aligned(FRAGMENT, "rs2", "rd", "load_stride")),
+        ),
+        Instruction(
+            "copy_out",
+            TENSOR,
+            OURS,
+            0x05,
+            "Scatters a dense block to global rows, `store_stride` apart.",
+            **_COPY,
+            engine="store",
+            sources=(_COPIED_BLOCK,),
+            transfer=Transfer(writes=True, stride="store_stride"),
+            checks=(formulas.SHAPE_FITS, formulas.aligned(FRAGMENT, "rs2", "rd", "store_stride")),
         ),
         Instruction("bwgmma_zero", TENSOR, OURS, 0x06, "C = A @ B, starting from +0 without reading C.", **_PRODUCT),
         Instruction(
@@ -229,6 +238,9 @@ INSTRUCTIONS = {
             0x08,
             "Converts two 16x16 tiles, `stride` apart, into one A operand.",
             **_CONVERT,
+            sources=(_SOURCE_TILE, replace(_SOURCE_TILE, name="second source", offset="stride")),
+            destination=Access("result", Place.TMEM, "rs2", formulas.CONVERTED_TILE),
+            checks=(formulas.CONVERSION_IS_BUILT,),
         ),
         Instruction(
             "convert_rows",
@@ -238,8 +250,19 @@ INSTRUCTIONS = {
             "Converts a dense array.",
             **_CONVERT,
             rd="count: of rows of 32 elements",
+            sources=(Access("source", Place.TMEM, "rs1", formulas.SOURCE_ROWS),),
+            destination=Access("result", Place.TMEM, "rs2", formulas.CONVERTED_ROWS),
+            checks=(formulas.CONVERSION_IS_BUILT, formulas.COUNT_FITS),
         ),
-        Instruction("softmax_first", TENSOR, OURS, 0x0C, "Online softmax over the first block of keys.", **_ONLINE),
+        Instruction(
+            "softmax_first",
+            TENSOR,
+            OURS,
+            0x0C,
+            "Online softmax over the first block of keys.",
+            **_ONLINE,
+            sources=(_KEY_SCORES, _KEY_MASK),
+        ),
         Instruction(
             "softmax_next",
             TENSOR,
@@ -248,6 +271,11 @@ INSTRUCTIONS = {
             "Online softmax over a later block.",
             **_ONLINE,
             rd="previous: TMEM address of the last state, which may be rs2",
+            sources=(
+                _KEY_SCORES,
+                _KEY_MASK,
+                Access("previous", Place.TMEM, "rd", formulas.STATES, may_be_destination=True),
+            ),
         ),
         Instruction("rescale", TENSOR, OURS, 0x0E, "Multiplies each row by the correction in its state.", **_ROWS),
         Instruction("normalize", TENSOR, OURS, 0x0F, "Divides each row by the sum in its state.", **_ROWS),
@@ -257,14 +285,24 @@ INSTRUCTIONS = {
             OURS,
             0x20,
             "Converts to E4M3, or with `clamp` to UE5M3, into one byte of rd.",
-            "source: FP32",
-            "random: 32 bits",
-            "word: to merge into",
+            rs1="source: FP32",
+            rs2="random: 32 bits",
+            rd="word: to merge into",
             writes="that word with byte `byte_sel` replaced",
             flags=(("byte_sel", 2), ("neg", 1), ("abs", 1), ("clamp", 1)),
+            engine="scalar",
+            fp32_operand="rs1",
         ),
         *(
-            Instruction(f"set_{name}", TENSOR, OURS, 0x40 + n, f"Sets `{name}`.", "value: the new setting")
+            Instruction(
+                f"set_{name}",
+                TENSOR,
+                OURS,
+                0x40 + n,
+                f"Sets `{name}`.",
+                rs1="value: the new setting",
+                fp32_operand="rs1" * (name == "scale"),
+            )
             for n, name in enumerate(SETTINGS)
         ),
     )

@@ -6,14 +6,14 @@ from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.config import ConvertConfig
 from bwgmma.model.formats import FP32, PORT_CODE_BITS, SCALE_BIAS, SCALE_BITS, SCALE_NAN, Format, Specials
-from bwgmma.rtl import formats
-from bwgmma.rtl.block import Block
 from bwgmma.rtl.convert.lane import SOURCE
 from bwgmma.rtl.convert.scaling import ScaleLane
-from bwgmma.rtl.logic import clamp, named
-from bwgmma.rtl.pipeline import StreamPipeline
+from bwgmma.rtl.lib import formats
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import clamp, named
+from bwgmma.rtl.lib.pipeline import StreamPipeline
+from bwgmma.rtl.lib.streams import fork, stream_of
 from bwgmma.rtl.softmax.maximum import RowMaximum
-from bwgmma.rtl.streams import fork, stream_of
 
 SETTINGS = data.StructLayout({"source": PORT_CODE_BITS, "format": PORT_CODE_BITS, "up": 1})
 

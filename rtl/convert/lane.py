@@ -6,12 +6,13 @@ from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.formats import FP16, FP32, PORT_CODE_BITS, UE5M3, Format
 from bwgmma.model.modes import Rounding, Saturate
-from bwgmma.rtl.adder import SplitSum
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.formats import float_layout, is_nan, nominal_exponent, per_format, significand
-from bwgmma.rtl.logic import named
-from bwgmma.rtl.pipeline import Pipeline
-from bwgmma.rtl.rounder import Truncated
+from bwgmma.rtl.lib.adder import SplitSum
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.formats import float_layout, is_nan, nominal_exponent, per_format, significand
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.pipeline import Pipeline
+from bwgmma.rtl.lib.rounder import Truncated
+from bwgmma.rtl.lib.style import optional_stages
 
 SOURCE = float_layout(FP32)
 MODE = {"format": PORT_CODE_BITS, "rounding": 2, "saturate": 2}
@@ -26,9 +27,9 @@ class ConvertLane(Block):
     mode: data.View
     code: Signal
 
-    def __init__(self, formats: tuple[Format, ...], roundings: tuple[Rounding, ...], fpga: bool = False) -> None:
-        self._formats, self._roundings, self._fpga = formats, roundings, fpga
-        self.latency = 2 + 2 * fpga
+    def __init__(self, formats: tuple[Format, ...], roundings: tuple[Rounding, ...]) -> None:
+        self._formats, self._roundings = formats, roundings
+        self.latency = 2 + optional_stages(2)
         super().__init__(
             {
                 "advance": In(1),
@@ -40,7 +41,7 @@ class ConvertLane(Block):
         )
 
     def build(self, m: Module) -> None:
-        pipe = Pipeline(m, self.advance, fpga=self._fpga)
+        pipe = Pipeline(m, self.advance)
         x = self.x
         formats = tuple(fmt for fmt in self._formats if fmt != FP32) or (FP16,)
         mode, sign = pipe.hold("mode", self.mode), pipe.hold("sign", x.sign)
@@ -60,11 +61,12 @@ class ConvertLane(Block):
             noisy = SplitSum(pipe, "noisy", positive, random.now[12:], width=FP32.magnitude_bits, block=8)
         pipe.cut()
 
+        # Only the noise's carry matters, so stochastic rounding shares the increment with nearest even.
         carries = (cut.remainder.now + noise.now)[-1]
         nearest = self._is(mode.now, Rounding.NEAREST_EVEN) & cut.nearest_even_is_up()
         up = pipe.hold("up", nearest | (self._is(mode.now, Rounding.STOCHASTIC) & carries))
         swapped = noisy and pipe.hold("swapped", _hotswap(m, noisy.join()))
-        pipe.fpga_cut()
+        pipe.optional_cut()
 
         rounded = named(m, "rounded", Mux(up.now, cut.magnitude.now + 1, cut.magnitude.now))
         clamps = (mode.now.saturate != Saturate.NONE) | self._is(mode.now, Rounding.TOWARD_ZERO)

@@ -4,12 +4,13 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.formats import FP32, PORT_CODE_BITS, SCALE_BIAS, SCALE_BITS, Format
-from bwgmma.rtl import formats, logic
-from bwgmma.rtl.adder import SplitSum
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.logic import named
-from bwgmma.rtl.pipeline import Pipeline
-from bwgmma.rtl.rounder import Truncated
+from bwgmma.rtl.lib import formats, logic
+from bwgmma.rtl.lib.adder import split_increment
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.pipeline import Pipeline
+from bwgmma.rtl.lib.rounder import Truncated
+from bwgmma.rtl.lib.style import Style
 
 
 class ScaleLane(Block):
@@ -18,6 +19,7 @@ class ScaleLane(Block):
     A finite source stays finite unless `may_overflow`.
     """
 
+    only_style = Style.ASIC
     latency = 4
     advance: Signal
     x: Signal
@@ -66,11 +68,9 @@ class ScaleLane(Block):
         is_special = named(m, "is_special", nan.now | infinite.now | overflows)
         limit = Mux(infinite.now | may_overflow.now, FP32.overflow_code, FP32.largest_code)
         unrounded = Mux(is_special, Mux(nan.now, FP32.magnitude_mask, limit), truncated)
-        up = Mux(final.now, cut.nearest_even_is_up(), cut.is_inexact() & ~truncated[0])
+        up = Mux(final.now, cut.nearest_even_is_up(), cut.odd_is_up())
         increment = pipe.hold("increment", up & ~is_special)
-        rounded = SplitSum(
-            pipe, "rounded", named(m, "unrounded", unrounded), Const(0, 0), width=len(truncated), block=11
-        )
+        rounded = split_increment(pipe, "rounded", named(m, "unrounded", unrounded))
         pipe.cut()
 
         m.d.comb += self.y.eq(Cat(rounded.join(increment.now), sign.now))

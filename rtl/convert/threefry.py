@@ -5,11 +5,12 @@ from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model import threefry_constants as const
-from bwgmma.rtl.adder import SplitSum
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.logic import named
-from bwgmma.rtl.pipeline import Held, Pipeline, StreamPipeline
-from bwgmma.rtl.streams import stream_of
+from bwgmma.rtl.lib.adder import SplitSum
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.pipeline import Held, Pipeline, StreamPipeline
+from bwgmma.rtl.lib.streams import stream_of
+from bwgmma.rtl.lib.style import Style
 
 INJECTIONS = const.ROUNDS // const.ROUNDS_PER_KEY + 1
 
@@ -17,6 +18,7 @@ INJECTIONS = const.ROUNDS // const.ROUNDS_PER_KEY + 1
 class ThreefryCore(Block):
     """Two words from a 64-bit counter under the key (seed, 0). One addition a stage."""
 
+    only_style = Style.ASIC
     latency = const.ROUNDS + INJECTIONS
     advance: Signal
     seed: Signal
@@ -74,6 +76,7 @@ class RandomWords(Block):
 
     def build(self, m: Module) -> None:
         pipe = StreamPipeline(m, self.i, self.o)
+        # A counter gives two words, so a core serves two lanes.
         cores = [ThreefryCore() for _ in range(max(1, self._lanes // 2))]
         core_bits = (len(cores) - 1).bit_length()
         for n, core in enumerate(cores):

@@ -11,15 +11,15 @@ from bwgmma.model.config import ConvertConfig
 from bwgmma.model.formats import FP32, PORT_CODE_BITS, SCALE_BIAS, SCALE_BITS, SCALE_BLOCK
 from bwgmma.model.modes import BlockScaling, Saturate
 from bwgmma.model.threefry_constants import INDEX_BITS, SEED_BITS
-from bwgmma.rtl.block import Block
 from bwgmma.rtl.convert.blocks import BlockScale
 from bwgmma.rtl.convert.lane import MODE, ConvertLane
 from bwgmma.rtl.convert.scaling import ScaleLane
 from bwgmma.rtl.convert.threefry import RandomWords
-from bwgmma.rtl.formats import is_format, per_format
-from bwgmma.rtl.logic import named, one_hot_select
-from bwgmma.rtl.pipeline import StreamPipeline
-from bwgmma.rtl.streams import Queue, fires, fork, join, stream_of
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.formats import is_format, per_format
+from bwgmma.rtl.lib.logic import named, one_hot_select
+from bwgmma.rtl.lib.pipeline import StreamPipeline
+from bwgmma.rtl.lib.streams import Queue, fires, fork, join, stream_of
 
 
 def is_built(config: ConvertConfig, source: Value, fmt: Value, rounding: Value, saturate: Value) -> Value:
@@ -41,7 +41,7 @@ class Convert(Block):
     def __init__(self, config: ConvertConfig) -> None:
         self._config = config
         self._widens = config.scales or config.sources != (FP32,) or FP32 in config.formats
-        self._lanes = [ConvertLane(config.formats, config.roundings, config.fpga) for _ in range(config.lanes)]
+        self._lanes = [ConvertLane(config.formats, config.roundings) for _ in range(config.lanes)]
         self._cuts = self._lanes[0].latency + ScaleLane.latency * self._widens
         self.latency = self._cuts + RandomWords.latency * config.generator
         self.latency += (BlockScale(config).latency + Queue.latency) * config.scales
@@ -150,6 +150,7 @@ class Convert(Block):
         m.submodules.generator = generator = RandomWords(lanes)
         held = data.StructLayout({"request": result.payload.shape(), "seeded": 1})
         m.submodules.waiting = waiting = Queue(held, RandomWords.latency + 1)
+        # The request waits in a queue, which is smaller than flops for it in each of the generator's stages.
         fork(m, self.i, generator.i, waiting.i)
         misaligned = given.seeded & given.index[: (lanes - 1).bit_length()].any()
         m.d.comb += [

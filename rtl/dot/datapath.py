@@ -8,8 +8,9 @@ from amaranth.lib import data
 from bwgmma.model.config import DotConfig
 from bwgmma.model.formats import FP16, FP32, Format
 from bwgmma.rtl.dot.operands import FloatOperands
-from bwgmma.rtl.formats import field, float_layout
-from bwgmma.rtl.pipeline import Pipeline
+from bwgmma.rtl.lib.formats import field, float_layout
+from bwgmma.rtl.lib.pipeline import Pipeline
+from bwgmma.rtl.lib.style import Style
 
 ADDEND = float_layout(FP32)
 INFINITY = FP32.overflow_code
@@ -20,7 +21,7 @@ class Datapath(ABC):
     """The arithmetic for those of a build's formats that share a kind of rule."""
 
     cuts: int
-    fpga = False  # Whether its pipeline is the kind for FPGAs.
+    style = Style.ASIC  # A datapath without optional cuts keeps these stages and adders on any target.
     layout: data.Layout  # Of a decoded operand.
 
     def __init__(self, config: DotConfig, formats: tuple[Format, ...]) -> None:

@@ -7,8 +7,8 @@ from amaranth.lib import data
 
 from bwgmma.model.config import TILE_K
 from bwgmma.model.formats import FP32
-from bwgmma.rtl.formats import significand
-from bwgmma.rtl.logic import named, resized, shift_right_sticky
+from bwgmma.rtl.lib.formats import significand
+from bwgmma.rtl.lib.logic import named, resized, shift_right_sticky
 
 PRECISION_BITS = FP32.frac_bits + 1
 

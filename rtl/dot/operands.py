@@ -8,8 +8,8 @@ from amaranth.lib import data
 
 from bwgmma.model.formats import Format, Specials
 from bwgmma.model.profiles import Rule
-from bwgmma.rtl import formats
-from bwgmma.rtl.logic import named, one_hot_select, resized
+from bwgmma.rtl.lib import formats
+from bwgmma.rtl.lib.logic import named, one_hot_select, resized
 
 
 class Flags(NamedTuple):

@@ -10,15 +10,16 @@ from amaranth.lib.wiring import In, Out
 from bwgmma.model.config import DotConfig
 from bwgmma.model.formats import FP16, FP32, PORT_CODE_BITS, SCALE_BITS
 from bwgmma.model.profiles import Aligned, Exact, Integer
-from bwgmma.rtl import formats
-from bwgmma.rtl.block import Block
 from bwgmma.rtl.dot.aligned import AlignedDatapath
 from bwgmma.rtl.dot.datapath import ADDEND, Datapath, accumulates_in_fp16
 from bwgmma.rtl.dot.exact import ExactDatapath
 from bwgmma.rtl.dot.integer import IntegerDatapath
-from bwgmma.rtl.logic import named, one_hot_select
-from bwgmma.rtl.pipeline import Held, Pipeline
-from bwgmma.rtl.rounder import Truncated
+from bwgmma.rtl.lib import formats
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import named, one_hot_select
+from bwgmma.rtl.lib.pipeline import Held, Pipeline
+from bwgmma.rtl.lib.rounder import Truncated
+from bwgmma.rtl.lib.style import Style
 
 KINDS = {Exact: ExactDatapath, Aligned: AlignedDatapath, Integer: IntegerDatapath}
 NARROWING_CUTS = 2
@@ -87,7 +88,7 @@ class DotCore(Block):
     def build(self, m: Module) -> None:
         request = self.i.payload
         density = Fraction(self.latency, self._cuts + NARROWING_CUTS * self._narrows)
-        pipe = Pipeline(m, density=density)
+        pipe = Pipeline(m, density=density, style=Style.ASIC)  # The narrowing has two stages on any target.
         valid = Held(pipe, "valid", self.i.valid, reset=True)
         is_only = len(self._paths) == 1
         chosen = {
@@ -99,10 +100,11 @@ class DotCore(Block):
 
         results = []
         for name, path in self._paths.items():
-            own = Pipeline(m, density=density, fpga=path.fpga)
+            own = Pipeline(m, density=density, style=path.style)
             b = path.decode(m, f"b_{name}", request.b, request.b_format)
             result = own.hold(f"{name}_result", path.compute(own, request.a[name], b, request))
             assert own.cuts == path.cuts
+            # Shorter datapaths wait for the longest, so that results leave in order whatever their formats.
             own.cut(self._cuts - path.cuts)
             results.append((Const(1) if is_only else chosen[name].now, result.now))
         d = named(m, "word", one_hot_select(results))

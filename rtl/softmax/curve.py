@@ -6,10 +6,10 @@ from amaranth.hdl import Cat, Const, Module, Signal
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.softmax_constants import CURVE_IN_BITS, Curve
-from bwgmma.rtl.adder import split_product
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.logic import named, select
-from bwgmma.rtl.pipeline import Pipeline
+from bwgmma.rtl.lib.adder import split_product
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import named, select
+from bwgmma.rtl.lib.pipeline import Pipeline
 from bwgmma.rtl.softmax.layouts import MANTISSA_BITS
 
 
@@ -21,12 +21,13 @@ class Interpolator(Block):
     x: Signal
     y: Signal
 
-    def __init__(self, curve: Curve, fpga: bool) -> None:
-        self._curve, self._fpga = curve, fpga
+    def __init__(self, curve: Curve) -> None:
+        self._curve = curve
         super().__init__({"advance": In(1), "x": In(CURVE_IN_BITS), "y": Out(MANTISSA_BITS)})
 
     def build(self, m: Module) -> None:
-        pipe = Pipeline(m, self.advance, fpga=self._fpga)
+        pipe = Pipeline(m, self.advance)
+        # Each entry holds its slope as well, which saves a second look-up and a subtraction.
         segments = [(knot, knot - following) for knot, following in pairwise(self._curve.knots)]
         fall_bits = max(fall for _, fall in segments).bit_length()
         table = [Cat(Const(knot, MANTISSA_BITS), Const(fall, fall_bits)) for knot, fall in segments]

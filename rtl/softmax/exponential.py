@@ -8,15 +8,16 @@ from amaranth.lib.wiring import In, Out
 
 from bwgmma.model import softmax_constants as const
 from bwgmma.model.formats import FP32
-from bwgmma.rtl import logic
-from bwgmma.rtl.adder import SplitSum, split_product
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.formats import nominal_exponent, significand
-from bwgmma.rtl.logic import named
-from bwgmma.rtl.pipeline import Pipeline, StreamPipeline
+from bwgmma.rtl.lib import logic
+from bwgmma.rtl.lib.adder import SplitSum, split_product
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.formats import nominal_exponent, significand
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.pipeline import Pipeline, StreamPipeline
+from bwgmma.rtl.lib.streams import stream_of
+from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.softmax.curve import Interpolator
 from bwgmma.rtl.softmax.layouts import SCORE, WEIGHT
-from bwgmma.rtl.streams import stream_of
 
 RATE_WIDTH = const.RATE_BITS + 2  # A significand times log2(e) is below 4.
 GAP_WIDTH = const.GAP_INT_BITS + const.GAP_BITS
@@ -37,8 +38,8 @@ class ExponentialLane(Block):
     rate: Signal
     weight: data.View
 
-    def __init__(self, fpga: bool) -> None:
-        self._fpga, self.rate_stage = fpga, 3 + 3 * fpga
+    def __init__(self) -> None:
+        self.rate_stage = 3 + optional_stages(3)
         self.latency = self.rate_stage + 2 + Interpolator.latency
         super().__init__(
             {
@@ -52,7 +53,7 @@ class ExponentialLane(Block):
         )
 
     def build(self, m: Module) -> None:
-        pipe = Pipeline(m, self.advance, fpga=self._fpga)
+        pipe = Pipeline(m, self.advance)
         score, maximum = self.score, self.maximum
         masked = pipe.hold("masked", score.exp.all())
         subtract = pipe.hold("subtract", score.sign == maximum.sign)
@@ -61,7 +62,7 @@ class ExponentialLane(Block):
         large = pipe.hold("large_operand", SCORE(Mux(swap, score, maximum)))
         small = pipe.hold("small_operand", SCORE(Mux(swap, maximum, score)))
         scale_exp = pipe.hold("scale_exp", self.scale_exp)
-        pipe.fpga_cut()
+        pipe.optional_cut()
 
         large_exp = named(m, "large_exp", nominal_exponent(large.now))
         apart = pipe.hold("apart", (large_exp - nominal_exponent(small.now))[: FP32.exp_bits])
@@ -73,7 +74,7 @@ class ExponentialLane(Block):
         guard = Const(0, const.GUARD_BITS)
         aligned = named(m, "aligned", Cat(guard, small_bits.now) >> apart.now)
         addend = pipe.hold("addend", logic.invert_if(subtract.now, Cat(aligned, 0)))
-        pipe.fpga_cut()
+        pipe.optional_cut()
 
         padded = Cat(guard, large_bits.now)
         blocks = SplitSum(pipe, "difference", padded, addend.now, width=ALIGNED_WIDTH + 1, block=9)
@@ -84,7 +85,7 @@ class ExponentialLane(Block):
         pipe.cut()
 
         difference = pipe.hold("difference", blocks.join(subtract.now))
-        pipe.fpga_cut()
+        pipe.optional_cut()
 
         placed = named(m, "placed", Cat(Const(0, GAP_WIDTH), difference.now) >> shift.now)
         gap = pipe.hold("gap", placed[:GAP_WIDTH])
@@ -96,17 +97,21 @@ class ExponentialLane(Block):
         pipe.cut()
 
         power = product.join()[const.GAP_BITS + const.RATE_BITS - const.CURVE_IN_BITS :]
+        # The whole part of the power becomes a shift, so the table only has to cover one binade.
         fraction = pipe.hold("fraction", power[: const.CURVE_IN_BITS])
         whole = power[const.CURVE_IN_BITS :]
-        octaves = pipe.hold("octaves", whole[: const.OCTAVE_BITS])
-        vanishes = pipe.hold("vanishes", too_far.now | whole[const.OCTAVE_BITS :].any())
+        right_shift = pipe.hold("right_shift", whole[: const.RIGHT_SHIFT_BITS])
+        vanishes = pipe.hold("vanishes", too_far.now | whole[const.RIGHT_SHIFT_BITS :].any())
         pipe.cut()
 
-        m.submodules.halving = halving = Interpolator(const.HALVING, self._fpga)
+        m.submodules.halving = halving = Interpolator(const.HALVING)
         m.d.comb += [halving.advance.eq(self.advance), halving.x.eq(fraction.now)]
         pipe.cut(Interpolator.latency)
 
-        m.d.comb += [self.weight.mantissa.eq(Mux(vanishes.now, 0, halving.y)), self.weight.octaves.eq(octaves.now)]
+        m.d.comb += [
+            self.weight.mantissa.eq(Mux(vanishes.now, 0, halving.y)),
+            self.weight.right_shift.eq(right_shift.now),
+        ]
         pipe.finish(self.latency)
 
 
@@ -116,19 +121,20 @@ class Exponential(Block):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, lanes: int, tag: Any, fpga: bool = False) -> None:
-        self._fpga, self._lanes = fpga, [ExponentialLane(fpga) for _ in range(lanes)]
+    def __init__(self, lanes: int, tag: Any) -> None:
+        self._lanes = [ExponentialLane() for _ in range(lanes)]
         self.latency = self._lanes[0].latency
         scores = {"scores": data.ArrayLayout(SCORE, lanes), "maximum": SCORE, "scale": SCORE, "tag": tag}
         weights = {"weights": data.ArrayLayout(WEIGHT, lanes), "tag": tag}
         super().__init__({"i": In(stream_of(scores)), "o": Out(stream_of(weights))})
 
     def build(self, m: Module) -> None:
-        pipe = StreamPipeline(m, self.i, self.o, fpga=self._fpga)
+        pipe = StreamPipeline(m, self.i, self.o)
         given = self.i.payload
         tag, scale_frac = pipe.hold("tag", given.tag), pipe.hold("scale_frac", given.scale.frac)
         pipe.cut(self._lanes[0].rate_stage - 2)
 
+        # exp(x) is 2^(x log2 e). The scale is the same in all lanes, so it meets that constant once, here.
         product = split_product(pipe, "rate", Cat(scale_frac.now, 1), const.LOG2E)
         pipe.cut()
 

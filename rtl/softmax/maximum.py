@@ -6,11 +6,11 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
-from bwgmma.rtl import logic
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.pipeline import StreamPipeline
+from bwgmma.rtl.lib import logic
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.pipeline import StreamPipeline
+from bwgmma.rtl.lib.streams import stream_of
 from bwgmma.rtl.softmax.layouts import SCORE
-from bwgmma.rtl.streams import stream_of
 
 
 class RowMaximum(Block):
@@ -33,6 +33,7 @@ class RowMaximum(Block):
         scores = self.i.p.scores
         last, tag = pipe.hold("last", self.i.p.last), pipe.hold("tag", self.i.p.tag)
         invalid = pipe.hold("invalid", Cat(s.exp.all() & (s.frac.any() | ~s.sign) for s in scores).any())
+        # Floats sort as integers after a few inversions, so a comparator needs no unpacking.
         keys = [logic.named(m, f"key{n}", _to_key(score)) for n, score in enumerate(scores)]
         while len(keys) > 1:
             pairs = [keys[n : n + 2] for n in range(0, len(keys), 2)]

@@ -8,13 +8,14 @@ from amaranth.lib.wiring import In, Out
 
 from bwgmma.model import softmax_constants as const
 from bwgmma.model.formats import FP16, PORT_CODE_BITS, SOFTMAX_FORMATS
-from bwgmma.rtl.adder import split_product
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.logic import named
-from bwgmma.rtl.pipeline import Pipeline, StreamPipeline
-from bwgmma.rtl.rounder import Truncated
+from bwgmma.rtl.lib.adder import split_product
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.pipeline import Pipeline, StreamPipeline
+from bwgmma.rtl.lib.rounder import Truncated
+from bwgmma.rtl.lib.streams import stream_of
+from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.softmax.layouts import MANTISSA_BITS, WEIGHT
-from bwgmma.rtl.streams import stream_of
 
 # mantissa * 2^exponent, with the mantissa in [1/2, 1].
 FACTOR = data.StructLayout({"mantissa": MANTISSA_BITS, "exponent": signed(const.OUT_SCALE_BITS + 1)})
@@ -29,8 +30,8 @@ class ScalingLane(Block):
     format: Signal
     code: Signal
 
-    def __init__(self, fpga: bool) -> None:
-        self._fpga, self.latency = fpga, 4 + 2 * fpga
+    def __init__(self) -> None:
+        self.latency = 4 + optional_stages(2)
         super().__init__(
             {
                 "advance": In(1),
@@ -42,15 +43,15 @@ class ScalingLane(Block):
         )
 
     def build(self, m: Module) -> None:
-        pipe = Pipeline(m, self.advance, fpga=self._fpga)
+        pipe = Pipeline(m, self.advance)
         fmt = pipe.hold("format", self.format)
         zero = pipe.hold("zero", self.weight.mantissa[-2:] == 0)
         product = split_product(pipe, "product", self.weight.mantissa, self.factor.mantissa)
-        rough_exponent = pipe.hold("rough_exponent", self.factor.exponent - self.weight.octaves)
+        rough_exponent = pipe.hold("rough_exponent", self.factor.exponent - self.weight.right_shift)
         pipe.cut()
 
         top = pipe.hold("top", product.join()[2 * const.CURVE_OUT_BITS - const.PRODUCT_BITS :])
-        pipe.fpga_cut()
+        pipe.optional_cut()
 
         # The product lies in [1/4, 1], so its leading one is in one of three places.
         bits = top.now[: const.PRODUCT_BITS + 1]
@@ -75,8 +76,8 @@ class Scaling(Block):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, lanes: int, tag: Any, fpga: bool) -> None:
-        self._lanes = [ScalingLane(fpga) for _ in range(lanes)]
+    def __init__(self, lanes: int, tag: Any) -> None:
+        self._lanes = [ScalingLane() for _ in range(lanes)]
         self.latency = self._lanes[0].latency
         weights = {"weights": data.ArrayLayout(WEIGHT, lanes), "factor": FACTOR, "format": PORT_CODE_BITS}
         super().__init__(

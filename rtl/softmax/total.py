@@ -7,14 +7,15 @@ from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model import softmax_constants as const
-from bwgmma.rtl import logic
-from bwgmma.rtl.adder import SplitSum
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.logic import named
-from bwgmma.rtl.pipeline import StreamPipeline
+from bwgmma.rtl.lib import logic
+from bwgmma.rtl.lib.adder import SplitSum
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.pipeline import StreamPipeline
+from bwgmma.rtl.lib.streams import stream_of
+from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.softmax.curve import Interpolator
 from bwgmma.rtl.softmax.layouts import WEIGHT
-from bwgmma.rtl.streams import stream_of
 
 
 class RowSum(Block):
@@ -27,8 +28,8 @@ class RowSum(Block):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, lanes: int, max_row: int, tag: Any, fpga: bool) -> None:
-        self._fpga, self.width = fpga, const.SUM_BITS + max_row.bit_length()
+    def __init__(self, lanes: int, max_row: int, tag: Any) -> None:
+        self.width = const.SUM_BITS + max_row.bit_length()
         super().__init__(
             {
                 "i": In(stream_of({"weights": data.ArrayLayout(WEIGHT, lanes), "last": 1, "tag": tag})),
@@ -37,10 +38,12 @@ class RowSum(Block):
         )
 
     def build(self, m: Module) -> None:
-        pipe = StreamPipeline(m, self.i, self.o, fpga=self._fpga)
+        pipe = StreamPipeline(m, self.i, self.o)
         last, tag = pipe.hold("last", self.i.p.last), pipe.hold("tag", self.i.p.tag)
         terms = [
-            named(m, f"term{n}", weight.mantissa.shift_left(const.SUM_BITS - const.CURVE_OUT_BITS) >> weight.octaves)
+            named(
+                m, f"term{n}", weight.mantissa.shift_left(const.SUM_BITS - const.CURVE_OUT_BITS) >> weight.right_shift
+            )
             for n, weight in enumerate(self.i.p.weights)
         ]
         rows = logic.carry_save(m, "lanes", terms, down_to=2, width=self.width)
@@ -74,32 +77,32 @@ class Reciprocal(Block):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, width: int, tag: Any, fpga: bool = False) -> None:
-        self._fpga, self.latency = fpga, 1 + fpga + Interpolator.latency
+    def __init__(self, width: int, tag: Any) -> None:
+        self.latency = 1 + optional_stages() + Interpolator.latency
         super().__init__(
             {"i": In(stream_of({"total": width, "tag": tag})), "o": Out(stream_of({"inverse": WEIGHT, "tag": tag}))}
         )
 
     def build(self, m: Module) -> None:
-        pipe = StreamPipeline(m, self.i, self.o, fpga=self._fpga)
+        pipe = StreamPipeline(m, self.i, self.o)
         tag = pipe.hold("tag", self.i.p.tag)
         total = pipe.hold("total", self.i.p.total[const.SUM_BITS - const.CURVE_IN_BITS :])
         whole = total.now[const.CURVE_IN_BITS :]
         zeros = pipe.hold("zeros", logic.leading_zeros(m, "lead", whole))
-        pipe.fpga_cut()
+        pipe.optional_cut()
 
         normal, _ = logic.shift_left_sticky(m, "normal", total.now, zeros.now, const.CURVE_IN_BITS + 1)
         fraction = pipe.hold("fraction", normal[:-1])
-        octaves = pipe.hold("octaves", (len(whole) - 1 - zeros.now)[: len(zeros.now)])
+        right_shift = pipe.hold("right_shift", (len(whole) - 1 - zeros.now)[: len(zeros.now)])
         pipe.cut()
 
-        m.submodules.curve = curve = Interpolator(const.RECIPROCAL, self._fpga)
+        m.submodules.curve = curve = Interpolator(const.RECIPROCAL)
         m.d.comb += [curve.advance.eq(pipe.advance), curve.x.eq(fraction.now)]
         pipe.cut(Interpolator.latency)
 
         m.d.comb += [
             self.o.p.inverse.mantissa.eq(curve.y),
-            self.o.p.inverse.octaves.eq(octaves.now),
+            self.o.p.inverse.right_shift.eq(right_shift.now),
             self.o.p.tag.eq(tag.now),
         ]
         pipe.finish(self.latency)

@@ -7,16 +7,17 @@ from amaranth.lib.wiring import In, Out
 from bwgmma.model.config import SoftmaxConfig
 from bwgmma.model.formats import E4M3, FP16, PORT_CODE_BITS, SOFTMAX_FORMATS
 from bwgmma.model.softmax_constants import CURVE_OUT_BITS, OUT_SCALE_BITS
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.formats import is_format, per_format
-from bwgmma.rtl.logic import named
-from bwgmma.rtl.slices import Skid, skid_after
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.formats import is_format, per_format
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.slices import optional_skid
+from bwgmma.rtl.lib.streams import Queue, assign, fires, fork, join, route, stream_of
+from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.softmax.exponential import Exponential
 from bwgmma.rtl.softmax.layouts import SCORE, WEIGHT
 from bwgmma.rtl.softmax.maximum import RowMaximum
 from bwgmma.rtl.softmax.scaling import FACTOR, Scaling
 from bwgmma.rtl.softmax.total import Reciprocal, RowSum
-from bwgmma.rtl.streams import Queue, assign, fires, fork, join, route, stream_of
 
 # What the output needs to know of a row. `whole` is clear on all but the last piece of a row that was cut.
 ROW = {"format": PORT_CODE_BITS, "out_scale": signed(OUT_SCALE_BITS), "nan": 1, "whole": 1}
@@ -40,10 +41,18 @@ class Softmax(Block):
 
     def __init__(self, config: SoftmaxConfig, *, online: bool = False) -> None:
         self._config, self._online = config, online
-        lanes, fpga = config.lanes, config.fpga
-        stages = [RowMaximum(lanes, 0), Queue, Exponential(lanes, 0, fpga), RowSum, Reciprocal(0, 0, fpga), Queue]
-        stages += [Scaling(lanes, 0, fpga), *[Skid, Skid] * fpga]
-        self.latency = sum(stage.latency for stage in stages)  # For a row of one transfer.
+        lanes = config.lanes
+        stages = [
+            RowMaximum(lanes, 0),
+            Queue,
+            Exponential(lanes, 0),
+            RowSum,
+            Reciprocal(0, 0),
+            Queue,
+            Scaling(lanes, 0),
+        ]
+        # For a row of one transfer, with the skid buffers before and after the sum.
+        self.latency = sum(stage.latency for stage in stages) + optional_stages(2)
         self._row = data.StructLayout({**ROW, "online": int(online), "maximum": SCORE.size * online})
         scores = {
             "scores": data.ArrayLayout(SCORE, config.lanes),
@@ -68,7 +77,7 @@ class Softmax(Block):
         """Holds a row, and what follows it during the `wait` cycles until its summary is known."""
         shape = data.StructLayout({"lanes": data.ArrayLayout(element, self._config.lanes), "last": 1})
         m.submodules[name] = queue = Queue(shape, self._config.max_transfers + wait + 1)
-        return queue.i, skid_after(m, f"{name}_skid", queue.o, self._config.fpga)  # A block RAM is slow to answer.
+        return queue.i, optional_skid(m, f"{name}_skid", queue.o)  # A block RAM is slow to answer.
 
     def _find_maxima(self, m: Module) -> tuple[stream.Interface, stream.Interface]:
         given = self.i.payload
@@ -105,12 +114,12 @@ class Softmax(Block):
     def _find_factors(
         self, m: Module, scores: stream.Interface, maxima: stream.Interface
     ) -> tuple[stream.Interface, stream.Interface]:
-        lanes, fpga, tag = self._config.lanes, self._config.fpga, data.StructLayout({"row": self._row, "last": 1})
-        m.submodules.exponential = exponential = Exponential(lanes, tag, fpga)
-        m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, self._row, fpga)
-        m.submodules.reciprocal = reciprocal = Reciprocal(total.width, self._row, fpga)
+        lanes, tag = self._config.lanes, data.StructLayout({"row": self._row, "last": 1})
+        m.submodules.exponential = exponential = Exponential(lanes, tag)
+        m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, self._row)
+        m.submodules.reciprocal = reciprocal = Reciprocal(total.width, self._row)
         m.submodules.factors = factors = Queue(data.StructLayout({"factor": FACTOR, "row": self._row}), ROW_QUEUE_DEPTH)
-        stored, weights = self._row_buffer(m, "weights", WEIGHT, total.latency + fpga + reciprocal.latency)
+        stored, weights = self._row_buffer(m, "weights", WEIGHT, total.latency + optional_stages() + reciprocal.latency)
 
         join(m, scores, maxima, exponential.i, release=scores.p.last)
         m.d.comb += [
@@ -122,23 +131,23 @@ class Softmax(Block):
             exponential.i.p.tag.row.maximum.eq(maxima.p.maximum),
             exponential.i.p.tag.last.eq(scores.p.last),
         ]
-        found = skid_after(m, "exponential_skid", exponential.o, fpga)
+        found = optional_skid(m, "exponential_skid", exponential.o)
         fork(m, found, total.i, stored)
         assign(m, stored.p, lanes=found.p.weights, last=found.p.tag.last)
         assign(m, total.i.p, weights=found.p.weights, last=found.p.tag.last, tag=found.p.tag.row)
-        wiring.connect(m, skid_after(m, "total_skid", total.o, fpga), reciprocal.i)
+        wiring.connect(m, optional_skid(m, "total_skid", total.o), reciprocal.i)
         fork(m, reciprocal.o, factors.i)
         inverse, row = reciprocal.o.p.inverse, reciprocal.o.p.tag
         m.d.comb += [
             factors.i.p.factor.mantissa.eq(Mux(row.online, 1 << CURVE_OUT_BITS, inverse.mantissa)),
-            factors.i.p.factor.exponent.eq(row.out_scale - Mux(row.online, 0, inverse.octaves)),
+            factors.i.p.factor.exponent.eq(row.out_scale - Mux(row.online, 0, inverse.right_shift)),
             factors.i.p.row.eq(row),
         ]
         return weights, factors.o
 
     def _scale(self, m: Module, weights: stream.Interface, factors: stream.Interface) -> None:
         tag = data.StructLayout({"bytes": 1, "nan": 1, "last": 1, "online": int(self._online)})
-        m.submodules.scaling = scaling = Scaling(self._config.lanes, tag, self._config.fpga)
+        m.submodules.scaling = scaling = Scaling(self._config.lanes, tag)
         row = factors.p.row
         joined = self._split_off_carried(m, weights, row, scaling.i) if self._online else scaling.i
         join(m, weights, factors, joined, release=weights.p.last)

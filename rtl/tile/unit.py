@@ -1,29 +1,26 @@
 """The tile's top level."""
 
-from typing import Any
+from typing import Any, cast
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.tile.config import TileConfig
-from bwgmma.model.tile.registers import ENGINES
-from bwgmma.rtl.block import Block
-from bwgmma.rtl.logic import named
-from bwgmma.rtl.streams import Queue, assign, fires, route, stream_of
-from bwgmma.rtl.tile import memories
-from bwgmma.rtl.tile.array import ArrayEngine
-from bwgmma.rtl.tile.axi import AXI_LITE, AXI_READ, AXI_WRITE
-from bwgmma.rtl.tile.banks import FRAGMENT_BITS
-from bwgmma.rtl.tile.control import Control
-from bwgmma.rtl.tile.copies import LoadEngine, StoreEngine
-from bwgmma.rtl.tile.decoder import REQUEST, Decoder
-from bwgmma.rtl.tile.dispatch import Dispatch
+from bwgmma.model.tile.registers import ACTIVITY, ENGINES
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.streams import Queue, assign, fires, route, stream_of
+from bwgmma.rtl.lib.style import optional_stages
+from bwgmma.rtl.tile.dma.axi import AXI_LITE, AXI_READ, AXI_WRITE
+from bwgmma.rtl.tile.engines import ENGINE_TYPES
+from bwgmma.rtl.tile.frontend.control import Control
+from bwgmma.rtl.tile.frontend.decoder import REQUEST, Decoder
+from bwgmma.rtl.tile.frontend.dispatch import Dispatch
+from bwgmma.rtl.tile.frontend.status import Status
+from bwgmma.rtl.tile.memory.attach import attach
+from bwgmma.rtl.tile.memory.banks import FRAGMENT_BITS
 from bwgmma.rtl.tile.plan import OPERANDS, Origin, Plan
-from bwgmma.rtl.tile.scalar import ScalarEngine
-from bwgmma.rtl.tile.softmax import SoftmaxEngine
-from bwgmma.rtl.tile.status import Status
-from bwgmma.rtl.tile.vector import VectorEngine
 
 REQUESTS_QUEUED = 4
 
@@ -44,7 +41,7 @@ class Tile(Block):
 
     def __init__(self, config: TileConfig) -> None:
         self._plan = Plan(config)
-        self.latency = 2 * (Queue.latency + config.fpga) + Decoder.latency + 1
+        self.latency = 2 * (Queue.latency + optional_stages()) + Decoder.latency + 1
         super().__init__(
             {
                 "i": In(stream_of(OPERANDS)),
@@ -53,7 +50,7 @@ class Tile(Block):
                 "s_axil": In(wiring.Signature(AXI_LITE)),
                 "irq": Out(1),
                 "busy": Out(1),
-                "activity": Out(len(ENGINES)),
+                "activity": Out(len(ACTIVITY)),
             }
         )
 
@@ -64,13 +61,14 @@ class Tile(Block):
         m.submodules.decoder = decoder = Decoder(plan)
         m.submodules.dispatch = dispatch = Dispatch(plan)
         m.submodules.status = status = Status(plan.config)
-        array, load, store = ArrayEngine(plan), LoadEngine(plan), StoreEngine(plan)
-        softmax, vector, scalar = SoftmaxEngine(plan), VectorEngine(plan), ScalarEngine(plan)
-        engines = dict(zip(ENGINES, (array, load, store, softmax, vector, scalar), strict=True))
+        engines: dict[str, Any] = {name: cast(Any, ENGINE_TYPES[name])(plan) for name in ENGINES}
+        array, load, store = engines["array"], engines["load"], engines["store"]
+        softmax, vector, scalar = engines["softmax"], engines["vector"], engines["scalar"]
         for name, engine in engines.items():
             m.submodules[name] = engine
             wiring.connect(m, getattr(dispatch, name), engine.command)
-        bank_conflict = memories.attach(
+        # The array's ports come first, since a cycle that it loses is never made up.
+        bank_conflict = attach(
             m,
             plan,
             tmem={
@@ -97,7 +95,7 @@ class Tile(Block):
         # What the bus has already handed over goes before the instruction port.
         from_bus, to_port = control.request.valid, scalar.answer.p.origin == Origin.PORT
         route(m, scalar.answer, (self.o, to_port), (control.answer, ~to_port))
-        just_taken = Signal()
+        just_taken = Signal()  # A request takes two cycles to show at its queue's output.
         m.d.sync += just_taken.eq(fires(requests.i))
         in_front = Cat(from_bus, just_taken, requests.o.valid, decoder.busy)
         m.d.comb += [
@@ -120,14 +118,15 @@ class Tile(Block):
             self.irq.eq(status.faulted),
             self.busy.eq(Cat(in_front, dispatch.occupied, scalar.answer.valid, ~status.settled).any()),
         ]
-        at_work = Cat(array.working, dispatch.under_way[1:-1], scalar.command.valid)
-        m.d.sync += self.activity.eq(at_work)
+        at_work: dict[str, Value] = dict(zip(ENGINES, dispatch.under_way, strict=True))
+        at_work |= {"array": array.working, "scalar": scalar.command.valid}
+        m.d.sync += self.activity.eq(Cat(at_work[name] for name in ACTIVITY))
         assign(
             m,
             status.events,
             cycles=1,
             instructions=dispatch.goes,
-            **{f"{name}_busy": busy for name, busy in zip(ENGINES, at_work, strict=True)},
+            **{f"{name}_busy": busy for name, busy in at_work.items()},
             **_why_idle(m, array.working, dispatch),
             queue_full=dispatch.queue_full,
             bank_conflict=bank_conflict,

@@ -11,12 +11,12 @@ from bwgmma.model.formats import Format
 from bwgmma.model.rounding import decode
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.memory import GlobalMemory
-from bwgmma.rtl.design import Design
+from bwgmma.rtl.export.design import Design
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.launch import SIMULATORS, Probes
-from bwgmma.tb.simulation import Simulation
-from bwgmma.tb.tile.link import TileLink
-from bwgmma.tb.traffic import Traffic
+from bwgmma.tb.sim.launch import SIMULATORS, Probes
+from bwgmma.tb.sim.simulation import Simulation
+from bwgmma.tb.sim.tile.link import TileLink
+from bwgmma.tb.sim.traffic import Traffic
 
 SHOWN_MISMATCHES = 3
 Index = tuple[int, ...]

@@ -14,8 +14,8 @@ from bwgmma.model.threefry import random_words
 from bwgmma.tb.benches.bench import Index, Run, show
 from bwgmma.tb.benches.dot_cases import random_scales
 from bwgmma.tb.benches.generator_cases import long_carries
-from bwgmma.tb.operations import run_convert_words
-from bwgmma.tb.simulation import Simulation
+from bwgmma.tb.sim.operations import run_convert_words
+from bwgmma.tb.sim.simulation import Simulation
 
 SPECIAL = [0, 1, 0x007F_FFFF, 0x0080_0000, 0x7F70_0002, 0x7F7F_FFFF, 0x7F80_0000, 0x7F80_0001, 0x7FFF_FFFF]
 Fields = dict[str, np.ndarray]

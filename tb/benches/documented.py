@@ -10,7 +10,7 @@ from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.benches.products import check_gemm
 from bwgmma.tb.benches.softmax import check_softmax
 from bwgmma.tb.benches.worked_conversions import worked_conversions
-from bwgmma.tb.operations import SoftmaxRows, run_convert_words
+from bwgmma.tb.sim.operations import SoftmaxRows, run_convert_words
 
 ONE, TWO = 0x38, 0x40
 

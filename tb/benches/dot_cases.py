@@ -56,11 +56,11 @@ def cancellations() -> Cases:
     return a, b, np.ldexp(-sign * (1 + np.ldexp(side, -depth)), size).astype(np.float32)
 
 
-def finite_codes(rng: np.random.Generator, *shape: int, fmt: Format = E4M3, octaves: int = 8) -> np.ndarray:
-    """Evenly spread over the codes within `octaves` of 1."""
+def finite_codes(rng: np.random.Generator, *shape: int, fmt: Format = E4M3, binades: int = 8) -> np.ndarray:
+    """Evenly spread over the codes within `binades` of 1."""
     if fmt.is_integer:
         return rng.integers(0, 2**fmt.bits, shape, fmt.code_dtype)
-    low, high = max(fmt.bias - octaves, 0) << fmt.frac_bits, fmt.bias + octaves + 1 << fmt.frac_bits
+    low, high = max(fmt.bias - binades, 0) << fmt.frac_bits, fmt.bias + binades + 1 << fmt.frac_bits
     magnitude = rng.integers(low, min(high, fmt.largest_code + 1), shape, fmt.code_dtype)
     return _with_sign(magnitude, rng.random(shape) < 0.5, fmt, rng)
 
@@ -80,7 +80,7 @@ class Kind(enum.IntEnum):
     CANCELLING = enum.auto()  # In pairs, but for none or one.
     ZEROS = enum.auto()  # All products of one sign.
     LARGE = enum.auto()  # Likewise.
-    CLOSE = enum.auto()  # Within a few octaves.
+    CLOSE = enum.auto()  # Within a few binades.
     UNDERFLOWING = enum.auto()  # Products near the accumulator's smallest numbers, if the formats reach them.
     SPECIAL = enum.auto()
 

@@ -11,10 +11,10 @@ from bwgmma.model.formats import FP32, INT32
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Product
 from bwgmma.model.rounding import decode
-from bwgmma.tb import operations
 from bwgmma.tb.benches import dot_cases
 from bwgmma.tb.benches.bench import Index, Run, show
-from bwgmma.tb.simulation import Simulation
+from bwgmma.tb.sim import operations
+from bwgmma.tb.sim.simulation import Simulation
 
 
 def describe(operands: Matrices, c: np.ndarray, product: Product, index: Index) -> str:
@@ -133,9 +133,9 @@ def random_tiles(
     sparse: bool = False,
 ) -> tuple[Matrices, np.ndarray]:
     """No two rows or columns are alike, so a transposed or permuted tile cannot pass."""
-    octaves = 8 if product.c == FP32 else 3  # So that few sums overflow.
-    a = dot_cases.finite_codes(rng, batch, m, k, fmt=product.a, octaves=octaves)
-    b = dot_cases.finite_codes(rng, batch, k << sparse, n, fmt=product.b, octaves=octaves)
+    binades = 8 if product.c == FP32 else 3  # So that few sums overflow.
+    a = dot_cases.finite_codes(rng, batch, m, k, fmt=product.a, binades=binades)
+    b = dot_cases.finite_codes(rng, batch, k << sparse, n, fmt=product.b, binades=binades)
     positions = rng.integers(0, 4, a.shape, np.uint8) if sparse else None
     return Matrices(a, b, positions=positions), dot_cases.addends(
         rng, decode(a, product.a) @ decode(b[:, :k], product.b), product.c

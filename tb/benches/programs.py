@@ -8,11 +8,13 @@ import numpy as np
 from bwgmma.model.formats import BY_PORT_CODE, FP32, SCALE_BIAS, SOFTMAX_FORMATS
 from bwgmma.model.tile import registers
 from bwgmma.model.tile.config import KIB, TileConfig
-from bwgmma.model.tile.isa import FRAGMENT, INSTRUCTIONS, SETTINGS, SMEM_BASE, WORD
+from bwgmma.model.tile.effects import Place
+from bwgmma.model.tile.isa import FRAGMENT, INSTRUCTIONS, SETTINGS, SMEM_BASE, WORD, instruction_of, reset_settings
 from bwgmma.model.tile.registers import REGISTERS, address_of
 from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
+from bwgmma.tb.benches.directed import DirectedSequences, Requests, shape
 from bwgmma.tb.benches.products import products_of
-from bwgmma.tb.benches.scenes import Requests, Scenes, shape
+from bwgmma.tb.benches.records import Numbers, draw_operands
 
 # Copies may write the first two. Between them is a hole; the second crosses a multiple of 2^28.
 WRITABLE = (range(0x1000, 0x3000), range(0x0FFF_F800, 0x1000_0800))
@@ -39,7 +41,8 @@ class ProgramWriter:
     def __init__(self, config: TileConfig, seed: int, *, brief: bool = False) -> None:
         self._config, self._rng, self._brief = config, random.Random(seed), brief
         self._products = products_of(config.dot)
-        self._scenes = Scenes(self._rng, config, SCORES, RECORD)
+        self._directed = DirectedSequences(self._rng, config, SCORES, RECORD)
+        self._settings = reset_settings(config)  # As the program so source has left them, near enough.
         self._hot = 0  # Most addresses fall near this one.
 
     def program(self, length: int) -> list[Request]:
@@ -54,17 +57,45 @@ class ProgramWriter:
             self._bus: 2,
             self._status: 1.5,
             self._nonsense: 1,
+            self._from_record: 2,
         }
         if not self._brief:
-            kinds |= {self._scenes.hazard: 1.5, self._scenes.crowd: 0.1, self._scenes.attention: 0.1}
+            kinds |= {self._directed.hazard: 1.5, self._directed.crowd: 0.1, self._directed.attention: 0.1}
         requests: list[Request] = []
         while len(requests) < length:
             if self._rng.random() < 0.03:
                 self._hot = self._rng.randrange(self._config.tmem_bytes // KIB) * KIB
             [kind] = self._rng.choices(list(kinds), list(kinds.values()))
             for request in kind():
+                self._follow(request)
                 requests += self._through_window(request) if self._chance(0.01) else [self._disguised(request)]
         return requests
+
+    def _follow(self, request: Request) -> None:
+        found = instruction_of(request.word) if request.kind == Kind.INSTRUCTION else None
+        if found and (setting := SETTINGS.get(found.name.removeprefix("set_"))):
+            value = request.rs1 - (request.rs1 >> 31 << 32) * (setting.low < 0)
+            if setting.low <= value <= setting.high:
+                self._settings[setting.name] = value
+
+    def _from_record(self) -> Requests:
+        """Any instruction that touches memory, with operands that its record accepts if a few tries find some."""
+        rng = self._rng
+        instruction = rng.choice([each for each in INSTRUCTIONS.values() if each.accesses])
+
+        def address(place: Place) -> int:
+            return {Place.SMEM: self._smem, Place.EITHER: self._local}.get(place, self._tmem)(KIB)
+
+        def global_address(is_written: bool) -> int:
+            return self._global(*WRITABLE, *(SCORES, CODES) * (not is_written))
+
+        tries = [draw_operands(rng, instruction, address, global_address) for _ in range(rng.randint(1, 12))]
+        values = min(tries, key=lambda each: bool(Numbers(self._config, self._settings | each).fault_of(instruction)))
+        flags = {name: rng.getrandbits(bits) for name, bits in instruction.flags}
+        yield issue(instruction.name, values["rs1"], values["rs2"], values["rd"], mask=rng.randrange(16), **flags)
+        numbers = Numbers(self._config, self._settings | values)
+        if instruction.destination and not numbers.fault_of(instruction):
+            yield from self._record(numbers.span(instruction.destination).start // FRAGMENT * FRAGMENT, FRAGMENT)
 
     def _chance(self, probability: float) -> bool:
         return self._rng.random() < probability
@@ -110,7 +141,7 @@ class ProgramWriter:
     def _local(self, size: int) -> int:
         return self._rng.choice([self._tmem, self._smem])(size)
 
-    def _far(self, *ranges: range) -> int:
+    def _global(self, *ranges: range) -> int:
         if self._chance(0.02):
             return self._rng.choice([WRITABLE[0].stop, WRITABLE[1].start, SMEM_BASE]) - FRAGMENT * self._rng.randrange(
                 4
@@ -120,11 +151,11 @@ class ProgramWriter:
 
     def _fill(self, address: int, size: int, source: range, probability: float = 0.5) -> Requests:
         if self._chance(probability) and not self._brief:
-            yield issue("copy_in", address, self._far(source), shape(1, min(size, 6 * KIB)))
+            yield issue("copy_in", address, self._global(source), shape(1, min(size, 6 * KIB)))
 
     def _record(self, address: int, size: int) -> Requests:
         if self._chance(0.5) and not self._brief:
-            yield self._scenes.record(address, size)
+            yield self._directed.record(address, size)
 
     def _set(self, probability: float, **values: int) -> Requests:
         yield from (issue(f"set_{name}", value) for name, value in values.items() if self._chance(probability))
@@ -166,16 +197,16 @@ class ProgramWriter:
         yield from self._set(
             0.3, **{"load_stride" if inward else "store_stride": FRAGMENT * rng.choice([0, 1, 2, 4, 7, 19, 0xFF_FF00])}
         )
-        far = self._far(*WRITABLE, *(SCORES, CODES) * inward)
-        yield issue("copy_in" if inward else "copy_out", self._local(rows * row_bytes), far, shape(rows, row_bytes))
+        address = self._global(*WRITABLE, *(SCORES, CODES) * inward)
+        yield issue("copy_in" if inward else "copy_out", self._local(rows * row_bytes), address, shape(rows, row_bytes))
 
     def _fragment(self) -> Requests:
         rng, address = self._rng, self._tmem(FRAGMENT)
         for _ in range(rng.randint(1, 3)):
             yield rng.choice(
                 [
-                    issue("tcgen05_cp", address, self._far(*WRITABLE, CODES)),
-                    issue("tcgen05_cb", address, self._far(*WRITABLE)),
+                    issue("tcgen05_cp", address, self._global(*WRITABLE, CODES)),
+                    issue("tcgen05_cb", address, self._global(*WRITABLE)),
                     issue("tmem_ld", address // FRAGMENT),
                     issue(
                         "tmem_st", address // FRAGMENT, [rng.getrandbits(32) for _ in range(4)], mask=rng.randrange(16)
@@ -300,7 +331,7 @@ class ProgramWriter:
                 issue(
                     "copy_in",
                     self._local(KIB),
-                    self._far(CODES),
+                    self._global(CODES),
                     rng.choice([shape(0, 16), shape(1, 0), shape(1, 24), shape(4097, 16), shape(4096, 0xFFF0)]),
                 ),
             ]

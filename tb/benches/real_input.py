@@ -12,7 +12,7 @@ from bwgmma.model.modes import Rounding
 from bwgmma.tb.benches.bench import Run, show
 from bwgmma.tb.benches.products import check_gemm
 from bwgmma.tb.benches.softmax import check_softmax
-from bwgmma.tb.operations import SoftmaxRows, run_convert
+from bwgmma.tb.sim.operations import SoftmaxRows, run_convert
 
 HEADS = Path(__file__).with_name("distilgpt2_heads.npz")
 TOKENS = 128

@@ -9,8 +9,8 @@ from bwgmma.model.config import SoftmaxConfig
 from bwgmma.model.formats import BF16, E4M3, FP16, FP32, SOFTMAX_FORMATS
 from bwgmma.tb.benches.bench import Index, Run, show
 from bwgmma.tb.benches.softmax_edges import edge_rows
-from bwgmma.tb.operations import SoftmaxRows, run_softmax
-from bwgmma.tb.simulation import Simulation
+from bwgmma.tb.sim.operations import SoftmaxRows, run_softmax
+from bwgmma.tb.sim.simulation import Simulation
 
 INF, NAN = np.inf, np.nan
 
@@ -39,7 +39,7 @@ def directed_rows() -> list[SoftmaxRows]:
 
 
 def flat_rows(rng: np.random.Generator, longest: int) -> list[SoftmaxRows]:
-    """Nearly equal scores, so that the sums fall in every octave up to the longest row's."""
+    """Nearly equal scores, so that the sums fall in every binade up to the longest row's."""
     return [
         SoftmaxRows(rng.normal(0, 0.03, (1, length)).astype(np.float32), fmt, out_exponent=fmt.max_exponent)
         for length in np.geomspace(2, longest, longest.bit_length() * 2, dtype=int)
@@ -48,7 +48,7 @@ def flat_rows(rng: np.random.Generator, longest: int) -> list[SoftmaxRows]:
 
 
 def random_rows(rng: np.random.Generator, count: int, longest: int) -> list[SoftmaxRows]:
-    """Rows whose scaled spread is a few octaves, at every size of score."""
+    """Rows whose scaled spread is a few binades, at every size of score."""
     groups = []
     for _ in range(count):
         length = int(

@@ -8,7 +8,7 @@ import numpy as np
 from bwgmma.model import softmax as model
 from bwgmma.model import softmax_constants as const
 from bwgmma.model.formats import FP16, FP32
-from bwgmma.tb.operations import SoftmaxRows
+from bwgmma.tb.sim.operations import SoftmaxRows
 
 LENGTH = 32
 ONE = 1 << const.CURVE_OUT_BITS
@@ -101,14 +101,14 @@ def _misses(rng: np.random.Generator, most_bits: int, shape: int | tuple[int, ..
 
 
 def _weights(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mantissas, octaves = model.exponential(-gaps.astype(np.float64), np.zeros(1), 1.0)
-    return (mantissas * ONE).astype(np.int64), octaves
+    mantissas, right_shift = model.exponential(-gaps.astype(np.float64), np.zeros(1), 1.0)
+    return (mantissas * ONE).astype(np.int64), right_shift
 
 
 def _terms(gaps: np.ndarray) -> np.ndarray:
     """What each score adds to the sum."""
-    mantissas, octaves = _weights(gaps)
-    return mantissas << const.SUM_BITS - const.CURVE_OUT_BITS >> octaves
+    mantissas, right_shift = _weights(gaps)
+    return mantissas << const.SUM_BITS - const.CURVE_OUT_BITS >> right_shift
 
 
 def _inverses(seconds: np.ndarray) -> np.ndarray:

@@ -5,10 +5,10 @@ from concurrent.futures import as_completed
 from pathlib import Path
 from textwrap import indent
 
-from bwgmma.tb import process, tools
 from bwgmma.tb.benches.bench import Bench, Run
 from bwgmma.tb.errors import SimulationError
-from bwgmma.tb.launch import Probes
+from bwgmma.tb.sim.launch import Probes
+from bwgmma.tb.toolchain import process, tools
 
 WORKERS = 2
 

@@ -15,9 +15,9 @@ from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
 from bwgmma.tb.benches import programs
 from bwgmma.tb.benches.bench import Run
+from bwgmma.tb.benches.directed import shape
 from bwgmma.tb.benches.programs import CODES, ProgramWriter
-from bwgmma.tb.benches.scenes import shape
-from bwgmma.tb.tile.link import TileLink
+from bwgmma.tb.sim.tile.link import TileLink
 
 DUMP = 0x4000_0000
 SMALL = TileConfig(1, DotConfig((E4M3, FP16)), lanes=1, tmem_kib=8, smem_kib=2, reset_format=FP16)

@@ -18,9 +18,9 @@ from bwgmma.model.rounding import decode, encode
 from bwgmma.tb.benches import dot_cases
 from bwgmma.tb.benches.bench import show
 from bwgmma.tb.benches.convert import hard_inputs, hard_words
-from bwgmma.tb.job import Job
-from bwgmma.tb.simulation import Simulation
-from bwgmma.tb.traffic import Traffic
+from bwgmma.tb.sim.job import Job
+from bwgmma.tb.sim.simulation import Simulation
+from bwgmma.tb.sim.traffic import Traffic
 from bwgmma.tb.verify.port_map import PortMap, wrapped
 
 MOST_SHRINKING_STEPS = 100

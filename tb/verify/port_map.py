@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from bwgmma.rtl.design import Design
-from bwgmma.tb import process, tools
+from bwgmma.rtl.export.design import Design
 from bwgmma.tb.errors import ToolError
+from bwgmma.tb.toolchain import process, tools
 
 TOP = "bwgmma_verified"
 DATA_PORTS = {"dot": ("a", "b", "c", "d"), "convert": ("x", "y")}

@@ -5,10 +5,10 @@ import numpy as np
 from bwgmma.model import dot
 from bwgmma.model.config import ConvertConfig, DotConfig
 from bwgmma.model.formats import SCALE_BLOCK
-from bwgmma.rtl.design import Design
-from bwgmma.tb import operations
+from bwgmma.rtl.export.design import Design
 from bwgmma.tb.benches import convert, products
-from bwgmma.tb.job import as_bytes
+from bwgmma.tb.sim import operations
+from bwgmma.tb.sim.job import as_bytes
 
 FORMAT_VERSION = 1
 BENCH = """\

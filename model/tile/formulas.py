@@ -1,0 +1,151 @@
+"""The sizes and the checks that instructions' records name."""
+
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from bwgmma.model.config import TILE_K, TILE_M, TILE_N
+from bwgmma.model.formats import FP32, SCALE_BIAS, SOFTMAX_FORMATS, Format
+from bwgmma.model.modes import Rounding
+from bwgmma.model.tile.constants import (
+    FRAGMENT,
+    FRAGMENT_SIZE,
+    MOST_KEYS,
+    MOST_ROWS,
+    STATE_BYTES,
+    Fault,
+    fragments,
+    log2,
+)
+from bwgmma.model.tile.effects import Check, Operands, Size
+from bwgmma.model.tile.registers import READABLE_BY_INSTRUCTION, REGISTERS
+from bwgmma.model.tile.settings import SETTINGS
+
+A_ELEMENTS, C_ELEMENTS = TILE_M * TILE_K, TILE_M * TILE_N
+SCORE_FRAGMENTS, STATE_FRAGMENTS = fragments(4 * C_ELEMENTS), fragments(STATE_BYTES)
+
+
+def _elements(x: Operands, count: int, setting: str, formats: tuple[Format, ...]) -> Any:
+    return x.per_format(setting, formats, lambda fmt: fragments(count * fmt.storage_bits // 8))
+
+
+def _count(x: Operands) -> Any:
+    """A larger one is a fault anyway."""
+    return x.bits(x["rd"], 0, MOST_ROWS.bit_length())
+
+
+def _key_tiles(x: Operands) -> Any:
+    return x.bits(x["keys"] - 1, log2(TILE_K), log2(MOST_KEYS)) + 1
+
+
+def _rows(x: Operands, rows: Any, setting: str, formats: tuple[Format, ...]) -> Any:
+    return x.per_format(setting, formats, lambda fmt: rows << log2(fragments(TILE_K * fmt.storage_bits // 8)))
+
+
+def _converted(x: Operands, rows: Any) -> Any:
+    built = x.config.converter
+    codes = _rows(x, rows, "convert_to", built.formats)
+    if not built.scales:
+        return codes
+    return codes + x.choose(x["mx"] != 0, x.bits(rows + (FRAGMENT - 1), FRAGMENT_SIZE, MOST_ROWS.bit_length() + 1), 0)
+
+
+ONE_FRAGMENT = Size("16 bytes", lambda x: 1)
+ONE_WORD = Size("4 bytes", lambda x: 1)
+BLOCK = Size("the block", lambda x: x.shape_fragments)
+A_TILE = Size("16 x 32 in `a_format`", lambda x: _elements(x, A_ELEMENTS, "a_format", x.config.dot.formats))
+B_TILE = Size(
+    "32 x 16 in `b_format`, twice that if `sparse`",
+    lambda x: _elements(x, A_ELEMENTS, "b_format", x.config.dot.formats) << x["sparse"],
+)
+C_TILE = Size("16 x 16 in `c_format`", lambda x: _elements(x, C_ELEMENTS, "c_format", x.config.accumulators))
+P_TILE = Size("16 x 32 in `p_format`", lambda x: _elements(x, A_ELEMENTS, "p_format", SOFTMAX_FORMATS))
+POSITIONS = Size("128 bytes", lambda x: fragments(A_ELEMENTS // 4))
+SCORE_TILE = Size("1 KiB", lambda x: SCORE_FRAGMENTS)
+FP32_TILES = Size("1 KiB a tile", lambda x: _count(x) << log2(SCORE_FRAGMENTS))
+STATES = Size("256 bytes", lambda x: STATE_FRAGMENTS)
+KEY_SCORES = Size("2 KiB for each 32 `keys`", lambda x: _key_tiles(x) << log2(2 * SCORE_FRAGMENTS))
+STATES_AND_P = Size(
+    "256 bytes, and 512 for each 32 `keys`", lambda x: _key_tiles(x) << log2(fragments(A_ELEMENTS)) | STATE_FRAGMENTS
+)
+KEY_MASK = Size(
+    "256 bytes for each 128 `keys`", lambda x: x.choose(x["keys"] > 8 * FRAGMENT, 2 * STATE_FRAGMENTS, STATE_FRAGMENTS)
+)
+SOURCE_TILE = Size(
+    "16 x 16 in `convert_from`", lambda x: _elements(x, C_ELEMENTS, "convert_from", x.config.converter.sources)
+)
+SOURCE_ROWS = Size(
+    "32 a row in `convert_from`", lambda x: _rows(x, _count(x), "convert_from", x.config.converter.sources)
+)
+CONVERTED_TILE = Size("16 x 32 in `convert_to`, and any scales", lambda x: _converted(x, TILE_M))
+CONVERTED_ROWS = Size("32 a row in `convert_to`, and any scales", lambda x: _converted(x, _count(x)))
+
+
+def _lacks_product(x: Operands) -> Any:
+    dot, built = x.config.dot, []
+    for rule in dict.fromkeys(dot.rules.values()):
+        served = [fmt for fmt in dot.formats if dot.rules[fmt] == rule]
+        built.append(
+            x.is_format("a_format", served)
+            & x.is_format("b_format", served)
+            & x.is_format("c_format", [fmt for fmt in x.config.accumulators if fmt in rule.accumulators])
+            & ((x["scaled"] == 0) | (dot.scales and rule.takes_scales))
+        )
+    return (reduce(or_, built) == 0) | (x["sparse"] & (not x.config.sparse))
+
+
+def _lacks_conversion(x: Operands) -> Any:
+    built = x.config.converter
+    targets = [
+        (x["rounding"] == mode)
+        & x.is_format("convert_to", [fmt for fmt in built.formats if mode in built.roundings_to(fmt)])
+        for mode in Rounding
+        if built.generator or not mode.is_random
+    ]
+    lacks = (reduce(or_, targets) & x.is_format("convert_from", built.sources)) == 0
+    return lacks if built.scales else lacks | (x["mx"] != 0) | (x["convert_scale"] != SCALE_BIAS)
+
+
+def _is_bad_scale(x: Operands) -> Any:
+    field = x.bits(x["scale"], FP32.frac_bits, FP32.magnitude_bits)
+    return x.bits(x["scale"], FP32.magnitude_bits, FP32.bits) | (field == 0) | (field == 2**FP32.exp_bits - 1)
+
+
+def _is_bad_out_scale(x: Operands) -> Any:
+    given = x["out_scale"]
+    return x.per_format(
+        "p_format", SOFTMAX_FORMATS, lambda fmt: (given < fmt.tiny_exponent) | (given > fmt.max_exponent)
+    )
+
+
+def _is_bad_count(count: Any) -> Any:
+    return (count == 0) | (count > MOST_ROWS)
+
+
+def _is_no_register(x: Operands) -> Any:
+    top, offset = log2(READABLE_BY_INSTRUCTION), x["rs1"]
+    index = x.bits(offset, 2, top)
+    hits = [index == each.offset // 4 for each in REGISTERS.values() if each.offset < READABLE_BY_INSTRUCTION]
+    return (x.bits(offset, top, 32) != 0) | (reduce(or_, hits) == 0)
+
+
+PRODUCT_IS_BUILT = Check(Fault.FORMAT, "the formats, `scaled` or `sparse` are not built in", _lacks_product)
+CONVERSION_IS_BUILT = Check(Fault.FORMAT, "the conversion is not built in", _lacks_conversion)
+P_IS_BUILT = Check(Fault.FORMAT, "P is not E4M3 or FP16", lambda x: x.is_format("p_format", SOFTMAX_FORMATS) == 0)
+SCALE_IS_NORMAL = Check(Fault.VALUE, "`scale` is not positive and normal", _is_bad_scale)
+OUT_SCALE_FITS = Check(Fault.VALUE, "P cannot hold `out_scale`", _is_bad_out_scale)
+COUNT_FITS = Check(Fault.VALUE, f"the count is not 1 to {MOST_ROWS:,}", lambda x: _is_bad_count(x["rd"]))
+SHAPE_FITS = Check(
+    Fault.VALUE,
+    f"the rows are empty, or not 1 to {MOST_ROWS:,}",
+    lambda x: _is_bad_count(x.bits(x["rd"], 16, 32)) | (x.bits(x["rd"], 0, 16) == 0),
+)
+REGISTER_EXISTS = Check(Fault.RANGE, "there is no such register", _is_no_register)
+
+
+def aligned(bytes_: int, *names: str) -> Check:
+    def fails(x: Operands) -> Any:
+        return reduce(or_, (x.bits(x[name], 0, log2(bytes_)) for name in names)) != 0
+
+    shown = " or ".join(f"`{name}`" if name in SETTINGS else name for name in names)
+    return Check(Fault.MISALIGNED, f"{shown} is no multiple of {bytes_}", fails)

@@ -1,0 +1,75 @@
+"""The settings: registers of the tile that `set_NAME` writes, and that later instructions read."""
+
+from dataclasses import dataclass
+
+from bwgmma.model.config import TILE_K
+from bwgmma.model.formats import FP32, INT32, PORT_CODE_BITS, SCALE_BIAS
+from bwgmma.model.modes import BlockScaling, Rounding, Saturate
+from bwgmma.model.softmax_constants import OUT_SCALE_BITS
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.constants import MOST_KEYS, WORD
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    low: int
+    high: int
+    reset: int | None  # None: it depends on the build.
+    meaning: str
+
+
+_FORMAT = (0, 2**PORT_CODE_BITS - 1)
+SETTINGS = {
+    setting.name: setting
+    for setting in (  # The order gives the encodings: only append.
+        Setting("a_format", *_FORMAT, None, "the format of A"),
+        Setting("b_format", *_FORMAT, None, "the format of B"),
+        Setting("p_format", *_FORMAT, None, "the format that `tmem_softmax` writes"),
+        Setting("c_format", *_FORMAT, None, "the format of C"),
+        Setting("b_transposed", 0, 1, 0, "1 reads B as `B[n][k]`"),
+        Setting("depth", 1, TILE_K, TILE_K, "groups of products that start at or past this k are left out"),
+        Setting("integer_saturate", 0, 1, 0, "1 saturates an INT32 result, 0 wraps it"),
+        Setting("scaled", 0, 1, 0, "1 applies block scales"),
+        Setting("a_scales", 0, WORD, 0, "TMEM address of 16 E8M0 scales, one for each row of A"),
+        Setting("b_scales", 0, WORD, 0, "TMEM address of 16 E8M0 scales, one for each column of B"),
+        Setting("sparse", 0, 1, 0, "1 makes A 2:4 sparse, and B 64 rows long"),
+        Setting("positions", 0, WORD, 0, "TMEM address of two bits for each stored element of A"),
+        Setting("stride", 0, 0xFFFF, 0, "fragments from the first of two source tiles to the second"),
+        Setting("scale", 0, WORD, 0x3F80_0000, "FP32 factor of the scores, positive and normal"),
+        Setting(
+            "out_scale",
+            -(2 ** (OUT_SCALE_BITS - 1)),
+            2 ** (OUT_SCALE_BITS - 1) - 1,
+            0,
+            "power of two on `tmem_softmax`'s P",
+        ),
+        Setting("keys", 1, MOST_KEYS, TILE_K, "keys in a block of online softmax; the rest of its last 32 are masked"),
+        Setting("diagonal", -MOST_KEYS, MOST_KEYS, MOST_KEYS, "row m sees the keys up to m + `diagonal`"),
+        Setting("masked", 0, 1, 0, "1 applies the mask"),
+        Setting("mask", 0, WORD, 0, "TMEM address of the mask: a fragment a row, or two past 128 keys; a 1 is visible"),
+        Setting("load_stride", 0, WORD, 0, "bytes from one global row of `copy_in` to the next"),
+        Setting("store_stride", 0, WORD, 0, "the same for `copy_out`"),
+        Setting("convert_from", *_FORMAT, FP32.port_code, "the source format of `convert_tile` and `convert_rows`"),
+        Setting("convert_to", *_FORMAT, None, "their result's format"),
+        Setting("rounding", 0, max(Rounding), Rounding.NEAREST_EVEN, "their rounding"),
+        Setting("convert_scale", 0, 0xFF, SCALE_BIAS, "their E8M0 scale"),
+        Setting("mx", 0, max(BlockScaling), 0, "1 or 2 makes them find a scale for each row of 32, rounded down or up"),
+        Setting("seed", 0, WORD, 0, "the seed of their random bits"),
+        Setting("random_row", 0, 2**31 - 1, 0, "their first element has the random bits of index 32 times this"),
+        Setting("saturate", 0, max(Saturate), Saturate.FINITE, "the saturation of all conversions"),
+        Setting("word_rounding", 0, max(Rounding), Rounding.STOCHASTIC, "the rounding of `convert_word`"),
+    )
+}
+
+
+def reset_settings(config: TileConfig) -> dict[str, int]:
+    operand = config.reset_format
+    assert operand is not None
+    by_build = {
+        "c_format": INT32 if operand.is_integer else FP32 if FP32 in config.accumulators else config.accumulators[0]
+    }
+    return {
+        name: by_build.get(name, operand).port_code if each.reset is None else int(each.reset)
+        for name, each in SETTINGS.items()
+    }

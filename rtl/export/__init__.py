@@ -1,0 +1,1 @@
+"""From Amaranth blocks to the Verilog that users get."""

@@ -1,0 +1,118 @@
+"""Queues, forks and joins of valid/ready streams."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Shape, Signal, Value
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.ram import Ram
+
+
+def stream_of(fields: Mapping[str, Any]) -> stream.Signature:
+    return stream.Signature(data.StructLayout(dict(fields)))
+
+
+def fires(port: stream.Interface) -> Value:
+    return port.valid & port.ready
+
+
+def fork(m: Module, source: stream.Interface, *sinks: stream.Interface) -> None:
+    """Each transfer goes to all sinks in one cycle. No sink's `ready` may depend on its `valid`."""
+    m.d.comb += source.ready.eq(Cat(sink.ready for sink in sinks).all())
+    for sink in sinks:
+        others = [other.ready for other in sinks if other is not sink]
+        m.d.comb += sink.valid.eq(Cat(source.valid, *others).all())
+
+
+def join(
+    m: Module, each: stream.Interface, shared: stream.Interface, sink: stream.Interface, release: Value | int = 1
+) -> None:
+    """Each transfer of `each` waits for one of `shared`, which is taken along when `release` holds."""
+    m.d.comb += [
+        sink.valid.eq(each.valid & shared.valid),
+        each.ready.eq(sink.ready & shared.valid),
+        shared.ready.eq(sink.ready & each.valid & release),
+    ]
+
+
+def join_all(m: Module, sink: stream.Interface, *sources: stream.Interface) -> None:
+    """One transfer of each source makes one of the sink."""
+    m.d.comb += sink.valid.eq(Cat(source.valid for source in sources).all())
+    for source in sources:
+        others = [other.valid for other in sources if other is not source]
+        m.d.comb += source.ready.eq(Cat(sink.ready, *others).all())
+
+
+def route(m: Module, source: stream.Interface, *sinks: tuple[stream.Interface, Value | int]) -> None:
+    """Like `fork`, to those sinks whose condition holds. With none, the transfer is dropped."""
+    free = [sink.ready | ~Value.cast(wanted) for sink, wanted in sinks]
+    m.d.comb += source.ready.eq(source.valid & Cat(free).all())  # The conditions mean nothing without it.
+    for n, (sink, wanted) in enumerate(sinks):
+        m.d.comb += sink.valid.eq(Cat(source.valid, wanted, *free[:n], *free[n + 1 :]).all())
+
+
+def assign(m: Module, target: Any, **fields: Any) -> None:
+    m.d.comb += [target[name].eq(value) for name, value in fields.items()]
+
+
+def count_up(m: Module, counter: Signal, limit: int, when: Value) -> None:
+    """Counts from 0 to `limit - 1` and starts again."""
+    with m.If(when):
+        m.d.sync += counter.eq(Mux(counter == limit - 1, 0, counter + 1))
+
+
+class Queue(Block):
+    """First in, first out, in a RAM. Latency 2; `i.ready` and `o.valid` are registers."""
+
+    is_generic = True
+    latency = 2
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, shape: Any, depth: int) -> None:
+        assert depth >= 2
+        self._width, self._depth = Shape.cast(shape).width, depth
+        super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
+
+    def build(self, m: Module) -> None:
+        m.submodules.ram = ram = Ram(self._width, self._depth)
+        head = Signal(range(self._depth))
+        tail = Signal(range(self._depth))
+        stored = Signal(range(self._depth + 1))
+        # Registers of their own, so that no comparison lies on the path of a handshake.
+        full = Signal()
+        empty = Signal(init=1)
+
+        # The RAM's read register is the queue's output, so it reads only when that is free.
+        output_free = named(m, "output_free", self.o.ready | ~self.o.valid)
+        push, pop = named(m, "push", fires(self.i)), named(m, "pop", output_free & ~empty)
+        count_up(m, tail, self._depth, push)
+        count_up(m, head, self._depth, pop)
+        with m.If(push != pop):
+            m.d.sync += [
+                stored.eq(Mux(push, stored + 1, stored - 1)),
+                full.eq(push & (stored == self._depth - 1)),
+                empty.eq(pop & (stored == 1)),
+            ]
+        with m.If(output_free):
+            m.d.sync += self.o.valid.eq(~empty)
+        m.d.comb += [
+            self.i.ready.eq(~full),
+            ram.write_enable.eq(push),
+            ram.write_address.eq(tail),
+            ram.write_data.eq(self.i.payload),
+            ram.read_enable.eq(pop),
+            ram.read_address.eq(head),
+            self.o.payload.eq(ram.read_data),
+        ]
+
+
+def queue_of(m: Module, name: str, payload: Any, depth: int) -> Queue:
+    """A queue whose input has this payload. The caller makes the handshake."""
+    m.submodules[name] = queue = Queue(payload.shape(), depth)
+    m.d.comb += queue.i.payload.eq(payload)
+    return queue

@@ -1,0 +1,3 @@
+"""The BWGMMA array."""
+
+from bwgmma.rtl.mma.unit import Mma as Mma

@@ -1,0 +1,135 @@
+"""The BWGMMA array: a tile of B stays in place while rows of A and C stream past it."""
+
+from collections.abc import Iterable
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.model.config import TILE_N, MmaConfig
+from bwgmma.model.formats import FP32
+from bwgmma.rtl.dot.unit import Decoder, DotCore, settings_of
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import named, one_hot_select, select
+from bwgmma.rtl.lib.pipeline import Held, Pipeline
+from bwgmma.rtl.lib.streams import Queue, assign, count_up, fires, stream_of
+from bwgmma.rtl.lib.style import optional_stages
+from bwgmma.rtl.mma.column_store import ColumnStore
+from bwgmma.rtl.mma.stationary import Stationary, b_stream, packings
+
+WORDS = data.ArrayLayout(FP32.bits, TILE_N)
+POSITION_BITS = 2
+OPTIONAL_CUTS = 2  # For the wires from B's registers and A's port to the dot units.
+ROW_SETTINGS = ("a_format", "c_format", "saturate", "a_scale")
+
+
+class Mma(Block):
+    """`d = c + a @ B` for one row of one group a transfer.
+
+    `b` takes a tile in row-major order while the tile before it is in use. `i.last` marks a tile's last row;
+    an operation of 16x16x32 is 16 rows. A row takes `16 / dot_units` cycles, and is taken in the last one.
+
+    The dot units never stall: a row only starts when its result has a place in the output queue.
+    """
+
+    b: stream.Interface
+    i: stream.Interface
+    o: stream.Interface
+    working: Signal
+
+    def __init__(self, config: MmaConfig) -> None:
+        self._config = config
+        self._steps = TILE_N // config.dot_units
+        self._cores = [DotCore(config.dot) for _ in range(config.dot_units)]
+        self.latency = optional_stages(OPTIONAL_CUTS) + self._cores[0].latency + Queue.latency
+        settings = settings_of(config.dot)
+        row = {
+            "a": config.dot.operand_bits,
+            "c": WORDS,
+            "last": 1,
+            **{name: settings[name] for name in ROW_SETTINGS},
+            "positions": POSITION_BITS * config.macs_per_cycle // config.dot_units * config.sparse,
+        }
+        super().__init__(
+            {"b": In(b_stream(config)), "i": In(stream_of(row)), "o": Out(stream_of({"d": WORDS})), "working": Out(1)}
+        )
+
+    def build(self, m: Module) -> None:
+        config, row = self._config, self.i.payload
+        m.submodules.stationary = stationary = (ColumnStore if config.keeps_b_in_ram else Stationary)(config)
+        m.submodules.decoder = decoder = Decoder(config.dot)
+        wiring.connect(m, wiring.flipped(self.b), stationary.i)
+        tile = stationary.o.payload
+        step = Signal(range(self._steps))
+        has_room = self._queue_results(m, self._cores[0].o.valid, Cat(core.o.p.d for core in self._cores))
+        can_work = named(m, "can_work", stationary.o.valid & has_room)
+        count_up(m, step, self._steps, self.working)
+        m.d.comb += [
+            self.working.eq(self.i.valid & can_work),
+            self.i.ready.eq(can_work & (step == self._steps - 1)),
+            stationary.o.ready.eq(fires(self.i) & row.last),
+        ]
+
+        pipe = Pipeline(m)
+
+        def of_each_core(values: Iterable[Value]) -> list[Value]:
+            return [select(step, list(values)[n :: config.dot_units]) for n in range(config.dot_units)]
+
+        valid, a = Held(pipe, "valid", self.working, reset=True), pipe.hold("a", row.a)
+        shared = {name: pipe.hold(name, row[name]) for name in ROW_SETTINGS}
+        shared["b_format"] = pipe.hold("b_format", tile.format)
+        own = {"c": [pipe.hold(f"c{n}", c) for n, c in enumerate(of_each_core(row.c))]}
+        if isinstance(stationary, ColumnStore):
+            m.d.comb += stationary.index.eq(step)
+            pipe.cut()
+            own["b"] = [pipe.hold("b", stationary.column)]
+        else:
+            columns = [named(m, f"column{n}", column) for n, column in enumerate(of_each_core(tile.columns))]
+            columns = [self._selected(m, column, tile) for column in columns] if config.sparse else columns
+            own["b"] = [pipe.hold(f"b{n}", column) for n, column in enumerate(columns)]
+            own["b_scale"] = [pipe.hold(f"b_scale{n}", scale) for n, scale in enumerate(of_each_core(tile.scales))]
+            pipe.optional_cut()
+        pipe.optional_cut()
+        pipe.finish(optional_stages(OPTIONAL_CUTS))
+
+        # All dot units multiply the same row of A, so it is decoded once.
+        m.d.comb += [decoder.packed.eq(a.now), decoder.format.eq(shared["a_format"].now)]
+        for n, core in enumerate(self._cores):
+            m.submodules[f"core{n}"] = core
+            m.d.comb += [core.i.valid.eq(valid.now), core.i.p.a.eq(decoder.decoded)]
+            assign(m, core.i.p, **{name: each.now for name, each in shared.items()})
+            assign(m, core.i.p, **{name: each[n].now for name, each in own.items()})
+
+    def _selected(self, m: Module, column: Value, tile: data.View) -> Value:
+        """The elements of a column that A's stored elements meet."""
+        given = self.i.p.positions
+        first_two = Const(0b0100, 2 * POSITION_BITS).replicate(len(given) // (2 * POSITION_BITS))
+        positions = named(m, "positions", Mux(tile.sparse, given, first_two))
+        cases = []
+        for (group, bits), chosen in packings(self._config, tile.format).items():
+            codes = [column[k * bits : (k + 1) * bits] for k in range(2 * group)]
+            picks = (select(positions.word_select(k, POSITION_BITS), codes[k // 2 * 4 :][:4]) for k in range(group))
+            cases.append((chosen, Cat(picks)))
+        return one_hot_select(cases)
+
+    def _queue_results(self, m: Module, valid: Value, results: Value) -> Value:
+        """Gathers the steps of a row for the output. Returns whether one more row has a place."""
+        # Every row in the dot units and in the queue, and enough more that a place comes back before it is missed.
+        places = self.latency // self._steps + 3
+        m.submodules.results = queue = Queue(WORDS, places)
+        gathered = Signal(range(self._steps))
+        earlier = Signal(len(results) * (self._steps - 1), reset_less=True)
+        so_far = Cat(earlier, results)
+        count_up(m, gathered, self._steps, valid)
+        with m.If(valid):
+            m.d.sync += earlier.eq(so_far[len(results) :])
+        m.d.comb += [
+            queue.i.valid.eq(valid & (gathered == self._steps - 1)),
+            queue.i.payload.eq(so_far),
+            self.o.valid.eq(queue.o.valid),
+            self.o.p.d.eq(queue.o.payload),
+            queue.o.ready.eq(self.o.ready),
+        ]
+        in_flight = Signal(range(places + 1))
+        m.d.sync += in_flight.eq(in_flight + fires(self.i) - fires(self.o))
+        return in_flight != places

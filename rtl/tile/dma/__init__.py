@@ -1,0 +1,1 @@
+"""The AXI buses, and the bursts that copies make on them."""

@@ -1,0 +1,202 @@
+"""The array engine: feeds BWGMMA from TMEM and SMEM, one group of K after another."""
+
+from collections.abc import Callable
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import Out
+
+from bwgmma.model.config import TILE_K, TILE_M, TILE_N
+from bwgmma.model.formats import FP16, PORT_CODE_BITS, SCALE_BIAS, Format
+from bwgmma.model.tile.constants import log2
+from bwgmma.rtl.lib.formats import per_format
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.streams import assign, fires, fork, join_all, queue_of
+from bwgmma.rtl.mma.unit import POSITION_BITS, Mma
+from bwgmma.rtl.tile.engines.engine import Commands, Engine
+from bwgmma.rtl.tile.frontend.operands import Wires
+from bwgmma.rtl.tile.memory.access import read, write
+from bwgmma.rtl.tile.memory.addresses import AddressGenerator, Loop
+from bwgmma.rtl.tile.memory.banks import read_port
+from bwgmma.rtl.tile.plan import Plan, in_bytes
+
+C_FRAGMENTS = 4
+C_SIZE = log2(4 * TILE_N)
+FORMAT_SETTINGS = ("a_format", "b_format", "c_format")
+
+
+class ArrayEngine(Engine):
+    """Operations on one C follow each other row by row, without waiting for the whole tile."""
+
+    full_depth = 6
+    working: Signal
+    a: Any
+    b: Any
+    c: Any
+    d: Any
+    a_scales: Any
+    b_scales: Any
+    positions: Any
+
+    def __init__(self, plan: Plan) -> None:
+        self._dot = plan.config.dot
+        self._sides = ["a_scales", "b_scales"] * self._dot.scales + ["positions"] * plan.config.sparse
+        self.tmem_reads = {"c": C_FRAGMENTS, "a": plan.operand_fragments, **dict.fromkeys(self._sides, 1)}
+        b = read_port(plan.smem_bits, plan.operand_fragments << plan.config.sparse)
+        super().__init__(plan, self.tmem_reads, {"d": C_FRAGMENTS}, plan.tmem_bits, b=Out(b), working=Out(1))
+
+    @classmethod
+    def depth(cls, plan: Plan) -> int:
+        return super().depth(plan) + plan.config.is_narrow  # A B that is kept in a RAM takes an operation to load.
+
+    @classmethod
+    def command_layout(cls, plan: Plan) -> data.StructLayout:
+        config, tmem = plan.config, plan.tmem_bits
+        scaled, sparse = int(config.dot.scales), int(config.sparse)
+        return data.StructLayout(
+            {
+                "a": tmem,
+                "b": plan.smem_bits,
+                "c": tmem,
+                **dict.fromkeys(FORMAT_SETTINGS, PORT_CODE_BITS),
+                "last_group": log2(TILE_K // min(rule.group for rule in config.dot.rules.values())),
+                "transposed": 1,
+                "zero": 1,
+                "saturate": 1,
+                "scaled": scaled,
+                "a_scales": tmem * scaled,
+                "b_scales": tmem * scaled,
+                "sparse": sparse,
+                "positions": tmem * sparse,
+            }
+        )
+
+    @classmethod
+    def commands(cls, x: Wires) -> Commands:
+        dot, last_k = x.config.dot, x["depth"] - 1
+        fields = {
+            **{name: x.start("bwgmma", name) for name in ("a", "b", "c", "a_scales", "b_scales", "positions")},
+            **{name: x[name] for name in (*FORMAT_SETTINGS, "scaled", "sparse")},
+            "last_group": x.per_format(
+                "a_format", dot.formats, lambda fmt: last_k[log2(dot.rules[fmt].group) : log2(TILE_K)]
+            ),
+            "transposed": x["b_transposed"],
+            "zero": x.op["bwgmma_zero"],
+            "saturate": x["integer_saturate"],
+        }
+        return [(x.is_any("bwgmma", "bwgmma_zero"), fields)]
+
+    def build(self, m: Module) -> None:
+        m.submodules.mma = mma = Mma(self._plan.config.array)
+        given, last_c = self.command.payload, Signal.like(self.command.p.c, name="last_c")
+        with m.If(fires(self.command)):
+            m.d.sync += last_c.eq(given.c)
+        # B starts a whole tile ahead of the rest, so each of those keeps its own copy of the commands.
+        copy = named(
+            m, "copy", data.StructLayout({"command": given.shape(), "chained": 1})(Cat(given, given.c == last_c))
+        )
+        later = {name: queue_of(m, f"{name}_commands", copy, self._depth) for name in ("a", "c", "d", *self._sides)}
+        b_addresses = self._b_addresses(m, given)
+        fork(m, self.command, b_addresses.i, *(queue.i for queue in later.values()))
+
+        smallest = min(map(self._piece, self._dot.formats))
+        b = read(m, "b_reader", b_addresses.o, self.b, smallest)
+        a = read(m, "a_reader", self._a_addresses(m, later["a"].o).o, self.a, smallest)
+        c, d_steps = self._read_c(m, later["c"].o), self._c_addresses(m, "d", later["d"].o).o
+        # Scales and positions are read beside the rows that use them. While they are off, their readers give zeros.
+        sides = {name: self._read_side(m, name, later[name].o) for name in self._sides}
+
+        def scale(name: str) -> Value | int:
+            return Mux(sides[name].p.step.tag.used, sides[name].p.data[:8], SCALE_BIAS) if name in sides else 0
+
+        join_all(m, mma.b, b, *(each for name, each in sides.items() if name == "b_scales"))
+        join_all(m, mma.i, a, c, *(each for name, each in sides.items() if name != "b_scales"))
+        b_tag, a_tag = b.p.step.tag, a.p.step.tag
+        assign(
+            m,
+            mma.b.p,
+            data=b.p.data,
+            format=b_tag.format,
+            transposed=b_tag.transposed,
+            sparse=b_tag.sparse,
+            scale=scale("b_scales"),
+        )
+        halves = Cat(Cat(c.p.data.word_select(n, FP16.bits), Const(0, FP16.bits)) for n in range(TILE_N))
+        assign(
+            m,
+            mma.i.p,
+            a=a.p.data,
+            c=Mux(self._is_half(c.p.step.size), halves, c.p.data),
+            last=a.p.step.ends[0],
+            a_format=a_tag.format,
+            c_format=a_tag.c_format,
+            saturate=a_tag.saturate,
+            a_scale=scale("a_scales"),
+            positions=sides["positions"].p.data if "positions" in sides else 0,
+        )
+        d = Mux(self._is_half(d_steps.p.size), Cat(word[: FP16.bits] for word in mma.o.p.d), mma.o.p.d)
+        write(m, "d", d_steps, mma.o, named(m, "d_row", d), self.d, C_SIZE - 1)
+        m.d.comb += [self.done.eq(self.d.finished), self.working.eq(mma.working)]
+
+    def _is_half(self, size: Value) -> Value:
+        return size != C_SIZE if FP16 in self._dot.accumulators else Const(0)
+
+    def _piece(self, fmt: Format) -> int:
+        """The size of one group of a row."""
+        return log2(self._dot.rules[fmt].group * fmt.storage_bits // 8)
+
+    def _of(self, code: Value, value: Callable[[Format], int]) -> Value:
+        return per_format(code, self._dot.formats, value)
+
+    def _a_addresses(self, m: Module, commands: stream.Interface) -> AddressGenerator:
+        given = commands.p.command
+        size = self._of(given.a_format, self._piece)
+        rows = Loop(TILE_M - 1, self._of(given.a_format, lambda fmt: TILE_K * fmt.storage_bits // 8))
+        tag = {"format": given.a_format, "c_format": given.c_format, "saturate": given.saturate}
+        return self._addresses(
+            m, "a_addresses", commands, in_bytes(given.a), size, [rows, Loop(given.last_group, 1 << size)], tag=tag
+        )
+
+    def _b_addresses(self, m: Module, given: data.View) -> AddressGenerator:
+        size = named(m, "b_size", (self._of(given.b_format, self._piece) + given.sparse)[:3])
+        piece, column = (
+            1 << size,
+            self._of(given.b_format, lambda fmt: TILE_K * fmt.storage_bits // 8) << given.sparse,
+        )
+        loops = [
+            Loop(TILE_N - 1, Mux(given.transposed, column, piece)),
+            Loop(given.last_group, Mux(given.transposed, piece, piece * TILE_N)),
+        ]
+        tag = {"format": given.b_format, "transposed": given.transposed, "sparse": given.sparse}
+        return self._addresses(m, "b_addresses", None, in_bytes(given.b), size, loops, tag=tag)
+
+    def _c_addresses(
+        self, m: Module, name: str, commands: stream.Interface, tag: dict[str, Value] | None = None
+    ) -> AddressGenerator:
+        given = commands.p.command
+        size = per_format(given.c_format, self._plan.config.accumulators, lambda fmt: log2(TILE_N * fmt.bits // 8))
+        loops = [Loop(TILE_M - 1, 1 << size), Loop(given.last_group, 0)]
+        return self._addresses(m, f"{name}_addresses", commands, in_bytes(given.c), size, loops, tag=tag)
+
+    def _read_c(self, m: Module, commands: stream.Interface) -> stream.Interface:
+        steps = self._c_addresses(m, "c", commands, {"zero": commands.p.command.zero, "chained": commands.p.chained}).o
+        blank = named(m, "c_blank", steps.p.tag.zero & steps.p.first_turn)
+        # A row was last written 16 rows ago if it is chained, and else at least 32 rows ago.
+        rows = Signal(range(2 * TILE_M + 1))
+        m.d.sync += rows.eq(rows + fires(steps) - self.d.written)
+        chained = (steps.p.tag.chained | ~steps.p.first_turn) & ~blank
+        allowed = named(m, "c_allowed", (rows < TILE_M) | (~chained & (rows < 2 * TILE_M)))
+        return read(m, "c_reader", steps, self.c, C_SIZE - 1, blank=blank, allowed=allowed)
+
+    def _read_side(self, m: Module, name: str, commands: stream.Interface) -> stream.Interface:
+        given = commands.p.command
+        size, used, strides = 0, given.scaled, (1, 0)
+        if name == "positions":
+            size = self._of(given.a_format, lambda fmt: log2(self._dot.rules[fmt].group * POSITION_BITS // 8))
+            used, strides = given.sparse, (TILE_K * POSITION_BITS // 8, 1 << size)
+        loops = [Loop(TILE_M - 1, strides[0]), Loop(given.last_group, strides[1])]
+        steps = self._addresses(
+            m, f"{name}_addresses", commands, in_bytes(given[name]), size, loops, tag={"used": used}
+        ).o
+        return read(m, f"{name}_reader", steps, getattr(self, name), 0, blank=~steps.p.tag.used)

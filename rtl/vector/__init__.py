@@ -1,0 +1,1 @@
+"""Arithmetic on rows of FP32 numbers, element by element."""

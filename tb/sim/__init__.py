@@ -1,0 +1,1 @@
+"""Driving a design: under cocotb, or from a C++ loop."""

@@ -1,0 +1,119 @@
+"""Matrices to the transfers of the dot unit and the array, and back."""
+
+import numpy as np
+
+from bwgmma.model.config import TILE_M, TILE_N
+from bwgmma.model.formats import SCALE_BIAS, SCALE_BLOCK
+from bwgmma.model.matrices import Matrices, pack, pad
+from bwgmma.model.profiles import Product
+from bwgmma.rtl.export.design import Design
+from bwgmma.tb.sim.job import Job, as_bytes
+from bwgmma.tb.sim.simulation import Simulation
+
+
+def for_ports(design: Design, values: dict[str, np.ndarray | int]) -> dict[str, np.ndarray]:
+    """Each value at the width of its port. A build that has no port for a setting has only one choice."""
+    fitted = {}
+    for name, value in values.items():
+        if bits := design.inputs.get(name):
+            fitted[name] = pad(
+                as_bytes(np.array([value], np.uint8) if isinstance(value, int) else value), -(-bits // 8)
+            )
+    return fitted
+
+
+def _settings(product: Product, b_stream: str) -> dict[str, np.ndarray | int]:
+    formats = {"i_a_format": product.a, b_stream + "format": product.b, "i_c_format": product.c}
+    return {**{name: fmt.port_code for name, fmt in formats.items()}, "i_saturate": int(product.saturate)}
+
+
+def _scales_by_group(operands: Matrices, group: int) -> tuple[np.ndarray, np.ndarray]:
+    """E8M0 codes [batch, M, groups] and [batch, groups, N]."""
+    batch, m, k = operands.a.shape
+    blocks = np.arange(0, k, group) // SCALE_BLOCK
+    if operands.scales is None:
+        shapes = (batch, m, len(blocks)), (batch, len(blocks), operands.b.shape[2])
+        return np.full(shapes[0], SCALE_BIAS, np.uint8), np.full(shapes[1], SCALE_BIAS, np.uint8)
+    return operands.scales[0].view(np.uint8)[..., blocks], operands.scales[1].view(np.uint8)[:, blocks]
+
+
+def _words(c: np.ndarray) -> np.ndarray:
+    return c.view(f"u{c.itemsize}").astype("<u4")
+
+
+def dot_ports(operands: Matrices, c: np.ndarray, product: Product) -> dict[str, np.ndarray | int]:
+    """The dot unit's inputs for a batch of single results, one group of them all after another."""
+    group, count = product.rule.group, len(c)
+
+    def by_group(codes: np.ndarray, size: int) -> np.ndarray:
+        return pad(codes.reshape(count, -1), size).reshape(count, -1, size).swapaxes(0, 1).reshape(-1, size)
+
+    a_scales, b_scales = _scales_by_group(operands, group)
+    return {
+        "i_a": pack(by_group(operands.a, group), product.a.storage_bits),
+        "i_b": pack(by_group(operands.b, group), product.b.storage_bits),
+        "i_c": _words(c.reshape(-1)),
+        "i_a_scale": by_group(a_scales, 1),
+        "i_b_scale": by_group(b_scales, 1),
+        **_settings(product, "i_b_"),
+    }
+
+
+def run_dot(simulation: Simulation, operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
+    """A batch of single results, c [n, 1, 1]. Each returns as the next group's C."""
+    values = for_ports(simulation.design, dot_ports(operands, c, product))
+    count = len(values["i_a"])
+    words = simulation.run(Job({"i": count, "o": count}, values, ("i_c", "o_d")))["o_d"][-len(c) :]
+    return words.view("<u4").astype(product.c.code_dtype).view(c.dtype).reshape(c.shape)
+
+
+def run_gemm(
+    simulation: Simulation,
+    operands: Matrices,
+    c: np.ndarray,
+    product: Product,
+    rows: int = TILE_M,
+    transposed: bool = False,
+) -> np.ndarray:
+    """A batch of products on the array, `rows` of A to a tile of B.
+
+    K is the outermost loop, so that a result is back long before it is needed as C.
+    """
+    batch, m, n = c.shape
+    group, sparse = product.rule.group, operands.positions is not None
+    c_tiles = _tiles(_words(c), rows, TILE_N)
+    order = (-(-operands.a.shape[2] // group), *c_tiles.shape[:3])  # k, batch, m, n
+
+    def by_row(values: np.ndarray, width: int) -> np.ndarray:
+        tiles = _tiles(values, rows, width).transpose(2, 0, 1, 3, 4)[:, :, :, None]
+        return np.broadcast_to(tiles, (*order, rows, width)).reshape(-1, width)
+
+    def by_tile(values: np.ndarray, height: int) -> np.ndarray:
+        tiles = np.broadcast_to(_tiles(values, height, TILE_N).swapaxes(0, 1)[:, :, None], (*order, height, TILE_N))
+        return (tiles.mT if transposed else tiles).reshape(-1, height)
+
+    a_scales, b_scales = _scales_by_group(operands, group)
+    values = {
+        "b_data": pack(by_tile(operands.b, group << sparse), product.b.storage_bits),
+        "b_scale": by_tile(b_scales, 1),
+        "b_transposed": int(transposed),
+        "b_sparse": int(sparse),
+        "i_a": pack(by_row(operands.a, group), product.a.storage_bits),
+        "i_a_scale": by_row(a_scales, 1),
+        "i_positions": 0 if operands.positions is None else pack(by_row(operands.positions, group), 2),
+        "i_c": c_tiles.reshape(-1, TILE_N),
+        "i_last": np.arange(rows) == rows - 1,
+        **_settings(product, "b_"),
+    }
+    ports = for_ports(simulation.design, values)
+    count = len(ports["i_a"])
+    job = Job({"b": len(ports["b_data"]), "i": count, "o": count}, ports, ("i_c", "o_d"))
+    d_tiles = simulation.run(job)["o_d"][-len(ports["i_c"]) :].view("<u4").reshape(c_tiles.shape)
+    d = d_tiles.swapaxes(2, 3).reshape(batch, c_tiles.shape[1] * rows, -1)[:, :m, :n]
+    return d.astype(product.c.code_dtype).view(c.dtype)
+
+
+def _tiles(matrices: np.ndarray, height: int, width: int) -> np.ndarray:
+    """[batch, tile row, tile column, height, width]"""
+    padded = pad(matrices, height, width)
+    return padded.reshape(len(padded), -1, height, padded.shape[-1] // width, width).swapaxes(2, 3)

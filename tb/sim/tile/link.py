@@ -1,0 +1,128 @@
+"""The tile's RTL in a running simulator. Its clock stands still between exchanges."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.memory import GlobalMemory
+from bwgmma.model.tile.requests import Reply, Request
+from bwgmma.rtl.export.design import Design
+from bwgmma.tb.designs import design_of
+from bwgmma.tb.errors import SimulationError
+from bwgmma.tb.sim.launch import Launch, Probes, complaint
+from bwgmma.tb.sim.tile.protocol import PATIENCE, READ_LATENCY, Order, Outcome
+from bwgmma.tb.sim.traffic import Traffic
+from bwgmma.tb.toolchain import process
+
+HOST = Path(__file__).with_name("host.cpp")
+EXIT_SECONDS = 60
+
+
+class TileLink:
+    """A context manager. `activity` gathers (cycle, a bit for each engine at work) at each change, if `traces`.
+
+    cocotb drives the tile on Icarus, with waveforms, or with `cocotb`; otherwise a C++ loop does. Without
+    `traffic`, memory has a fixed latency and nothing else ever waits.
+    """
+
+    def __init__(
+        self,
+        config: TileConfig,
+        simulator: str,
+        memory: GlobalMemory,
+        *,
+        traffic: Traffic = Traffic(),  # noqa: B008
+        cocotb: bool = False,
+        language: str = "2005",
+        probes: Probes = Probes(),  # noqa: B008
+        traces: bool = False,
+        design: Design | None = None,
+    ) -> None:
+        self.config, self.cycles = config, 0
+        self.activity: list[tuple[int, int]] = []
+        self.design = design or design_of(config)
+        self._memory, self._traffic, self._traces = memory, traffic, traces
+        main = None if cocotb or simulator == "icarus" or probes.waves else HOST
+        self._launch = Launch(self.design, simulator, main, "bwgmma.tb.sim.tile.cocotb_host", language, probes)
+        self._program = self._launch.program()
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bwgmma-")))
+            stack.callback(self._launch.keep_records, self._folder)
+            (their_orders, orders), (outcomes, their_outcomes) = os.pipe(), os.pipe()
+            self._outcomes = stack.enter_context(os.fdopen(outcomes, "rb", buffering=0))
+            try:
+                arguments = self._prepare(their_orders, their_outcomes) + self._launch.plusargs(self._traffic.seed)
+                log = stack.enter_context((self._folder / "log").open("wb"))
+                pipes = (their_orders, their_outcomes)
+                self._process = stack.enter_context(
+                    process.started([*self._program, *arguments], self._folder, self._launch.environment(), log, pipes)
+                )
+            finally:
+                os.close(their_orders)
+                os.close(their_outcomes)
+            self._orders = stack.enter_context(os.fdopen(orders, "wb", buffering=0))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, error: type | None, *_: object) -> None:
+        with self._stack:
+            self._orders.close()
+            if error is None:  # It may have records to finish.
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(EXIT_SECONDS)
+
+    def _prepare(self, orders: int, outcomes: int) -> list[str]:
+        """Tells the host its task. Returns its arguments."""
+        traffic, ranges = self._traffic, [[each.start, each.stop] for each in self._memory.ranges]
+        if self._launch.main:
+            timing = [READ_LATENCY, PATIENCE, int(self._traces), round(256 * traffic.stall), traffic.seed % 2**30]
+            words = [orders, outcomes, self._memory.path, *timing, *(limit for each in ranges for limit in each)]
+            return list(map(str, words))
+        setup = {"orders": orders, "outcomes": outcomes, "memory": self._memory.path, "ranges": ranges}
+        options = {"traces": self._traces, "traffic": dataclasses.asdict(traffic)}
+        (self._folder / "host.json").write_text(json.dumps(setup | options))
+        return []
+
+    def exchange(self, requests: Sequence[Request], *, answers: int = 0, cycles: int = 0, reset: bool = False) -> Reply:
+        order = Order(len(requests), answers, cycles, reset)
+        message = memoryview(np.array(order, "<u4").tobytes() + np.array(requests, "<u4").tobytes())
+        with contextlib.suppress(BrokenPipeError):  # Reading will say why.
+            while message:
+                message = message[self._orders.write(message) :]
+        outcome = Outcome(*self._read(1, len(Outcome._fields))[0])
+        reply = Reply(
+            answers=[tuple(words) for words in self._read(outcome.answers, 4)],
+            bus=[value if ok else None for ok, value in self._read(outcome.transfers, 2)],
+            cycles=outcome.cycles,
+            interrupt=bool(outcome.interrupt),
+            busy=bool(outcome.busy),
+        )
+        self.activity += [(self.cycles + cycle, bits) for cycle, bits in self._read(outcome.changes, 2)]
+        self.cycles += outcome.cycles
+        return reply
+
+    def _read(self, rows: int, columns: int) -> list[list[int]]:
+        data = bytearray()
+        while len(data) < 4 * rows * columns:
+            process.wait_for_output(str(self._launch), self._outcomes)
+            if not (chunk := self._outcomes.read(4 * rows * columns - len(data))):
+                raise SimulationError(f"{self._launch}: {self._last_words()}")
+            data += chunk
+        return np.frombuffer(data, "<u4").reshape(rows, columns).tolist()
+
+    def _last_words(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_SECONDS)
+        lines = (self._folder / "log").read_text(errors="replace").splitlines()
+        return complaint(lines) or f"it ended early: {process.likely_cause(lines)}"

@@ -1,0 +1,102 @@
+"""Icarus, Verilator, Yosys and Zig: the user's own if new enough, otherwise conda-forge's, in the cache."""
+
+import asyncio
+import os
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from bwgmma.tb.errors import ToolError
+from bwgmma.tb.toolchain import process
+from bwgmma.tb.toolchain.cache import cache_root, cached, digest
+
+
+@dataclass(frozen=True)
+class Requirement:
+    program: str
+    version_flag: str
+    oldest: str
+    packages: tuple[str, ...]
+
+
+ICARUS = Requirement("iverilog", "-V", "12.0", ("iverilog==13_0",))
+VERILATOR = Requirement("verilator", "--version", "5.036", ("verilator==5.052", "gxx==16.2.0"))
+YOSYS = Requirement("yosys", "-V", "0.62", ("yosys==0.69",))
+ZIG = Requirement("zig", "version", "0.15", ("zig==0.15.2",))
+TOOLS = {"icarus": ICARUS, "verilator": VERILATOR, "yosys": YOSYS, "zig": ZIG}
+
+
+@dataclass(frozen=True)
+class Tool:
+    path: Path
+    version: str
+
+    def environment(self) -> dict[str, str]:
+        """Its folder goes last on PATH, because a conda environment brings its own Python and compiler."""
+        env = {**os.environ, "PATH": os.pathsep.join([*os.get_exec_path(), str(self.path.parent)])}
+        if self.path.is_relative_to(cache_root()):
+            env.pop("VERILATOR_ROOT", None)  # It would point at the user's older Verilator.
+        return env
+
+
+def find(requirement: Requirement) -> Tool:
+    return _find(requirement, os.environ.get("PATH"), cache_root())
+
+
+@cache
+def _find(requirement: Requirement, search_path: str | None, _cache_root: Path) -> Tool:
+    problem = "is not on PATH"
+    if found := shutil.which(requirement.program, path=search_path):
+        version = _version(Path(found), requirement)
+        if _ordered(version) >= _ordered(requirement.oldest):
+            return Tool(Path(found), version)
+        problem = f"on PATH is version {version}"
+    need = f"{requirement.program} {problem} ({requirement.oldest} or newer is needed)"
+    program = conda_environment(requirement.program, requirement.packages, need) / "bin" / requirement.program
+    return Tool(program, _version(program, requirement))
+
+
+def conda_environment(name: str, packages: tuple[str, ...], need: str) -> Path:
+    """A prefix in the cache that holds these packages. `need` says why, in messages."""
+
+    def install(prefix: Path) -> None:
+        if os.environ.get("BWGMMA_NO_INSTALL"):
+            raise ToolError(f"{need}, and BWGMMA_NO_INSTALL forbids installing it")
+        process.notice(f"{need}; installing it from conda-forge into {prefix}")
+        try:
+            asyncio.run(_install(packages, prefix))
+        except Exception as error:
+            cause = " ".join(str(error).split())
+            raise ToolError(f"{need}, and installing it from conda-forge failed: {cause}") from None
+
+    # In a thread of its own, because a notebook's thread already runs an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(cached, f"tools/{name}-{digest(packages)[:8]}", install).result()
+
+
+async def _install(packages: tuple[str, ...], prefix: Path) -> None:
+    import rattler
+
+    downloads = cache_root() / "downloads"
+    records = await rattler.solve(
+        ["conda-forge"],
+        packages,
+        gateway=rattler.Gateway(cache_dir=downloads / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+
+
+def _version(program: Path, requirement: Requirement) -> str:
+    try:
+        banner = process.run([program, requirement.version_flag], env=Tool(program, "").environment(), silence=60)
+    except ToolError:
+        return "0 (it does not run)"
+    return found[0] if (found := re.search(r"\d+\.\d+", banner)) else "0 (unknown)"
+
+
+def _ordered(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
