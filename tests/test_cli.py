@@ -70,7 +70,7 @@ def test_softmax_warns_when_a_row_is_lost(command):
     command("softmax", "s.npy", "-o", "p.npy")
     assert "more than 5% off in 1 of 2 rows" in command.err
     report = command.json("softmax", "s.npy", "-o", "p.npy", "--out-scale", 256, "--backend", "verilator")
-    assert "warning" not in command.err and report["cycles"] > 512
+    assert "5% off" not in command.err and "1 of 2 rows are zeros" in command.err and report["cycles"] > 512
     assert np.load("p.npy").tolist() == [[0x28] * 1024, [0] * 1024]
 
 

@@ -41,8 +41,9 @@ def test_gemm_rescues_what_the_accumulator_cannot_hold(x, c, scale, wanted):
 def test_the_rtl_rescues_the_same_elements():
     a, c = fp8(256, 1, 0).T, np.float16([0, 1000, 2**-20])
     tile = bwgmma.Simulator("verilator", tile=EVERYTHING)
-    same_bits(bwgmma.gemm(a, a.T, c, scale=2**-16, backend=tile), bwgmma.gemm(a, a.T, c, scale=2**-16))
-    assert tile.cycles
+    got, wanted = (bwgmma.gemm(a, a.T, c, scale=2**-16, profile="b200", backend=each) for each in (tile, "model"))
+    same_bits(got, wanted)
+    assert tile.cycles and got[0, 0] == 1
 
 
 @given(st.integers(0, 2**32), st.integers(-160, 160), st.sampled_from([np.float16, np.float32]))
