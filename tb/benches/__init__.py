@@ -9,8 +9,8 @@ from bwgmma.tb.benches.bench import Bench
 BENCHES = {
     bench.name: bench
     for bench in (
-        Bench("tile", tile.run),
         Bench("documented", documented.run),
+        Bench("tile", tile.run),
         Bench("dot", products.run_dot),
         Bench("mma", products.run_mma),
         Bench("softmax", softmax.run),

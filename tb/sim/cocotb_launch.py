@@ -27,7 +27,7 @@ def verilator_command(build: VerilatorBuild, waves: bool) -> list[str | Path]:
         "-lcocotbvpi_verilator",
         "-rdynamic",
     ]
-    return [build.link(main, libraries), *["--trace"] * waves]
+    return [build.link(main, libraries, optimised=False), *["--trace"] * waves]
 
 
 def environment(top: str, test_module: str, simulator: str) -> dict[str, str]:

@@ -20,12 +20,20 @@ class Requirement:
     version_flag: str
     oldest: str
     packages: tuple[str, ...]
+    unused: tuple[str, ...] = ()  # Patterns of what they install and we never open. It is deleted.
 
 
+UNUSED_BY_VERILATOR = (
+    "*/sysroot/usr/lib64/locale",
+    *(f"libexec/gcc/*/*/{compiler}" for compiler in ("cc1", "cc1obj", "cc1objplus", "lto1")),
+    *("lib/gcc/*/*/libstdc++*.a", "lib/gcc/*/*/lib*san.*", "lib/lib*san.*"),
+    *("bin/python*", "lib/python*"),  # Only Verilator's makefiles call Python.
+)
+UNUSED_BY_ZIG = ("lib/zig/libc", "etc/conda")  # A kernel is freestanding.
 ICARUS = Requirement("iverilog", "-V", "12.0", ("iverilog==13_0",))
-VERILATOR = Requirement("verilator", "--version", "5.036", ("verilator==5.052", "gxx==16.2.0"))
+VERILATOR = Requirement("verilator", "--version", "5.036", ("verilator==5.052", "gxx==16.2.0"), UNUSED_BY_VERILATOR)
 YOSYS = Requirement("yosys", "-V", "0.62", ("yosys==0.69",))
-ZIG = Requirement("zig", "version", "0.15", ("zig==0.15.2",))
+ZIG = Requirement("zig", "version", "0.15", ("zig==0.15.2",), UNUSED_BY_ZIG)
 TOOLS = {"icarus": ICARUS, "verilator": VERILATOR, "yosys": YOSYS, "zig": ZIG}
 
 
@@ -55,11 +63,12 @@ def _find(requirement: Requirement, search_path: str | None, _cache_root: Path) 
             return Tool(Path(found), version)
         problem = f"on PATH is version {version}"
     need = f"{requirement.program} {problem} ({requirement.oldest} or newer is needed)"
-    program = conda_environment(requirement.program, requirement.packages, need) / "bin" / requirement.program
+    prefix = conda_environment(requirement.program, requirement.packages, need, requirement.unused)
+    program = prefix / "bin" / requirement.program
     return Tool(program, _version(program, requirement))
 
 
-def conda_environment(name: str, packages: tuple[str, ...], need: str) -> Path:
+def conda_environment(name: str, packages: tuple[str, ...], need: str, unused: tuple[str, ...] = ()) -> Path:
     """A prefix in the cache that holds these packages. `need` says why, in messages."""
 
     def install(prefix: Path) -> None:
@@ -71,23 +80,29 @@ def conda_environment(name: str, packages: tuple[str, ...], need: str) -> Path:
         except Exception as error:
             cause = " ".join(str(error).split())
             raise ToolError(f"{need}, and installing it from conda-forge failed: {cause}") from None
+        for path in [path for pattern in unused for path in prefix.glob(pattern)]:
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
     # In a thread of its own, because a notebook's thread already runs an event loop.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(cached, f"tools/{name}-{digest(packages)[:8]}", install).result()
+        return thread.submit(cached, f"tools/{name}-{digest((*packages, *unused))[:8]}", install).result()
 
 
 async def _install(packages: tuple[str, ...], prefix: Path) -> None:
     import rattler
 
-    downloads = cache_root() / "downloads"
-    records = await rattler.solve(
-        ["conda-forge"],
-        packages,
-        gateway=rattler.Gateway(cache_dir=downloads / "index"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+    # Beside the prefix, so that its files can be hard links. Kept, the downloads would hold on to what is unused.
+    downloads = prefix.with_name(f"{prefix.name}-downloads")
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            packages,
+            gateway=rattler.Gateway(cache_dir=downloads / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+    finally:
+        shutil.rmtree(downloads, ignore_errors=True)
 
 
 def _version(program: Path, requirement: Requirement) -> str:
