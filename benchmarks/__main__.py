@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import area, bias, model_speed, peak, simulation
+from benchmarks import area, bias, loop, model_speed, peak, simulation
 
 BENCHMARKS = {
     "simulation": simulation.against_bare_loop,
@@ -10,6 +10,7 @@ BENCHMARKS = {
     "model": model_speed.run,
     "bias": bias.run,
     "growth": simulation.growth,
+    "loop": loop.run,
     "area": area.run,
     "area-plot": area.plot,
     "area-large": area.large,

@@ -1,6 +1,7 @@
 """The model and the RTL stay two independent accounts of one rule."""
 
 import ast
+import subprocess
 import sys
 from pathlib import Path
 
@@ -36,3 +37,8 @@ def test_a_layer_imports_only_what_it_may(folder, allowed):
 def test_the_benches_do_not_import_the_api():
     ours = {name.split(".")[1] for name in imports("tb") if name.startswith("bwgmma.")}
     assert ours == {"model", "rtl", "tb"}
+
+
+def test_the_player_loads_without_the_package():
+    check = "import sys, sim.player; sys.exit(any(name.startswith('bwgmma') for name in sys.modules))"
+    subprocess.run([sys.executable, "-c", check], cwd=ROOT / "tb", check=True, timeout=60)

@@ -80,3 +80,15 @@ def test_a_failing_program_is_named_with_its_cause(script, cause):
 def test_a_silent_program_is_stopped():
     with pytest.raises(ToolError, match="without output"):
         process.run([sys.executable, "-c", "import time; time.sleep(600)"], silence=0.5)
+
+
+def test_what_is_never_used_is_deleted_after_an_install(bare_machine, monkeypatch):
+    async def install(packages, prefix):
+        for name in ("bin/tool", "bin/python3", "share/locale/archive"):
+            (prefix / name).parent.mkdir(parents=True, exist_ok=True)
+            (prefix / name).touch()
+
+    monkeypatch.delenv("BWGMMA_NO_INSTALL")
+    monkeypatch.setattr(tools, "_install", install)
+    prefix = tools.conda_environment("tool", ("tool==1",), "tool is missing", ("bin/python*", "*/locale"))
+    assert [path.name for path in prefix.glob("*/*")] == ["tool"]

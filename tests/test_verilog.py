@@ -61,6 +61,16 @@ def test_sixteen_dot_units_share_one_module():
     assert len(re.findall(rf"^  {dot} ", text, re.MULTILINE)) == 16
 
 
+def test_modules_and_instances_are_named_for_their_roles():
+    design = design_of(PRESETS["default"])
+    assert {"bwgmma_tile_tmem_bank_ram", "bwgmma_tile_smem_bank_ram"} < set(design.ram_modules)
+    assert set(design.ram_modules) == {name for name in modules(design.text) if name.endswith("_ram")}
+    assert [name for name in modules(design.text) if re.search(r"\d$", name)] == []
+    instances = re.findall(r"^  bwgmma_\w+ (\S+) +\(", design.text, re.MULTILINE)
+    assert {"decoder", "scoreboard", "array", "tmem", "bank0"} < set(instances)
+    assert all(re.fullmatch(r"[a-z][a-z_]*\d*", name) for name in instances)
+
+
 @pytest.mark.parametrize(
     "config",
     [*PRESETS.values(), FULL_CONVERTER, MmaConfig(2, DotConfig(("bf16", "e2m1"), custom(8), stages=3), True)],

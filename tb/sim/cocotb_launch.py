@@ -12,6 +12,8 @@ from bwgmma.rtl.export.design import Design
 from bwgmma.tb.toolchain import icarus, tools
 from bwgmma.tb.toolchain.verilator import VerilatorBuild
 
+PLAYER_PATH = Path(__file__).parents[1]  # Where `sim.player` is found.
+
 
 def icarus_command(design: Design, language: str, waves: bool) -> list[str | Path]:
     program = icarus.build(design, language=language, waves=waves)
@@ -36,7 +38,7 @@ def environment(top: str, test_module: str, simulator: str) -> dict[str, str]:
     return env | {
         "GPI_USERS": f"{_libpython()};{config.pygpi_entry_point()}",
         "PYGPI_PYTHON_BIN": sys.executable,
-        "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path if path),
+        "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in (PLAYER_PATH, *sys.path) if path),
         "TOPLEVEL_LANG": "verilog",
         "COCOTB_TOPLEVEL": top,
         "COCOTB_TEST_MODULES": test_module,

@@ -6,11 +6,12 @@ with one row a transfer, whose bytes are the port's, least significant first.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from bwgmma.rtl.export.design import Design
+if TYPE_CHECKING:
+    from bwgmma.rtl.export.design import Design
 
 OUTPUT_STREAM = "o"
 HANDSHAKE = ("valid", "ready")
@@ -51,7 +52,7 @@ class Job:
         """Cycles without a transfer that mean a hang. A unit may make a silent pass over all its input."""
         return 2000 + 2 * max(self.transfers.values())
 
-    def save(self, folder: Path, design: Design) -> None:
+    def save(self, folder: Path, design: "Design") -> None:
         ports = {name: size for stream in self.sources for name, size in payload_ports(design.inputs, stream).items()}
         if ports.keys() != self.values.keys():
             raise ValueError(f"{design.top} has the ports {sorted(ports)}, not {sorted(self.values)}")

@@ -1,4 +1,8 @@
-"""The cocotb test behind every bench: it plays the job in the current folder and records what comes out."""
+"""The cocotb test behind every bench: it plays the job in the current folder and records what comes out.
+
+A simulator loads it as `sim.player`, outside the package, whose import would cost every job a second. So this
+module and those that it imports reach each other by relative names, and need nothing else of ours.
+"""
 
 import json
 import random
@@ -12,9 +16,9 @@ from cocotb.clock import Clock
 from cocotb.task import Task
 from cocotb.triggers import ClockCycles, RisingEdge
 
-from bwgmma.tb.sim.drivers import ProtocolError, StreamSink, StreamSource, Transfer
-from bwgmma.tb.sim.job import OUTPUT_STREAM, Job, payload_ports
-from bwgmma.tb.sim.traffic import Traffic, pauses
+from .drivers import ProtocolError, StreamSink, StreamSource, Transfer
+from .job import OUTPUT_STREAM, Job, payload_ports
+from .traffic import Traffic, pauses
 
 QUIET_CYCLES = 40  # Longer than any pipeline, so that a surplus output would show.
 

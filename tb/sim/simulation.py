@@ -42,7 +42,7 @@ class Simulation:
         self.cycles = 0
         self.on_progress: Callable[[float], object] = lambda fraction: None
         main = None if traffic or simulator == "icarus" or probes.waves else HARNESS
-        self._launch = Launch(self.design, simulator, main, "bwgmma.tb.sim.player", language, probes)
+        self._launch = Launch(self.design, simulator, main, "sim.player", language, probes)
         self._traffic = traffic or Traffic()
         self._runs = 0
 
