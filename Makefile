@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNTIME := .venv/.runtime
 READY := .venv/.installed
 
 .PHONY: sim test torch test-long lint verilog docs bench fpga prove exhaustive coverage mutate clean
 
-sim: $(READY)
+sim: $(RUNTIME)
 	$(BIN)/bwgmma sim $(if $(SIM),--sim $(SIM)) $(if $(SEED),--seed $(SEED)) $(if $(filter-out 0,$(WAVES)),--waves build/waves)
 
 test: $(READY)
@@ -22,7 +23,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 
-verilog: $(READY)
+verilog: $(RUNTIME)
 	$(BIN)/bwgmma verilog all -o build/verilog
 
 docs: $(READY)
@@ -50,11 +51,15 @@ clean:
 	rm -rf build
 
 # Debian and Ubuntu ship Python without ensurepip; there the system's pip fills the environment.
-$(READY): requirements.lock pyproject.toml
+$(RUNTIME): requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "bwgmma needs Python 3.11 to 3.14: set PYTHON=")'
 	@$(PYTHON) -m venv .venv >/dev/null 2>&1 \
 		|| { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install --quiet pip; } \
 		|| { echo "$(PYTHON) has neither ensurepip nor pip: install python3-venv" >&2; exit 1; }
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable .
+	@touch $@
+
+# The tools for testing, linting and plotting, which `make sim` need not wait for.
+$(READY): $(RUNTIME)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r requirements.lock
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
 	@touch $@

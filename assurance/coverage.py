@@ -17,7 +17,7 @@ from assurance.netlist import constant_bits
 from assurance.tile_corners import Watcher
 from bwgmma.model.builds import UNITS
 from bwgmma.model.tile.config import TileConfig
-from bwgmma.tb.benches import BENCHES, programs, suite, tile
+from bwgmma.tb.benches import LONG_BENCHES, programs, suite, tile
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import SimulationError
@@ -39,7 +39,7 @@ def measure(unit: str, folder: Path) -> dict[str, Bins]:
         def observe(*cases: object) -> None:
             reached.update({name: holds or reached.get(name, False) for name, holds in classify(*cases).items()})
 
-        run = suite.execute(BENCHES[unit], Run(unit, "verilator", SEED, Probes(coverage=folder), observe=observe))
+        run = suite.execute(LONG_BENCHES[unit], Run(unit, "verilator", SEED, Probes(coverage=folder), observe=observe))
     if not run.passed:
         raise SimulationError(f"the bench {unit} fails: {run.failures[0]}")
     return verilog_points(folder, constant_bits(design_of(UNITS[unit]()))) | {"corners": reached}

@@ -72,24 +72,22 @@ def align_addend(m: Module, frame: Frame, c: data.View, shift: Value) -> Value:
 
 
 def place(m: Module, name: str, frame: Frame, bits: Value, exponent: Value, negative: Value) -> Value:
-    """A ones' complement significand moved to its place in the frame, with its sign on both sides."""
+    """A ones' complement significand moved to its place in the frame, with its sign on both sides.
+
+    It is written with whole words. Synthesis makes the same multiplexers of it, and a simulator a few instructions.
+    """
     fine = (len(bits) - 1).bit_length()
-    exponent = resized(exponent, max(len(exponent), fine + 1))
-    for bit in range(fine):
-        fill = negative.replicate(1 << bit)
-        bits = named(m, f"{name}_by{1 << bit}", Mux(exponent[bit], Cat(fill, bits), Cat(bits, fill)))
+    size, exponent = 1 << fine, resized(exponent, max(len(exponent), fine + 1))
+    coarse = exponent[fine:]
+    segments = (1 << len(coarse)) + 1
+    signs = named(m, f"{name}_signs", Mux(negative, 2 ** (segments * size) - 1, 0))
+    padded = Cat(signs[:size], bits, signs[: 2 * size - len(bits)])
+    pair = named(m, f"{name}_pair", (padded << exponent[:fine])[size : 3 * size])
 
     # The significand now spans two neighbouring segments, one even and one odd. So each segment of the
     # frame picks between one candidate and the sign, in place of two more levels of shifter.
-    size = 1 << fine
-    low, high = bits[:size], Cat(bits[size:], negative.replicate(2 * size - len(bits)))
-    coarse = exponent[fine:]
-    even = named(m, f"{name}_even", Mux(coarse[0], high, low))
-    odd = named(m, f"{name}_odd", Mux(coarse[0], low, high))
-    positions = 1 << len(coarse)
-    segments = []
-    for n in range(positions + 1):
-        covered = Cat(coarse == start for start in (n - 1, n) if 0 <= start < positions).any()
-        segments.append(Mux(covered, odd if n % 2 else even, negative.replicate(size)))
+    even_and_odd = named(m, f"{name}_even_and_odd", Mux(coarse[0], pair.rotate_left(size), pair))
+    candidates = even_and_odd.replicate(segments)[: len(signs)]
+    covered = named(m, f"{name}_covered", (Const(2 ** (2 * size) - 1) << Cat(Const(0, fine), coarse))[: len(signs)])
     # Exponent fields count from 1, so a product never reaches the two lowest places.
-    return named(m, f"{name}_placed", Cat(segments)[2 : 2 + frame.product_bits])
+    return named(m, f"{name}_placed", (candidates & covered | signs & ~covered)[2 : 2 + frame.product_bits])

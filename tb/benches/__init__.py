@@ -18,3 +18,4 @@ BENCHES = {
         Bench("distilgpt2", real_input.run, simulators=("verilator",)),
     )
 }
+LONG_BENCHES = BENCHES | {"tile": Bench("tile", tile.run_long)}

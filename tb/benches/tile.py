@@ -20,6 +20,7 @@ from bwgmma.tb.benches.programs import CODES, ProgramWriter
 from bwgmma.tb.sim.tile.link import TileLink
 
 DUMP = 0x4000_0000
+TINY = TileConfig(1, lanes=1, tmem_kib=8, smem_kib=2)
 SMALL = TileConfig(1, DotConfig((E4M3, FP16)), lanes=1, tmem_kib=8, smem_kib=2, reset_format=FP16)
 BETWEEN_CHECKS = 4000
 
@@ -123,6 +124,16 @@ def check_programs(run: Run, config: TileConfig, length: int, *, cocotb: bool = 
 
 
 def run(run: Run) -> None:
+    """The short form, for `make sim`."""
+    if run.is_slow:
+        check_programs(run, TINY, 60)
+    else:
+        check_programs(run, TileConfig(), 500)
+        check_programs(run, TileConfig(), 8000, cocotb=False)
+
+
+def run_long(run: Run) -> None:
+    """For `make test` and `make coverage`."""
     if run.is_slow:
         check_programs(run, SMALL, 100)
     else:

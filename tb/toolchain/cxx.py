@@ -15,7 +15,7 @@ from bwgmma.tb.toolchain import process
 from bwgmma.tb.toolchain.cache import cached, digest
 from bwgmma.tb.toolchain.tools import Tool
 
-# A multiplexer on data is a branch that no processor can predict.
+# For datapaths, where a multiplexer is a branch that no processor can predict. Control is quicker with branches.
 GCC_BRANCHLESS = (
     *("-fno-thread-jumps", "-fno-tree-dominator-opts", "-fno-tree-sink"),
     "--param=max-rtl-if-conversion-insns=50",
@@ -47,7 +47,7 @@ class Compiler:
     def compile(self, source: Path, level: int, *options: str) -> None:
         """Leaves the object file beside the source. `level` is that of -O."""
         if self._is_gcc:
-            options = (*options, "-include", str(self._headers(optimised=level > 0)), *GCC_BRANCHLESS * (level > 0))
+            options = (*options, "-include", str(self._headers(optimised=level > 0)), *GCC_BRANCHLESS * (level > 1))
         self._run(f"-O{level}", *options, "-c", source, "-o", source.with_suffix(".o"))
 
     def link(self, objects: Sequence[Path], executable: Path, libraries: Sequence[str]) -> None:

@@ -31,7 +31,7 @@ def _shared_modules(design: Design) -> dict[str, list[str]]:
     return {
         module: re.findall(r"^  input (?:\[.*\] )?(?!clk;)(\w+);", body, re.MULTILINE)
         for module, body in re.findall(r"^module (\w+)(.*?)^endmodule", design.text, re.MULTILINE | re.DOTALL)
-        if instances[module] > 1 and module not in design.ram_modules
+        if instances[module] > 1
     }
 
 
