@@ -5,13 +5,14 @@ import resource
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from benchmarks.common import table
 from bwgmma.tb.toolchain import process
 
 RELEASE = "2f064ea"
 SECONDS = 3600
-REPEATS = 3
+REPEATS = 5
 # Prints cycles for each second of the simulator's CPU time, for a GEMM and for attention.
 WORKLOADS = """
 import os, numpy as np, bwgmma
@@ -22,14 +23,14 @@ def rate(work, *shapes):
     work(*operands, backend=simulator)
     return simulator.cycles / (sum(os.times()[2:4]) - before)
 rate(bwgmma.gemm, (1, 1), (1, 1))
-print(rate(bwgmma.gemm, (512, 512), (512, 512)), rate(bwgmma.attention, *[(1024, 64)] * 3))
+print(rate(bwgmma.gemm, (384, 384), (384, 384)), rate(bwgmma.attention, *[(512, 64)] * 3))
 """
 
 
 class Clone:
     def __init__(self, revision: str, folder: Path) -> None:
         self._tree, self._cache = folder / revision, folder / f"{revision}-cache"
-        self._env = os.environ | {"BWGMMA_CACHE": str(self._cache), "PIP_NO_CACHE_DIR": "1"}
+        self._env = os.environ | {"XDG_CACHE_HOME": str(self._cache), "BWGMMA_CACHE": str(self._cache / "bwgmma")}
         process.run(["git", "clone", "--quiet", Path(__file__).parents[1], self._tree])
         self._run("git", "checkout", "--quiet", revision)
 
@@ -42,7 +43,7 @@ class Clone:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
     def cache_mib(self) -> int:
-        return int(self._run("du", "-sm", self._cache).split()[0])
+        return int(self._run("du", "-sm", self._cache / "bwgmma").split()[0])
 
     def cycle_rates(self) -> list[float]:
         printed = self._run(self._tree / ".venv/bin/python", "-c", WORKLOADS)
@@ -56,10 +57,11 @@ def run() -> None:
             "`make sim` with an empty cache, CPU seconds": [clone.make_sim_seconds() for clone in clones],
             "The cache after that, MiB": [clone.cache_mib() for clone in clones],
         }
-        # In turns, so that a machine whose speed drifts treats both alike.
-        turns = [[clone.cycle_rates() for clone in clones] for _ in range(REPEATS)]
+        # Both at once, so that a machine whose speed drifts treats them alike.
+        with process.workers(len(clones)) as pool:
+            turns = [list(pool.map(Clone.cycle_rates, clones)) for _ in range(REPEATS)]
         for n, name in enumerate(("GEMM", "attention")):
-            best = [max(turn[side][n] for turn in turns) for side in range(len(clones))]
-            figures[f"The tile on Verilator, cycles a second, {name}"] = best
+            rates = [median(turn[side][n] for turn in turns) for side in range(len(clones))]
+            figures[f"The tile on Verilator, cycles a second, {name}"] = rates
     rows = [(name, f"{then:,.0f}", f"{now:,.0f}", f"{now / then:.2f}") for name, (then, now) in figures.items()]
     table(("", RELEASE, "Now", "Ratio"), rows)

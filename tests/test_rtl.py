@@ -12,7 +12,7 @@ from bwgmma.model.formats import E4M3, NARROW_FORMATS
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.modes import Rounding
 from bwgmma.simulator import FULL_CONVERTER
-from bwgmma.tb.benches import convert, dot_cases, products, softmax, suite
+from bwgmma.tb.benches import LONG_BENCHES, convert, dot_cases, products, softmax, suite
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.designs import design_of
 
@@ -25,7 +25,12 @@ def assert_passed(run):
     ("name", "simulator"), [(name, simulator) for name, bench in BENCHES.items() for simulator in bench.simulators]
 )
 def test_bench(name, simulator):
-    assert_passed(suite.execute(BENCHES[name], Run(name, simulator, seed=2)))
+    assert_passed(suite.execute((BENCHES | LONG_BENCHES)[name], Run(name, simulator, seed=2)))
+
+
+@pytest.mark.parametrize("simulator", ["verilator", "icarus"])
+def test_the_short_form_of_the_tile_bench(simulator):
+    assert_passed(suite.execute(BENCHES["tile"], Run("tile", simulator, seed=2)))
 
 
 @pytest.mark.parametrize("dot_units", [1, 4, 8])

@@ -18,4 +18,5 @@ BENCHES = {
         Bench("distilgpt2", real_input.run, simulators=("verilator",)),
     )
 }
-LONG_BENCHES = BENCHES | {"tile": Bench("tile", tile.run_long)}
+# With what would make the first `make sim` too slow. `make test` and `make coverage` run these.
+LONG_BENCHES = BENCHES | {"documented": Bench("documented", documented.run_long), "tile": Bench("tile", tile.run_long)}

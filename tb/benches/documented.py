@@ -17,7 +17,13 @@ ONE, TWO = 0x38, 0x40
 
 def run(run: Run) -> None:
     _attention(run)
-    _conversions(run)
+    _conversions(run, ConvertConfig())
+
+
+def run_long(run: Run) -> None:
+    _attention(run)
+    for config in (ConvertConfig(), ConvertConfig(formats=NARROW_FORMATS)):  # The default build lacks FNUZ.
+        _conversions(run, config)
 
 
 def _attention(run: Run) -> None:
@@ -40,27 +46,23 @@ def _attention(run: Run) -> None:
     )
 
 
-def _conversions(run: Run) -> None:
-    """Each case in every lane and every byte. The default build lacks FNUZ, so a second one takes those."""
-    default = ConvertConfig()
-    for config in (default, ConvertConfig(formats=NARROW_FORMATS)):
-        cases = [case for case in worked_conversions() if (case.fmt in default.formats) == (config is default)]
-        table = [
-            (each.bits, each.random, each.fmt.port_code, each.rounding, each.saturate, each.code) for each in cases
-        ]
-        bits, random, fmt, rounding, saturate, codes = np.repeat(np.array(table, np.uint32), 4, axis=0).T
-        x = np.repeat(bits[:, None], config.lanes, axis=1).view(np.float32)
-        byte_sel = np.arange(len(x)) % 4
-        fields = {
-            "random": random[:, None],
-            "dest": np.full(x.shape, 0xA5A5_A5A5, np.uint32),
-            "format": fmt,
-            "rounding": rounding,
-            "saturate": saturate,
-            "byte_sel": byte_sel,
-        }
-        words = run_convert_words(run.simulation(config), x, **fields)["y"]
-        wanted = fields["dest"].copy()
-        wanted.view(np.uint8).reshape(*x.shape, 4)[np.arange(len(x)), :, byte_sel] = codes[:, None]
-        fields["random"] = random
-        run.compare("worked conversion", words, wanted, None, lambda i, x=x, f=fields: convert.describe(x, f, i))
+def _conversions(run: Run, config: ConvertConfig) -> None:
+    """Each case that the build has, in every lane and every byte."""
+    cases = [case for case in worked_conversions() if case.fmt in config.formats]
+    table = [(each.bits, each.random, each.fmt.port_code, each.rounding, each.saturate, each.code) for each in cases]
+    bits, random, fmt, rounding, saturate, codes = np.repeat(np.array(table, np.uint32), 4, axis=0).T
+    x = np.repeat(bits[:, None], config.lanes, axis=1).view(np.float32)
+    byte_sel = np.arange(len(x)) % 4
+    fields = {
+        "random": random[:, None],
+        "dest": np.full(x.shape, 0xA5A5_A5A5, np.uint32),
+        "format": fmt,
+        "rounding": rounding,
+        "saturate": saturate,
+        "byte_sel": byte_sel,
+    }
+    words = run_convert_words(run.simulation(config), x, **fields)["y"]
+    wanted = fields["dest"].copy()
+    wanted.view(np.uint8).reshape(*x.shape, 4)[np.arange(len(x)), :, byte_sel] = codes[:, None]
+    fields["random"] = random
+    run.compare("worked conversion", words, wanted, None, lambda index: convert.describe(x, fields, index))

@@ -124,16 +124,13 @@ def check_programs(run: Run, config: TileConfig, length: int, *, cocotb: bool = 
 
 
 def run(run: Run) -> None:
-    """The short form, for `make sim`."""
     if run.is_slow:
         check_programs(run, TINY, 60)
     else:
-        check_programs(run, TileConfig(), 500)
         check_programs(run, TileConfig(), 8000, cocotb=False)
 
 
 def run_long(run: Run) -> None:
-    """For `make test` and `make coverage`."""
     if run.is_slow:
         check_programs(run, SMALL, 100)
     else:
