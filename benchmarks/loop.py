@@ -31,6 +31,7 @@ class Clone:
     def __init__(self, revision: str, folder: Path) -> None:
         self._tree, self._cache = folder / revision, folder / f"{revision}-cache"
         self._env = os.environ | {"XDG_CACHE_HOME": str(self._cache), "BWGMMA_CACHE": str(self._cache / "bwgmma")}
+        self._env.pop("PYTHONPATH", None)  # It could put another commit's code first.
         process.run(["git", "clone", "--quiet", Path(__file__).parents[1], self._tree])
         self._run("git", "checkout", "--quiet", revision)
 
