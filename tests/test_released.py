@@ -16,6 +16,7 @@ from bwgmma.tb.designs import design_of
 
 RELEASED = tomllib.loads(Path(__file__).with_name("released.toml").read_text())
 IMPORTS = {
+    "comparison": "plot_errors",
     "model.formats": "FP16",
     "model.tile.assembler": "assemble, disassemble",
     "model.tile.isa": "SMEM_BASE",
