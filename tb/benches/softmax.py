@@ -23,6 +23,8 @@ def directed_rows() -> list[SoftmaxRows]:
         ([largest, -largest, 0], largest),
         ([1e-45, 0, -1e-45, -0.0], largest),
         ([smallest, np.nextafter(np.float32(smallest), 0)], largest),
+        ([0.75 * smallest, 0.25 * smallest, 0, -0.5 * smallest], largest),  # Only this scale shows subnormals.
+        ([-0.125 * smallest, -0.5 * smallest, -1.5 * smallest], largest),
         ([-largest, -largest], 1.0),
         ([-5, -3, -4, -70], 1.0),
         ([2, np.nextafter(np.float32(2), 0)], 2.0**23),

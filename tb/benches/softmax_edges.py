@@ -30,10 +30,18 @@ def edge_rows(rng: np.random.Generator) -> list[SoftmaxRows]:
 
 
 def rate_edges(rng: np.random.Generator, count: int) -> list[SoftmaxRows]:
+    """The scales nearest to an edge. Each gets rows that would change if its rate fell on the other side."""
     significands, period = np.arange(1 << FP32.frac_bits, 2 << FP32.frac_bits), 1 << RATE_CUT
-    distances = np.abs((significands * const.LOG2E + period // 2) % period - period // 2)
-    nearest = significands[np.argpartition(distances, count // 4)[: count // 4]]
-    return [_rows(rng.uniform(4, 10, LENGTH - 1), int(each)) for each in rng.choice(nearest, count)]
+    distances = (significands * const.LOG2E + period // 2) % period - period // 2
+    rows = []
+    for n in np.argpartition(np.abs(distances), count // 4)[: count // 4]:
+        gaps, own = rng.uniform(4, 10, (64, LENGTH - 1)), int(significands[n])
+        here, across = (
+            model.softmax(each.scores, each.fmt, each.scale, each.out_exponent)
+            for each in (_rows(gaps, own), _rows(gaps, own - 1 if distances[n] >= 0 else own + 1))
+        )
+        rows.append(_rows(gaps[np.argsort((here == across).all(axis=1), kind="stable")[:4]], own))
+    return rows
 
 
 def power_edges(rng: np.random.Generator, count: int) -> list[SoftmaxRows]:
