@@ -18,7 +18,9 @@ def long_carries(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.n
     for n, (done, is_key) in reversed(list(enumerate(steps))):
         # A sum whose low bits are all zeros has carried through every one of them.
         zeros = np.where(chosen == n, rng.integers(8, 32, count), 0).astype(np.uint32)
-        x, y = x >> zeros << zeros, y >> zeros << zeros
+        # Ones above them are where that carry stops, though it could have run on.
+        ones = np.where((chosen == n) & (rng.random(count) < 0.7), 2**32 - 1, 0).astype(np.uint32)
+        x, y = (x | ones) >> zeros << zeros, (y | ones) >> zeros << zeros
         if is_key:
             injection = done // ROUNDS_PER_KEY
             x, y = x - keys[injection % 3], y - keys[(injection + 1) % 3] - np.uint32(injection)
