@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bwgmma import arguments
-from bwgmma.cli import builds, common
+from bwgmma.cli import builds, common, memories
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of
 from bwgmma.runner.compiler import compile_kernel
@@ -35,6 +35,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--limit", type=int, default=DEFAULT_LIMIT, metavar="N", help="CPU instructions (default: %(default)s)"
     )
+    memories.add_options(parser)
     common.add_trace(parser)
     common.add_json(parser)
     builds.add_options(parser, "tile")
@@ -62,6 +63,8 @@ def run(options: common.Options) -> int:
         dump=[name for name, _ in targets],
         limit=limit,
         trace=bool(options.trace),
+        memory=options.memory,
+        latency=options.latency,
     )
     trace = {"the trace": trace_of(result.activity, result.counters["cycles"])} if options.trace else {}
     outputs.write({key: np.frombuffer(result.dumps[name], np.uint8) for key, name in saved.items()} | trace)

@@ -16,6 +16,7 @@ from bwgmma.runner.elf import read_kernel
 from bwgmma.runner.warps import Warps, stacks_for
 from bwgmma.simulator import BACKENDS, counters_at
 from bwgmma.tb.sim.tile.link import TileLink
+from bwgmma.tb.sim.tile.timing import IDEAL, timing_of
 
 DEFAULT_LIMIT = 10_000_000
 
@@ -37,13 +38,21 @@ def run_kernel(
     dump: Sequence[str] = (),
     limit: int = DEFAULT_LIMIT,
     trace: bool = False,
+    memory: str = IDEAL.name,
+    latency: int | None = None,
 ) -> KernelResult:
-    """Runs an RV32IM executable. `dump` names symbols to read at the end; `limit` counts all warps' instructions."""
+    """Runs an RV32IM executable. `dump` names symbols to read at the end; `limit` counts all warps' instructions.
 
-    def connect(memory: GlobalMemory) -> AbstractContextManager[Link]:
-        if one_of("backend", backend, BACKENDS) == "model":
-            return contextlib.nullcontext(TileModel(tile, memory))
-        return TileLink(tile, backend, memory, traces=truth("trace", trace))
+    `memory` and `latency` choose what answers the tile's bus on an RTL backend.
+    """
+    timing = timing_of(memory, latency)
+    if one_of("backend", backend, BACKENDS) == "model" and (timing != IDEAL or latency is not None):
+        raise ValueError("a choice of memory or latency needs an RTL backend: the model counts no cycles")
+
+    def connect(contents: GlobalMemory) -> AbstractContextManager[Link]:
+        if backend == "model":
+            return contextlib.nullcontext(TileModel(tile, contents))
+        return TileLink(tile, backend, contents, traces=truth("trace", trace), timing=timing)
 
     return run_beside(Path(path), connect, dump, limit)
 

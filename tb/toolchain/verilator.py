@@ -35,6 +35,13 @@ def _shared_modules(design: Design) -> dict[str, list[str]]:
     }
 
 
+def _with_headers(source: Path) -> list[bytes]:
+    """A C++ file, and the headers that it includes by a path from its own folder."""
+    text = source.read_bytes()
+    headers = [source.parent / name.decode() for name in re.findall(rb'^#include "(.+)"', text, re.MULTILINE)]
+    return [text, *(each for header in headers if header.is_file() for each in _with_headers(header))]
+
+
 class VerilatorBuild:
     def __init__(self, design: Design, *, waves: bool = False, coverage: bool = False) -> None:
         self._design, self._probes = design, TRACE * waves + COVERAGE * coverage
@@ -52,7 +59,7 @@ class VerilatorBuild:
             objects = [source.with_suffix(".o"), *sorted(self._objects.glob("*.o"))]
             self._compiler.link(objects, folder / "run", libraries)
 
-        name = f"{self._key}-{main.stem}-{digest(main.read_bytes(), libraries, optimised)}"
+        name = f"{self._key}-{main.stem}-{digest(_with_headers(main), libraries, optimised)}"
         return cached(f"verilator/{name}", make) / "run"
 
     def _compile_design(self, folder: Path) -> None:

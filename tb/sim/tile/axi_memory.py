@@ -1,7 +1,8 @@
-"""Global memory for cocotb: with a fixed latency, or as a cocotbext-axi subordinate with random delays."""
+"""Global memory for cocotb: with a fixed timing, or as a cocotbext-axi subordinate with random delays."""
 
 import random
 from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiBus, AxiSlave
 
 from bwgmma.model.tile.isa import FRAGMENT
-from bwgmma.tb.sim.drivers import read
-from bwgmma.tb.sim.tile.protocol import READ_LATENCY
+from bwgmma.tb.sim.drivers import ProtocolError, read
+from bwgmma.tb.sim.tile.timing import Timing
 from bwgmma.tb.sim.traffic import pauses
 
 DECERR = 3
+BOUNDARY = 4096  # No AXI burst may cross a multiple of it.
 
 
 class Contents:
@@ -23,20 +25,21 @@ class Contents:
         self._bytes, self._ranges = np.memmap(path, np.uint8, "r+"), [range(*each) for each in ranges]
         self.transfers = 0
 
-    def fragment(self, address: int) -> np.ndarray | None:
+    def span(self, address: int, length: int = FRAGMENT) -> np.ndarray | None:
+        """Bytes of one fragment."""
         self.transfers += 1
-        return self._bytes[address : address + FRAGMENT] if any(address in each for each in self._ranges) else None
+        return self._bytes[address : address + length] if any(address in each for each in self._ranges) else None
 
-    def _existing(self, address: int) -> np.ndarray:
-        if (fragment := self.fragment(address)) is None:
+    def _existing(self, address: int, length: int) -> np.ndarray:
+        if (span := self.span(address, length)) is None:
             raise LookupError(f"no memory at {address:#x}")
-        return fragment
+        return span
 
     async def read(self, address: int, length: int) -> bytes:
-        return self._existing(address).tobytes()
+        return self._existing(address, length).tobytes()
 
     async def write(self, address: int, data: bytes) -> None:
-        self._existing(address)[:] = np.frombuffer(data, np.uint8)
+        self._existing(address, len(data))[:] = np.frombuffer(data, np.uint8)
 
 
 def attach_random(dut: Any, contents: Contents, rng: random.Random, stall: float) -> None:
@@ -47,43 +50,110 @@ def attach_random(dut: Any, contents: Contents, rng: random.Random, stall: float
         channel.queue_occupancy_limit = rng.choice([2, 40])
 
 
-async def serve_with_fixed_latency(dut: Any, contents: Contents) -> None:
-    """One read beat and one write beat a cycle, timed as in host.cpp."""
-    beats: deque[tuple[int, int, bool]] = deque()  # When each read beat is due, its address, and if it is last.
-    addresses: deque[int] = deque()
-    responses: deque[tuple[int, bool]] = deque()
-    now, failed = 0, False
-    dut.m_axi_arready.value, dut.m_axi_awready.value, dut.m_axi_rid.value, dut.m_axi_bid.value = 1, 1, 0, 0
-    while True:
-        r_valid, b_valid = bool(beats and beats[0][0] <= now), bool(responses and responses[0][0] <= now)
-        w_ready = bool(addresses)
-        dut.m_axi_rvalid.value, dut.m_axi_bvalid.value, dut.m_axi_wready.value = r_valid, b_valid, w_ready
-        if r_valid:
-            fragment = contents.fragment(beats[0][1])
-            dut.m_axi_rdata.value = 0 if fragment is None else int.from_bytes(fragment.tobytes(), "little")
-            dut.m_axi_rresp.value, dut.m_axi_rlast.value = DECERR * (fragment is None), beats[0][2]
-        if b_valid:
-            dut.m_axi_bresp.value = DECERR * responses[0][1]
-        await RisingEdge(dut.clk)
-        if read(dut.rst):
-            for queue in (beats, addresses, responses):
-                queue.clear()
-            continue
-        if r_valid and read(dut.m_axi_rready):
-            beats.popleft()
-        if b_valid and read(dut.m_axi_bready):
-            responses.popleft()
-        if w_ready and read(dut.m_axi_wvalid):
-            if (fragment := contents.fragment(addresses.popleft())) is None:
-                failed = True
+@dataclass
+class Burst:
+    address: int
+    beats: int
+    due: int
+    has_begun: bool = False
+    failed: bool = False
+
+
+class Channel(deque[Burst]):
+    """The bursts that wait for one channel, in order."""
+
+    free = 0  # When it can begin another.
+
+    def may_move(self, now: int) -> bool:
+        return bool(self) and self[0].due <= now and (self[0].has_begun or self.free <= now)
+
+    def advance(self, now: int, shortest_burst: int) -> Burst | None:
+        """The first burst, if that was its last beat."""
+        burst = self[0]
+        if not burst.has_begun:
+            burst.has_begun, self.free = True, now + shortest_burst
+        burst.address, burst.beats = burst.address + FRAGMENT, burst.beats - 1
+        return None if burst.beats else self.popleft()
+
+
+class TimedMemory:
+    """Cycle for cycle the memory of axi_memory.h."""
+
+    def __init__(self, dut: Any, contents: Contents, timing: Timing) -> None:
+        self._dut, self._contents, self._timing = dut, contents, timing
+        self._reset()
+
+    async def serve(self) -> None:
+        dut = self._dut
+        dut.m_axi_rid.value, dut.m_axi_bid.value = 0, 0
+        while True:
+            ready = self._drive()
+            await RisingEdge(dut.clk)
+            if read(dut.rst):
+                self._reset()
             else:
-                fragment[:] = np.frombuffer(read(dut.m_axi_wdata).to_bytes(FRAGMENT, "little"), np.uint8)
-            if read(dut.m_axi_wlast):
-                responses.append((now + READ_LATENCY, failed))
-                failed = False
-        if read(dut.m_axi_arvalid):
-            start, last = read(dut.m_axi_araddr), read(dut.m_axi_arlen)
-            beats.extend((now + READ_LATENCY, start + FRAGMENT * n, n == last) for n in range(last + 1))
-        if read(dut.m_axi_awvalid):
-            addresses.extend(read(dut.m_axi_awaddr) + FRAGMENT * n for n in range(read(dut.m_axi_awlen) + 1))
-        now += 1
+                self._sample(*ready)
+                self._now += 1
+
+    def _reset(self) -> None:
+        self._reads, self._writes, self._responses = Channel(), Channel(), Channel()
+        self._r_offered = self._b_offered = self._read_is_open = self._write_is_open = False
+        self._now = 0
+
+    def _has_room(self, bursts: int) -> bool:
+        return self._timing.in_flight is None or bursts < self._timing.in_flight
+
+    def _drive(self) -> tuple[bool, bool, bool]:
+        """Returns arready, awready and wready."""
+        dut, now, granted = self._dut, self._now, not (self._read_is_open or self._write_is_open)
+        ar = granted and self._has_room(len(self._reads))
+        aw = granted and self._has_room(len(self._writes) + len(self._responses))
+        w = granted and self._writes.may_move(now)
+        if granted and not self._r_offered and self._reads.may_move(now):
+            self._r_offered, fragment = True, self._contents.span(self._reads[0].address)
+            dut.m_axi_rdata.value = 0 if fragment is None else int.from_bytes(fragment.tobytes(), "little")
+            dut.m_axi_rresp.value, dut.m_axi_rlast.value = DECERR * (fragment is None), self._reads[0].beats == 1
+        if granted and not self._b_offered and self._responses.may_move(now):
+            self._b_offered, dut.m_axi_bresp.value = True, DECERR * self._responses[0].failed
+        dut.m_axi_arready.value, dut.m_axi_awready.value, dut.m_axi_wready.value = ar, aw, w
+        dut.m_axi_rvalid.value, dut.m_axi_bvalid.value = self._r_offered, self._b_offered
+        return ar, aw, w
+
+    def _sample(self, ar_ready: bool, aw_ready: bool, w_ready: bool) -> None:
+        dut, now, timing = self._dut, self._now, self._timing
+        if self._r_offered and read(dut.m_axi_rready):
+            self._r_offered = False
+            self._reads.advance(now, timing.shortest_burst)
+        if self._b_offered and read(dut.m_axi_bready):
+            self._b_offered = False
+            self._responses.popleft()
+        if w_ready and read(dut.m_axi_wvalid):
+            self._write_beat()
+        if ar_ready and read(dut.m_axi_arvalid):
+            self._reads.append(_burst(read(dut.m_axi_araddr), read(dut.m_axi_arlen), now + timing.latency))
+        if aw_ready and read(dut.m_axi_awvalid):
+            self._writes.append(_burst(read(dut.m_axi_awaddr), read(dut.m_axi_awlen), now))
+        if timing.shared:
+            self._read_is_open |= bool(read(dut.s_axil_arvalid))
+            self._read_is_open &= not (read(dut.s_axil_rvalid) and read(dut.s_axil_rready))
+            self._write_is_open |= bool(read(dut.s_axil_awvalid) or read(dut.s_axil_wvalid))
+            self._write_is_open &= not (read(dut.s_axil_bvalid) and read(dut.s_axil_bready))
+
+    def _write_beat(self) -> None:
+        dut, burst = self._dut, self._writes[0]
+        if read(dut.m_axi_wlast) != (burst.beats == 1):
+            raise ProtocolError(f"a wrong wlast at address {burst.address}")
+        if (fragment := self._contents.span(burst.address)) is None:
+            burst.failed = True
+        else:
+            data = np.frombuffer(read(dut.m_axi_wdata).to_bytes(FRAGMENT, "little"), np.uint8)
+            np.copyto(fragment, data, where=(read(dut.m_axi_wstrb) >> np.arange(FRAGMENT) & 1).astype(bool))
+        if self._writes.advance(self._now, self._timing.shortest_burst):
+            burst.due = self._now + self._timing.latency
+            self._responses.append(burst)
+
+
+def _burst(address: int, length: int, due: int) -> Burst:
+    if address % FRAGMENT or address % BOUNDARY + (length + 1) * FRAGMENT > BOUNDARY:
+        raise ProtocolError(f"an illegal burst at address {address}")
+    return Burst(address, length + 1, due)

@@ -16,7 +16,8 @@ from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 from bwgmma.model.tile.requests import Kind, Request
 from bwgmma.tb.sim.drivers import ProtocolError, StreamSink, StreamSource, Transfer, read
 from bwgmma.tb.sim.tile import axi_memory
-from bwgmma.tb.sim.tile.protocol import PATIENCE, REQUEST_WORDS, Order, Outcome
+from bwgmma.tb.sim.tile.protocol import REQUEST_WORDS, Order, Outcome
+from bwgmma.tb.sim.tile.timing import Timing
 from bwgmma.tb.sim.traffic import Traffic, pauses
 
 OPERAND_PORTS = ("i_word", "i_mask", "i_rs1", "i_rd", "i_rs2")
@@ -24,7 +25,7 @@ OPERAND_PORTS = ("i_word", "i_mask", "i_rs1", "i_rd", "i_rs2")
 
 class Host:
     def __init__(self, dut: Any, setup: dict[str, Any]) -> None:
-        self._dut, self._traces = dut, setup["traces"]
+        self._dut, self._traces, self._patience = dut, setup["traces"], setup["patience"]
         traffic = Traffic(**setup["traffic"])
         rng = random.Random(traffic.seed)
         self._noise = None if "icarus" in str(cocotb.SIM_NAME).lower() else rng
@@ -42,7 +43,8 @@ class Host:
             for channel in (writes.aw_channel, writes.w_channel, writes.b_channel, reads.ar_channel, reads.r_channel):
                 channel.set_pause_generator(pauses(rng, traffic.stall))
         else:
-            cocotb.start_soon(self._guard(axi_memory.serve_with_fixed_latency(dut, self._contents)))
+            memory = axi_memory.TimedMemory(dut, self._contents, Timing(**setup["timing"]))
+            cocotb.start_soon(self._guard(memory.serve()))
 
     async def _guard(self, driver: Any) -> None:
         try:
@@ -80,7 +82,7 @@ class Host:
             cycles += 1
             if (count := self._sent + len(self._received) + self._contents.transfers) != moved:
                 moved, last_move = count, cycles
-            if cycles - last_move > PATIENCE:
+            if cycles - last_move > self._patience:
                 raise ProtocolError("the tile hangs")
         answers = [each["o_data"] >> 32 * lane & 2**32 - 1 for each in self._received for lane in range(4)]
         outcome = Outcome(

@@ -1,141 +1,16 @@
 // Drives the tile with no Python in the loop: a host that offers one request a cycle, and global memory.
-// Arguments: the order and outcome pipes, the memory's file, its latency, the patience, whether to trace, the
-// chance of a stall in 256ths, a seed, and the start and end of each range of memory. See protocol.py.
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <deque>
-#include <random>
-#include <string>
-#include <vector>
-
+// Arguments: the order and outcome pipes, the patience, whether to trace, the chance of a stall in 256ths, a seed,
+// and then the memory's. See protocol.py.
 #include "Vtop.h"
+#include "axi_memory.h"
 #include "verilated.h"
 
 namespace {
 
 using Words = std::vector<uint32_t>;
-constexpr uint32_t BEAT = 16, DECERR = 3;
 enum Kind : uint32_t { INSTRUCTION, WRITE, READ };
 struct Request { uint32_t kind, word, mask, rs1, rd, rs2[4]; };
 struct Order { uint32_t requests, answers, cycles, reset; };
-
-[[noreturn]] void fail(const std::string& why) {
-    std::printf("error: %s\n", why.c_str());
-    std::exit(1);
-}
-
-// Stalls come in spells, so that queues both fill and drain.
-struct Pauses {
-    static inline std::minstd_rand random;
-    static inline uint32_t usual = 0;
-    uint32_t chance = 0;
-    bool awaits_offer = false;
-
-    bool next() {
-        if (!usual) return false;
-        if (random() % 32 == 0) chance = random() % 8 == 0 ? 240 : random() % 2 * usual;
-        return random() % 256 < chance;
-    }
-
-    // Some stalls last until there is an offer, which hangs a valid that waits for ready.
-    bool ready(bool offered) {
-        bool paused = awaits_offer || next();
-        awaits_offer = paused && !offered && (awaits_offer || random() % 64 == 0);
-        return !paused;
-    }
-};
-
-// One read beat and one write beat a cycle.
-class Memory {
-  public:
-    unsigned char* bytes;
-    std::vector<std::pair<uint32_t, uint32_t>> ranges;
-    uint64_t latency;
-
-    void reset() {
-        reads.clear(), writes.clear(), responses.clear();
-        r_offered = b_offered = false;
-    }
-
-    void drive(Vtop& top, uint64_t now) {
-        top.m_axi_arready = pauses[0].ready(top.m_axi_arvalid);
-        top.m_axi_awready = pauses[1].ready(top.m_axi_awvalid && top.m_axi_wvalid);
-        top.m_axi_wready = !writes.empty() && pauses[2].ready(top.m_axi_wvalid);
-        top.m_axi_rid = top.m_axi_bid = 0;
-        if (!r_offered && !reads.empty() && reads.front().due <= now && !pauses[3].next()) {
-            const Burst& burst = reads.front();
-            r_offered = true;
-            top.m_axi_rresp = holds(burst.address) ? 0 : DECERR;
-            top.m_axi_rlast = burst.beats == 1;
-            std::memset(top.m_axi_rdata.data(), 0, BEAT);
-            if (holds(burst.address)) std::memcpy(top.m_axi_rdata.data(), bytes + burst.address, BEAT);
-        }
-        if (!b_offered && !responses.empty() && responses.front().due <= now && !pauses[4].next()) {
-            b_offered = true;
-            top.m_axi_bresp = responses.front().failed ? DECERR : 0;
-        }
-        top.m_axi_rvalid = r_offered;
-        top.m_axi_bvalid = b_offered;
-    }
-
-    // Whether any transfer happened.
-    bool sample(Vtop& top, uint64_t now) {
-        bool r = r_offered && top.m_axi_rready, b = b_offered && top.m_axi_bready;
-        bool w = top.m_axi_wvalid && top.m_axi_wready;
-        if (r) {
-            r_offered = false;
-            if (reads.front().advance()) reads.pop_front();
-        }
-        if (b) b_offered = false, responses.pop_front();
-        if (w) write_beat(top, now);
-        if (top.m_axi_arvalid && top.m_axi_arready)
-            reads.push_back(burst(top.m_axi_araddr, top.m_axi_arlen, top.m_axi_arsize, now));
-        if (top.m_axi_awvalid && top.m_axi_awready)
-            writes.push_back(burst(top.m_axi_awaddr, top.m_axi_awlen, top.m_axi_awsize, now));
-        return r || b || w;
-    }
-
-  private:
-    struct Burst {
-        uint32_t address, beats;
-        uint64_t due;
-        bool failed = false;
-
-        bool advance() { return address += BEAT, --beats == 0; }
-    };
-    std::deque<Burst> reads, writes, responses;
-    bool r_offered = false, b_offered = false;
-    Pauses pauses[5];
-
-    bool holds(uint32_t address) const {
-        for (auto [start, end] : ranges)
-            if (address >= start && address < end) return true;
-        return false;
-    }
-
-    Burst burst(uint32_t address, uint32_t length, uint32_t size, uint64_t now) const {
-        if (address % BEAT || 1u << size != BEAT || address % 4096 + (length + 1) * BEAT > 4096)
-            fail("an illegal burst at address " + std::to_string(address));
-        return {address, length + 1, now + latency};
-    }
-
-    void write_beat(Vtop& top, uint64_t now) {
-        Burst& burst = writes.front();
-        if (top.m_axi_wlast != (burst.beats == 1) || top.m_axi_wstrb != 0xFFFF) fail("a wrong wlast or wstrb");
-        if (holds(burst.address)) std::memcpy(bytes + burst.address, top.m_axi_wdata.data(), BEAT);
-        else burst.failed = true;
-        if (burst.advance()) {
-            burst.due = now + latency;
-            responses.push_back(burst);
-            writes.pop_front();
-        }
-    }
-};
 
 class Host {
   public:
@@ -217,18 +92,15 @@ int main(int argc, char** argv) {
     VerilatedContext context;
     context.commandArgs(argc, argv);
     Vtop top(&context);
-    auto number = [&](int n) { return std::strtoul(argv[n], nullptr, 0); };
-    std::FILE *orders = fdopen(number(1), "rb"), *outcomes = fdopen(number(2), "wb");
-    int file = open(argv[3], O_RDWR);
-    void* bytes = mmap(nullptr, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (!orders || !outcomes || bytes == MAP_FAILED) fail("cannot open the pipes or the memory");
-
-    Host host{top, {}, number(5), number(6) != 0};
-    host.memory.bytes = static_cast<unsigned char*>(bytes);
-    host.memory.latency = number(4);
-    Pauses::usual = number(7);
-    Pauses::random.seed(number(8) + 1);
-    for (int n = 9; n + 1 < argc && argv[n][0] != '+'; n += 2) host.memory.ranges.emplace_back(number(n), number(n + 1));
+    Arguments arguments{argv + 1};
+    std::FILE* orders = fdopen(arguments.number(), "rb");
+    std::FILE* outcomes = fdopen(arguments.number(), "wb");
+    if (!orders || !outcomes) fail("cannot open the pipes");
+    uint64_t patience = arguments.number();
+    bool traces = arguments.number();
+    Pauses::usual = arguments.number();
+    Pauses::random.seed(arguments.number() + 1);
+    Host host{top, Memory(arguments), patience, traces};
     host.reset();
 
     for (Order order; std::fread(&order, sizeof order, 1, orders) == 1;) {

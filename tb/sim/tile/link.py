@@ -19,7 +19,8 @@ from bwgmma.rtl.export.design import Design
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.sim.launch import Launch, Probes, complaint
-from bwgmma.tb.sim.tile.protocol import PATIENCE, READ_LATENCY, Order, Outcome
+from bwgmma.tb.sim.tile.protocol import PATIENCE, Order, Outcome, memory_arguments
+from bwgmma.tb.sim.tile.timing import IDEAL, Timing
 from bwgmma.tb.sim.traffic import Traffic
 from bwgmma.tb.toolchain import process
 
@@ -31,7 +32,8 @@ class TileLink:
     """A context manager. `activity` gathers (cycle, a bit for each engine at work) at each change, if `traces`.
 
     cocotb drives the tile on Icarus, with waveforms, or with `cocotb`; otherwise a C++ loop does. Without
-    `traffic`, memory has a fixed latency and nothing else ever waits.
+    `traffic`, memory keeps to its `timing` and nothing else ever waits. After `patience` cycles without a transfer,
+    the tile counts as hung.
     """
 
     def __init__(
@@ -46,12 +48,17 @@ class TileLink:
         probes: Probes = Probes(),  # noqa: B008
         traces: bool = False,
         design: Design | None = None,
+        timing: Timing = IDEAL,
+        patience: int = PATIENCE,
     ) -> None:
         self.config, self.cycles = config, 0
         self.activity: list[tuple[int, int]] = []
         self.design = design or design_of(config)
         self._memory, self._traffic, self._traces = memory, traffic, traces
+        self._timing, self._patience = timing, patience
         main = None if cocotb or simulator == "icarus" or probes.waves else HOST
+        if not main and traffic.stall and timing != IDEAL:
+            raise ValueError(f"with stalls, cocotb's memory is cocotbext-axi's, which cannot be timed as {timing.name}")
         self._launch = Launch(self.design, simulator, main, "bwgmma.tb.sim.tile.cocotb_host", language, probes)
         self._program = self._launch.program()
 
@@ -86,11 +93,12 @@ class TileLink:
         """Tells the host its task. Returns its arguments."""
         traffic, ranges = self._traffic, [[each.start, each.stop] for each in self._memory.ranges]
         if self._launch.main:
-            timing = [READ_LATENCY, PATIENCE, int(self._traces), round(256 * traffic.stall), traffic.seed % 2**30]
-            words = [orders, outcomes, self._memory.path, *timing, *(limit for each in ranges for limit in each)]
-            return list(map(str, words))
+            stalls = [round(256 * traffic.stall), traffic.seed % 2**30]
+            words = [orders, outcomes, self._patience, int(self._traces), *stalls]
+            return [*map(str, words), *memory_arguments(self._memory, self._timing)]
         setup = {"orders": orders, "outcomes": outcomes, "memory": self._memory.path, "ranges": ranges}
-        options = {"traces": self._traces, "traffic": dataclasses.asdict(traffic)}
+        options = {"traces": self._traces, "patience": self._patience}
+        options |= {"traffic": dataclasses.asdict(traffic), "timing": dataclasses.asdict(self._timing)}
         (self._folder / "host.json").write_text(json.dumps(setup | options))
         return []
 

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from bwgmma.model.tile.memory import GlobalMemory
+from bwgmma.tb.sim.tile.timing import Timing
+
 REQUEST_WORDS = 9
-READ_LATENCY = 32  # Cycles from an address to its first beat, and from a burst's last beat to its response.
 PATIENCE = 200_000  # Cycles without any transfer that mean a hang.
 
 
@@ -25,3 +27,10 @@ class Outcome(NamedTuple):
     answers: int
     transfers: int
     changes: int
+
+
+def memory_arguments(memory: GlobalMemory, timing: Timing) -> list[str]:
+    """The end of a C++ program's command line, from which axi_memory.h makes its memory."""
+    numbers = [timing.latency, timing.in_flight or 0, timing.shortest_burst, int(timing.shared)]
+    limits = [limit for each in memory.ranges for limit in (each.start, each.stop)]
+    return [memory.path, *map(str, numbers + limits)]
