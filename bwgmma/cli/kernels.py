@@ -10,7 +10,7 @@ from bwgmma.cli import builds, common, memories
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of
 from bwgmma.runner.compiler import compile_kernel
-from bwgmma.runner.run import DEFAULT_LIMIT, run_kernel
+from bwgmma.runner.run import CPUS, DEFAULT_LIMIT, EMULATOR, backend_beside, run_kernel
 from bwgmma.simulator import BACKENDS
 
 WORDS_A_LINE = 8
@@ -24,7 +24,8 @@ def register(commands: Any) -> None:
 
     parser = common.add_command(commands, "run", run)
     parser.add_argument("kernel", type=Path, metavar="KERNEL.elf")
-    parser.add_argument("--backend", choices=BACKENDS, default="model", help="for the tile (default: %(default)s)")
+    parser.add_argument("--cpu", choices=CPUS, default=EMULATOR, help="the others are RTL (default: %(default)s)")
+    parser.add_argument("--backend", choices=BACKENDS, help="for the tile (default: model; verilator with an RTL CPU)")
     parser.add_argument(
         "--dump",
         action="append",
@@ -48,6 +49,7 @@ def compile_sources(options: common.Options) -> None:
 
 def run(options: common.Options) -> int:
     """Run an RV32IM program beside the tile, and exit with its status."""
+    options.backend = backend_beside(options.cpu, options.backend)
     targets = dict.fromkeys(tuple(each.partition("=")[::2]) for each in options.dump)
     outputs = Outputs([options.kernel])
     saved = {f"{name}={location}": name for name, location in targets if location}
@@ -63,6 +65,7 @@ def run(options: common.Options) -> int:
         dump=[name for name, _ in targets],
         limit=limit,
         trace=bool(options.trace),
+        cpu=options.cpu,
         memory=options.memory,
         latency=options.latency,
     )
@@ -76,6 +79,7 @@ def run(options: common.Options) -> int:
     facts = {
         "status": result.status,
         "backend": options.backend,
+        "cpu": options.cpu,
         "cpu_instructions": result.cpu_instructions,
         **result.counters,
     }

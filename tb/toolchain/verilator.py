@@ -4,6 +4,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from bwgmma.rtl.export.design import Design
@@ -11,7 +12,8 @@ from bwgmma.tb.toolchain import process, tools
 from bwgmma.tb.toolchain.cache import cached, digest
 from bwgmma.tb.toolchain.cxx import Compiler, includes
 
-VERILATOR_FLAGS = ("--cc", "--vpi", "--prefix", "Vtop", "-O3", "-Wno-fatal", "-Wno-lint", "--timescale", "1ns/1ps")
+COMMON_FLAGS = ("--cc", "-O3", "-Wno-fatal", "-Wno-lint", "--timescale", "1ns/1ps")
+VERILATOR_FLAGS = (*COMMON_FLAGS, "--vpi", "--prefix", "Vtop")
 # The first would specialise each instance's code, and shared code builds and runs several times faster.
 # The second would turn multiplexers into branches.
 PASSES_LEFT_OUT = ("-fno-dfg", "-fno-merge-cond")
@@ -42,6 +44,15 @@ def _with_headers(source: Path) -> list[bytes]:
     return [text, *(each for header in headers if header.is_file() for each in _with_headers(header))]
 
 
+@dataclass(frozen=True)
+class Companion:
+    """A small second design for a main program, which knows it as the class V`top`. `files` may include headers."""
+
+    name: str
+    top: str
+    files: dict[str, str]
+
+
 class VerilatorBuild:
     def __init__(self, design: Design, *, waves: bool = False, coverage: bool = False) -> None:
         self._design, self._probes = design, TRACE * waves + COVERAGE * coverage
@@ -50,17 +61,34 @@ class VerilatorBuild:
         self._key = f"{design.top}-{digest(self._compiler.identity, Path(__file__).read_bytes(), design.text)}"
         self._objects = cached(f"verilator/{self._key}", self._compile_design)
 
-    def link(self, main: Path, libraries: Sequence[str] = (), *, optimised: bool = True) -> Path:
+    def link(
+        self, main: Path, libraries: Sequence[str] = (), *, optimised: bool = True, beside: Companion | None = None
+    ) -> Path:
         """An executable of the design and a C++ file that holds `main`."""
+        designs = [self._objects, *([self._companion(beside)] if beside else [])]
 
         def make(folder: Path) -> None:
             source = Path(shutil.copyfile(main, folder / "main.cpp"))
-            self._compiler.compile(source, int(optimised), f"-I{self._objects}", f"-I{main.parent}")
-            objects = [source.with_suffix(".o"), *sorted(self._objects.glob("*.o"))]
+            self._compiler.compile(source, int(optimised), *(f"-I{each}" for each in (*designs, main.parent)))
+            objects = [source.with_suffix(".o"), *(path for each in designs for path in sorted(each.glob("*.o")))]
             self._compiler.link(objects, folder / "run", libraries)
 
-        name = f"{self._key}-{main.stem}-{digest(_with_headers(main), libraries, optimised)}"
+        name = f"{self._key}-{main.stem}-{digest(_with_headers(main), libraries, optimised, beside)}"
         return cached(f"verilator/{name}", make) / "run"
+
+    def _companion(self, design: Companion) -> Path:
+        def make(folder: Path) -> None:
+            process.notice(f"building {design.name} with Verilator; later runs will use the cache")
+            for name, text in design.files.items():
+                (folder / name).write_text(text)
+            verilog = [name for name in design.files if name.endswith(".v")]
+            command = [self._tool.path, *COMMON_FLAGS, "--top-module", design.top, "-Mdir", ".", *verilog]
+            process.run(command, cwd=folder, env=self._tool.environment())
+            sources = sorted(path.name for path in folder.glob("*.cpp"))
+            (whole := folder / "whole.cpp").write_text(includes(sources))
+            self._compiler.compile(whole, 1)
+
+        return cached(f"verilator/{design.name}-{digest(self._compiler.identity, COMMON_FLAGS, design)}", make)
 
     def _compile_design(self, folder: Path) -> None:
         process.notice(f"building {self._design.top} with Verilator; later runs will use the cache")

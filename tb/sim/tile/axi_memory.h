@@ -68,9 +68,9 @@ class Memory {
         }
     }
 
-    bool holds(uint32_t address) const {
+    bool touches(uint64_t address, uint32_t size) const {
         for (auto [start, end] : ranges)
-            if (address >= start && address < end) return true;
+            if (address + size > start && address < end) return true;
         return false;
     }
 
@@ -80,8 +80,9 @@ class Memory {
         r_free = w_free = 0;
     }
 
-    // Before a cycle: sets the tile's inputs.
-    void drive(Vtop& top, uint64_t now) {
+    // Before a cycle: sets the inputs of the design that has the ports m_axi, which is the tile or a system around it.
+    template <class Top>
+    void drive(Top& top, uint64_t now) {
         bool granted = !(is_shared && (read_is_open || write_is_open));
         top.m_axi_arready = pauses[0].ready(top.m_axi_arvalid) && granted && has_room(reads.size());
         top.m_axi_awready = pauses[1].ready(top.m_axi_awvalid && top.m_axi_wvalid) && granted &&
@@ -105,7 +106,8 @@ class Memory {
     }
 
     // Just before the clock's edge. Returns whether any transfer happens.
-    bool sample(Vtop& top, uint64_t now) {
+    template <class Top>
+    bool sample(const Top& top, const Vtop& tile, uint64_t now) {
         bool r = r_offered && top.m_axi_rready, b = b_offered && top.m_axi_bready;
         bool w = top.m_axi_wvalid && top.m_axi_wready;
         if (r) {
@@ -118,9 +120,9 @@ class Memory {
             reads.push_back(burst(top.m_axi_araddr, top.m_axi_arlen, top.m_axi_arsize, now + latency));
         if (top.m_axi_awvalid && top.m_axi_awready)
             writes.push_back(burst(top.m_axi_awaddr, top.m_axi_awlen, top.m_axi_awsize, now));
-        read_is_open = (read_is_open || top.s_axil_arvalid) && !(top.s_axil_rvalid && top.s_axil_rready);
-        write_is_open = (write_is_open || top.s_axil_awvalid || top.s_axil_wvalid) &&
-                        !(top.s_axil_bvalid && top.s_axil_bready);
+        read_is_open = (read_is_open || tile.s_axil_arvalid) && !(tile.s_axil_rvalid && tile.s_axil_rready);
+        write_is_open = (write_is_open || tile.s_axil_awvalid || tile.s_axil_wvalid) &&
+                        !(tile.s_axil_bvalid && tile.s_axil_bready);
         return r || b || w;
     }
 
@@ -139,6 +141,7 @@ class Memory {
     bool r_offered = false, b_offered = false, read_is_open = false, write_is_open = false;
     Pauses pauses[5];
 
+    bool holds(uint32_t address) const { return touches(address, BEAT); }
     bool has_room(size_t bursts) const { return !in_flight || bursts < in_flight; }
 
     static bool may_move(const std::deque<Burst>& bursts, uint64_t free, uint64_t now) {
@@ -157,7 +160,8 @@ class Memory {
         return {address, length + 1, due};
     }
 
-    void write_beat(Vtop& top, uint64_t now) {
+    template <class Top>
+    void write_beat(const Top& top, uint64_t now) {
         Burst& burst = writes.front();
         if (top.m_axi_wlast != (burst.beats == 1)) fail("a wrong wlast at address " + std::to_string(burst.address));
         if (holds(burst.address)) {

@@ -50,7 +50,7 @@ class Host {
             if (written) transfers.insert(transfers.end(), {!top.s_axil_bresp, 0});
             if (read) transfers.insert(transfers.end(), {!top.s_axil_rresp, top.s_axil_rdata});
             if (issued || written || read) done++, offered = false;
-            if (memory.sample(top, now) || answered || issued || written || read) last_transfer = now;
+            if (memory.sample(top, top, now) || answered || issued || written || read) last_transfer = now;
             top.clk = 1;
             top.eval();
 

@@ -1,0 +1,1 @@
+"""The tile beside a real CPU, both as RTL."""
