@@ -20,8 +20,8 @@ from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Product, Profile
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import FAULTS, Fault
-from bwgmma.model.tile.registers import ARRAY_IDLE, COUNTERS, address_of
-from bwgmma.model.tile.requests import bus_read
+from bwgmma.model.tile.registers import ARRAY_IDLE, COUNTERS, REGISTERS, address_of
+from bwgmma.model.tile.requests import bus_read, issue
 from bwgmma.programs.attention import attention_program
 from bwgmma.programs.gemm import gemm_program
 from bwgmma.programs.layout import Program
@@ -31,10 +31,13 @@ from bwgmma.tb.sim import operations
 from bwgmma.tb.sim.launch import SIMULATORS
 from bwgmma.tb.sim.simulation import Simulation
 from bwgmma.tb.sim.tile.link import TileLink
+from bwgmma.tb.sim.tile.protocol import PATIENCE
+from bwgmma.tb.sim.tile.timing import timing_of
 
 TRANSFERS = 1 << 20  # In one run of a lone unit.
-OPERATIONS = 1 << 18  # In one program for the tile.
-REQUESTS_AT_ONCE = {"verilator": 1024, "icarus": 8}
+OPERATIONS = 1 << 18  # In one job.
+CYCLES_AT_ONCE = {"verilator": 8192, "icarus": 64}
+LATENCIES_OF_PATIENCE = 1000  # The array can wait for that many bursts, one after another.
 FULL_CONVERTER = ConvertConfig(formats=CONVERTER_FORMATS, sources=CONVERTER_FORMATS, scales=True, packing=True)
 
 
@@ -53,6 +56,7 @@ class Simulator(Backend):
 
     `tile` is a `TileConfig` or a preset's name. Without it each call gets the default tile, with `dot_units`
     and `lanes` if given, and just the formats that it needs. With `trace`, `activity` records the engines.
+    `memory` names what answers the tile's bus, and `latency` replaces that memory's own.
     """
 
     def __init__(
@@ -62,6 +66,8 @@ class Simulator(Backend):
         tile: TileConfig | str | None = None,
         dot_units: int | None = None,
         lanes: int | None = None,
+        memory: str = "ideal",
+        latency: int | None = None,
         trace: bool = False,
         progress: bool = True,
     ) -> None:
@@ -70,6 +76,8 @@ class Simulator(Backend):
         self.cycles, self.counters = 0, Counter[str]()
         self.activity: list[tuple[int, int]] = []
         self._is_pinned, self._traces = tile is not None, truth("trace", trace)
+        self._timing = timing_of(memory, latency)
+        self._suits_short_bursts = self._timing.name == "ideal"
         base = tile if isinstance(tile, TileConfig) else PRESETS[one_of("tile", tile or "default", PRESETS)]
         sizes = {key: value for key, value in (("dot_units", dot_units), ("lanes", lanes)) if value is not None}
         self._tile, self._lanes = dataclasses.replace(base, **sizes), lanes or SoftmaxConfig().lanes
@@ -140,8 +148,10 @@ class Simulator(Backend):
         d = np.empty((batch, m, n), product.c.dtype)
         with self._progress("gemm") as progress:
             for part in _parts(progress, batch, m, n, k):
-                program = gemm_program(config, operands.part(*part), None if c is None else c[part], product)
-                d[part] = self._execute(config, program, progress)
+                some, addend = operands.part(*part), None if c is None else c[part]
+                program = gemm_program(config, some, addend, product, short_bursts=self._suits_short_bursts)
+                work = -(-d[part].size * k // (config.dot_units * product.rule.group))
+                d[part] = self._execute(config, program, progress, work)
         self.macs_per_cycle = config.dot_units * product.rule.group
         return d
 
@@ -151,20 +161,33 @@ class Simulator(Backend):
         out = np.empty((heads, queries, job.v.shape[2]), np.float32)
         with self._progress("attention") as progress:
             for part in _parts(progress, heads, queries, job.k.shape[1], width + job.v.shape[2]):
-                out[part] = self._execute(config, attention_program(config, job.part(*part)), progress)
+                macs = out[part][..., 0].size * job.k.shape[1] * (width + job.v.shape[2])
+                work = -(-macs // (config.dot_units * job.scores.rule.group))
+                out[part] = self._execute(config, attention_program(config, job.part(*part)), progress, work)
         self.macs_per_cycle = config.dot_units * job.scores.rule.group
         return out
 
-    def _execute(self, config: TileConfig, program: Program, progress: Progress) -> np.ndarray:
-        """Counts the cycles from the first instruction until the wait after the last copy has answered."""
-        requests = program.requests
-        with program.image.load() as memory, TileLink(config, self.name, memory, traces=self._traces) as link:
-            for part in progress.pieces(len(requests), REQUESTS_AT_ONCE[self.name]):
-                link.exchange(requests[part], answers=int(part.stop == len(requests)))
-            cycles = link.cycles
-            fault, *counts = link.exchange([bus_read(address_of(name)) for name in ("fault", *COUNTERS)]).bus
+    def _execute(self, config: TileConfig, program: Program, progress: Progress, work: int) -> np.ndarray:
+        """Counts the cycles from the job's start until its results have landed. `work` is the array's share."""
+        with (
+            program.image.load() as memory,
+            TileLink(config, self.name, memory, traces=self._traces, timing=self._timing) as link,
+        ):
+            # This answers once the job has ended, however long the looks at its progress take.
+            answers = link.exchange([program.start, issue("read_register", REGISTERS["cycles"].offset)]).answers
+            done = last_change = 0
+            while not answers:
+                answers += link.exchange([], cycles=CYCLES_AT_ONCE[self.name]).answers
+                answers += (look := link.exchange([bus_read(address_of("array_busy"))])).answers
+                if look.bus[0] != done:
+                    done, last_change = look.bus[0] or 0, link.cycles
+                elif link.cycles - last_change > PATIENCE + LATENCIES_OF_PATIENCE * self._timing.latency:
+                    raise SimulationError(f"the tile hangs at cycle {last_change:,}")
+                progress.report(min(done / work, 1))
+            cycles, names = answers[0][0], ("job_fault", "job_fault_place", *COUNTERS)
+            fault, place, *counts = link.exchange([bus_read(address_of(name)) for name in names]).bus
             if fault:
-                raise SimulationError(f"the tile faulted: {FAULTS[Fault(fault)]}")
+                raise SimulationError(f"the tile faulted at word {place} of its job: {FAULTS[Fault(fault)]}")
             self.activity += [(self.cycles + cycle, bits) for cycle, bits in link.activity]
             self.cycles += cycles
             self.counters.update(counters_at(cycles, counts))
@@ -172,7 +195,7 @@ class Simulator(Backend):
 
 
 def _parts(progress: Progress, batch: int, m: int, n: int, k: int) -> Iterator[tuple[slice, slice]]:
-    """Members of the batch and rows, few enough for one program."""
+    """Members of the batch and rows, few enough for one job."""
     per_strip = -(-n // TILE_N) * -(-k // TILE_K)
     for some in progress.pieces(batch, OPERATIONS // (per_strip * -(-m // TILE_M))):
         for rows in progress.pieces(m, max(OPERATIONS // per_strip, 4) * TILE_M):

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 DESCRIPTIONS = {"config", "formats", "modes", "softmax_constants", "threefry_constants", "profiles", "builds"}
-DESCRIPTIONS |= {f"tile.{name}" for name in ("config", "constants", "effects", "formulas", "isa", "registers")}
+DESCRIPTIONS |= {f"tile.{name}" for name in ("config", "constants", "effects", "formulas", "isa", "jobs", "registers")}
 
 
 def imports(folder):

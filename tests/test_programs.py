@@ -37,7 +37,9 @@ def test_every_blocking_on_the_instruction_level_model(rng, config, m, n, k):
     operands, c = products.random_tiles(rng, 1, m, k, product, n=n)
     program = gemm_program(config, operands, c, product)
     with program.image.load() as memory:
-        assert not TileModel(config, memory).exchange(program.requests).interrupt
+        model = TileModel(config, memory)
+        model.exchange(program.requests, answers=1)
+        assert not model.registers["job_fault"]
         same_bits(program.read_result(memory), dot.gemm(operands, c, product))
 
 

@@ -10,12 +10,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from bwgmma.backend import Backend, Model
+from bwgmma.cli import memories
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of
 from bwgmma.model.builds import PRESETS
 from bwgmma.model.formats import Format, format_of
 from bwgmma.model.tile.registers import ARRAY_IDLE
 from bwgmma.simulator import BACKENDS, Simulator
+from bwgmma.tb.sim.tile.timing import IDEAL, timing_of
 from bwgmma.tb.toolchain.process import notice as note
 
 Options = argparse.Namespace
@@ -53,6 +55,7 @@ def add_tile_options(parser: Parser) -> None:
     parser.add_argument("--profile", default="exact", help="a rule's or a GPU's name, or custom:... (default: exact)")
     parser.add_argument("--preset", choices=PRESETS, help="the simulated tile (default: just the formats needed)")
     parser.add_argument("--dot-units", type=int, metavar="N", help="the size of its array")
+    memories.add_options(parser)
     add_trace(parser)
 
 
@@ -68,12 +71,20 @@ def add_trace_to(outputs: Outputs, options: Options) -> None:
 
 
 def backend_for(options: Options) -> Backend:
-    on_tile = (
-        {"tile": options.preset, "dot_units": options.dot_units, "trace": bool(options.trace)}
-        if "preset" in options
-        else {}
+    if "preset" not in options:
+        return Model() if options.backend == Model.name else Simulator(options.backend)
+    if options.backend == Model.name:
+        if timing_of(options.memory, options.latency) != IDEAL:
+            raise ValueError("--memory and --latency need an RTL backend: the model counts no cycles")
+        return Model()
+    return Simulator(
+        options.backend,
+        tile=options.preset,
+        dot_units=options.dot_units,
+        memory=options.memory,
+        latency=options.latency,
+        trace=bool(options.trace),
     )
-    return Model() if options.backend == Model.name else Simulator(options.backend, **on_tile)
 
 
 def work_done(backend: Backend, macs: int) -> dict[str, object]:

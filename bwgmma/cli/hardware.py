@@ -38,15 +38,17 @@ def register(commands: Any) -> None:
 def verilog(options: common.Options) -> None:
     """Write a unit as one Verilog-2005 file, DIR/PREFIX_UNIT.v.
 
-    Beside it go a file list, lint waivers, a FuseSoC core and the C header.
+    Beside it go a file list, lint waivers, a FuseSoC core and the C header; and for the tile, its C driver and its
+    registers as SystemRDL.
     """
     from bwgmma.rtl.verilog import generate
 
     configs = builds.configs(list(UNITS) if options.unit == "all" else [options.unit], options)
     check_folder(options.output)
     designs = [generate(config, options.prefix, axi_stream=options.axi_stream) for config in configs]
-    for design in designs:
-        write_folder(options.output, {f"{design.top}.v": design.text} | companions(design.top))
+    for config, design in zip(configs, designs, strict=True):
+        beside = companions(design.top, is_tile=config.unit == "tile")
+        write_folder(options.output, {f"{design.top}.v": design.text} | beside)
         print(options.output / f"{design.top}.v")
 
 

@@ -1,1 +1,1 @@
-"""Programs for the tile: GEMM and attention of any size, and the scheduler that orders them."""
+"""The tile's jobs: the schedules of GEMM and attention, their compiler, and their data in global memory."""

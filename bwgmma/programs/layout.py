@@ -1,37 +1,32 @@
-"""A program with its data in global memory."""
+"""A job with its data in global memory."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from bwgmma.model.matrices import pad
 from bwgmma.model.tile.isa import FRAGMENT
+from bwgmma.model.tile.jobs import job_sizes
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
-from bwgmma.model.tile.requests import Request
-from bwgmma.programs.schedule import Schedule, Slots
+from bwgmma.model.tile.requests import Request, issue
+from bwgmma.programs.compiler import program_of
+from bwgmma.programs.job import Job
 
 
 class Matrix(NamedTuple):
-    """A batch of row-major matrices, in tiles of `height` rows and `width` bytes."""
+    """A batch of row-major matrices, each row of which starts on a fragment."""
 
     address: int
-    shape: tuple[int, ...]  # Batch, rows, bytes.
-    height: int
-    width: int
+    shape: tuple[int, ...]  # Batch, rows, and bytes from one row to the next.
 
-    def tile(self, batch: int, row: int, column: int) -> int:
-        return self.address + (batch * self.shape[1] + row * self.height) * self.shape[2] + column * self.width
+    @property
+    def stride(self) -> int:
+        return self.shape[2]
 
-    def fetch(self, schedule: Schedule, slots: Slots, batch: int, row: int, column: int) -> int:
-        """The local address of a tile, which is copied in unless it is still there."""
-        address = self.tile(batch, row, column)
-        local, is_new = slots.take(address)
-        if is_new:
-            schedule.copy_in(local, address, self.height, self.width, self.shape[2])
-        return local
-
-    def store(self, schedule: Schedule, local: int, batch: int, row: int, column: int) -> None:
-        schedule.copy_out(local, self.tile(batch, row, column), self.height, self.width, self.shape[2])
+    @property
+    def batch_stride(self) -> int:
+        return self.shape[1] * self.shape[2]
 
     def read(self, memory: GlobalMemory) -> np.ndarray:
         return memory.read(self.address, int(np.prod(self.shape))).reshape(self.shape)
@@ -39,25 +34,27 @@ class Matrix(NamedTuple):
 
 @dataclass
 class Image:
-    """What global memory holds before a program starts."""
+    """What global memory holds before a job starts."""
 
     contents: dict[int, np.ndarray] = field(default_factory=dict)
     end: int = PAGE
 
-    def reserve(self, shape: tuple[int, ...], height: int, width: int) -> Matrix:
-        """Room for bytes [batch, rows, bytes], filled up to whole tiles."""
-        assert width % FRAGMENT == 0
-        padded = (shape[0], -(-shape[1] // height) * height, -(-shape[2] // width) * width)
-        matrix = Matrix(self.end, padded, height, width)
-        self.end += -(-int(np.prod(padded)) // PAGE) * PAGE
+    def reserve(self, shape: tuple[int, ...]) -> Matrix:
+        """Room for bytes [batch, rows, bytes]."""
+        matrix = Matrix(self.end, (*shape[:2], -(-shape[2] // FRAGMENT) * FRAGMENT))
+        self.end += -(-int(np.prod(matrix.shape)) // PAGE) * PAGE
         return matrix
 
-    def place(self, data: np.ndarray, height: int, width: int) -> Matrix:
-        matrix = self.reserve(data.shape, height, width)
-        self.contents[matrix.address] = np.pad(
-            data, [(0, x - y) for x, y in zip(matrix.shape, data.shape, strict=True)]
-        )
+    def place(self, data: np.ndarray) -> Matrix:
+        matrix = self.reserve(data.shape)
+        self.contents[matrix.address] = pad(data, FRAGMENT, fill=0xFF)  # NaNs, which the tile must not read.
         return matrix
+
+    def place_job(self, job: Job) -> Request:
+        """Its record and its program. Returns the instruction that starts it."""
+        parts = job.record(), program_of(type(job))
+        record, program = (self.place(np.array([[words]], "<u4").view(np.uint8)).address for words in parts)
+        return issue("run_job", record, program, job_sizes(*map(len, parts)))
 
     def load(self) -> GlobalMemory:
         memory = GlobalMemory([range(PAGE, self.end)])
@@ -67,11 +64,16 @@ class Image:
 
 
 class Program(NamedTuple):
-    requests: list[Request]
+    start: Request
     image: Image
     result: Matrix
     shape: tuple[int, ...]
     dtype: np.dtype
 
+    @property
+    def requests(self) -> list[Request]:
+        """With a wait, which answers when the job has ended."""
+        return [self.start, issue("tcgen05_cp_wait")]
+
     def read_result(self, memory: GlobalMemory) -> np.ndarray:
-        return self.result.read(memory).view(self.dtype)[:, : self.shape[1], : self.shape[2]]
+        return self.result.read(memory).view(self.dtype)[:, :, : self.shape[2]]

@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from bwgmma.driver import driver_files
 from bwgmma.reference.c_header import c_header
 
 WAIVERS = {
@@ -36,11 +37,11 @@ targets:
 """
 
 
-def companions(top: str) -> dict[str, str]:
+def companions(top: str, *, is_tile: bool = False) -> dict[str, str]:
     waivers = "".join(f'// {why}\nlint_off -rule {rule} -file "*{top}.v"\n' for rule, why in WAIVERS.items())
     return {
         f"{top}.f": f"{top}.v\n",
         f"{top}.vlt": f"`verilator_config\n{waivers}",
         f"{top}.core": CORE.format(top=top, version=version("bwgmma")),
         "bwgmma.h": c_header(),
-    }
+    } | (driver_files() if is_tile else {})

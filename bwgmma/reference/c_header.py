@@ -1,5 +1,7 @@
 """`bwgmma.h`."""
 
+from collections.abc import Mapping
+
 from bwgmma.model.formats import FORMATS
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
 from bwgmma.model.tile import isa
@@ -103,6 +105,10 @@ def _function(instruction: Instruction) -> str:
     return f"{function}#define {c_name(instruction)}({', '.join(words)}) {c_name(instruction)}({passed})\n"
 
 
+def defines(constants: Mapping[str, int]) -> str:
+    return "".join(f"#define BWGMMA_{name.upper()} 0x{value:X}u\n" for name, value in constants.items())
+
+
 def c_header() -> str:
     groups = [
         {
@@ -119,7 +125,4 @@ def c_header() -> str:
         ),
         {f"REG_{name}": register.offset for name, register in REGISTERS.items()},
     ]
-    constants = [
-        "".join(f"#define BWGMMA_{name.upper()} 0x{value:X}u\n" for name, value in group.items()) for group in groups
-    ]
-    return "\n".join([OPENING, *constants, *map(_function, INSTRUCTIONS.values()), RUNNER])
+    return "\n".join([OPENING, *map(defines, groups), *map(_function, INSTRUCTIONS.values()), RUNNER])

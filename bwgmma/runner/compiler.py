@@ -4,12 +4,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from bwgmma.driver import driver_files
 from bwgmma.files.atomic import check_file, whole_file
 from bwgmma.files.outputs import is_same_file
 from bwgmma.reference.c_header import c_header
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import process, tools
-from bwgmma.tb.toolchain.cache import cache_root
+from bwgmma.tb.toolchain.cache import cache_root, cached, digest
 
 KERNELS = Path(__file__).parents[1] / "kernels"
 FLAGS = (
@@ -25,7 +26,10 @@ __attribute__((weak)) void _start(void) { bwgmma_exit(main()); }
 
 
 def compile_kernel(sources: Sequence[Path], output: Path, defines: Sequence[str] = ()) -> None:
-    """The sources can include `bwgmma.h`. Warp 0 starts in `main`, whose result is the exit status."""
+    """The sources can include `bwgmma.h` and `bwgmma_driver.h`.
+
+    Warp 0 starts in `main`, whose result is the exit status.
+    """
     for source in sources:
         if not source.is_file():
             raise ValueError(f"the source file {source} does not exist")
@@ -34,16 +38,14 @@ def compile_kernel(sources: Sequence[Path], output: Path, defines: Sequence[str]
     if output.exists() and output.suffix.lower() in SOURCE_SUFFIXES:
         raise ValueError(f"cannot write {output}: that would replace a source file with an executable")
     check_file(output)
-    zig = tools.find(tools.ZIG)
-    caches = {name: str(cache_root() / "zig") for name in ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")}
     with tempfile.TemporaryDirectory(prefix="bwgmma-") as name:
-        folder = Path(name)
+        folder, driver = Path(name), _driver([each for each in defines if each.startswith("BWGMMA_")])
         (folder / "bwgmma.h").write_text(c_header())
         (folder / "start.c").write_text(START)
-        files = [*(source.absolute() for source in sources), folder / "start.c", "-o", folder / "kernel.elf"]
-        options = [*FLAGS, f"-I{folder}", *(f"-D{each}" for each in defines)]
+        files = [*(source.absolute() for source in sources), folder / "start.c", driver / "driver.a"]
+        options = [*FLAGS, f"-I{folder}", f"-I{driver}", *(f"-D{each}" for each in defines)]
         try:
-            warnings = process.run([zig.path, "cc", *options, *files], env=zig.environment() | caches).strip()
+            warnings = _zig("cc", *options, *files, "-o", folder / "kernel.elf").strip()
         except ToolError as error:
             if str(error).endswith("undefined symbol: main"):
                 raise ToolError('the program has no `main` and no `_start` of its own (C++ needs extern "C")') from None
@@ -52,3 +54,22 @@ def compile_kernel(sources: Sequence[Path], output: Path, defines: Sequence[str]
             process.notice(warnings)
         with whole_file(output) as file:
             file.write((folder / "kernel.elf").read_bytes())
+
+
+def _driver(defines: Sequence[str]) -> Path:
+    """A folder with its header, and a library: a program that does not call it keeps all names for itself."""
+    files, options = driver_files(), [*FLAGS, *(f"-D{each}" for each in defines)]
+
+    def make(folder: Path) -> None:
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        _zig("cc", *options, "-c", folder / "bwgmma_driver.c", "-o", folder / "driver.o")
+        _zig("ar", "rc", folder / "driver.a", folder / "driver.o")
+
+    return cached(f"driver/{digest(files, options, tools.find(tools.ZIG))}", make)
+
+
+def _zig(*arguments: str | Path) -> str:
+    zig = tools.find(tools.ZIG)
+    caches = {name: str(cache_root() / "zig") for name in ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")}
+    return process.run([zig.path, *arguments], env=zig.environment() | caches)

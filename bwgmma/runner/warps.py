@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bwgmma.model.tile.assembler import FIELDS, disassemble
 from bwgmma.model.tile.isa import FAULTS, LANES, SCALAR, SMEM_BASE, TENSOR, Fault, instruction_of
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
-from bwgmma.model.tile.registers import REGISTER_BASE, address_of
+from bwgmma.model.tile.registers import REGISTER_BASE, STOP_JOB, address_of
 from bwgmma.model.tile.requests import Kind, Link, Reply, Request, bus_read, bus_write
 from bwgmma.runner.cpu import ECALLS, ILLEGAL_INSTRUCTION, Cpu, Trap
 from bwgmma.runner.elf import Kernel
@@ -18,7 +18,8 @@ STACK_BYTES = 256 * 1024
 WARP_CONTROL, SET_LANES, SPAWN = 0x0B, 0, 1
 SYSTEM, LANE_CSR, WARP_CSR, CORE_CSR = 0x73, 0xCC0, 0xCC1, 0xCC2
 EXIT, A0, A7 = 93, 10, 17
-DRAIN_CYCLES = 4096
+DRAIN_CYCLES, LEAST_DRAIN_CYCLES = 4096, 1 << 20
+ISSUING_REGISTERS = (address_of("instruction"), address_of("job_start"))
 
 
 def stacks_for(kernel: Kernel) -> list[range]:
@@ -67,7 +68,7 @@ class Warps:
     def _run(self, limit: int) -> int:
         while self._status is None:
             if not self._warps:
-                self._drain()
+                self._drain(limit)
                 raise KernelError("the last warp ended without an exit call")
             if self.instructions >= limit:
                 places = ", ".join(f"warp {warp.number} at pc {warp.pc:#010x}" for warp in self._warps.values())
@@ -77,12 +78,13 @@ class Warps:
             for warp in list(self._warps.values()):
                 if not warp.waiting and self._status is None:
                     self._take_turn(warp)
-        self._drain()
+        self._drain(limit)
         return self._status
 
-    def _drain(self) -> None:
-        while self._exchange(cycles=DRAIN_CYCLES).busy:
-            pass
+    def _drain(self, limit: int) -> None:
+        cycles = max(limit, LEAST_DRAIN_CYCLES)
+        if all(self._exchange(cycles=DRAIN_CYCLES).busy for _ in range(0, cycles, DRAIN_CYCLES)):
+            raise KernelError(f"a job was still running {cycles:,} cycles after the kernel's end")
 
     def _start(self, number: int, pc: int) -> None:
         self._warps[number] = Warp(number, pc, self._cpu.new_context(self._stacks[number].stop))
@@ -141,7 +143,7 @@ class Warps:
     def _send(self, request: Request, pc: int) -> None:
         self._unsent.append(request)
         offset = request.word - SMEM_BASE
-        if request.kind == Kind.INSTRUCTION or offset < REGISTER_BASE or offset == address_of("instruction"):
+        if request.kind == Kind.INSTRUCTION or offset < REGISTER_BASE or offset in ISSUING_REGISTERS:
             self._issuers.append(self._present.number)
             self._pcs.append(pc)
 
@@ -175,8 +177,9 @@ class Warps:
         requests, self._unsent = self._unsent, []
         reply = self._tile.exchange(requests, answers=answers, cycles=cycles)
         self._busy = reply.busy
-        if reply.interrupt:
-            while self._tile.exchange([], cycles=DRAIN_CYCLES).busy:  # An earlier copy may yet fail.
+        if reply.interrupt and self._has_faulted(reply):
+            stop = bus_write(address_of("control"), STOP_JOB)
+            while self._tile.exchange([stop], cycles=DRAIN_CYCLES).busy:  # An earlier copy may yet fail.
                 pass
             cause, index = (
                 value or 0
@@ -188,6 +191,13 @@ class Warps:
             warp, register = self._owed.popleft()
             warp.waiting, warp.answer = False, (register, words[0])
         return reply
+
+    def _has_faulted(self, reply: Reply) -> bool:
+        """A job's end can raise the line too. The emulated CPU takes no interrupts, so that is left to a poll."""
+        look = self._tile.exchange([bus_read(address_of(name)) for name in ("fault", "interrupts")])
+        reply.answers += look.answers
+        fault, job_may_raise_it = look.bus
+        return bool(fault) or not job_may_raise_it
 
     def _error(self, warp: int, pc: int, cause: str) -> KernelError:
         word = self._cpu.word_at(pc)

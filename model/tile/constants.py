@@ -12,6 +12,7 @@ SMEM_BASE = 0xFF00_0000  # Global memory lies below.
 STATE_BYTES = TILE_M * FRAGMENT  # Online softmax keeps a fragment for each row.
 MOST_KEYS = 256
 MOST_ROWS = 4096
+MOST_TILES = 16  # Along K or along N, in one `multiply_tiles`.
 FAULT_ANSWER = (WORD,) * LANES
 
 

@@ -1,7 +1,7 @@
 """The words in which an instruction's record says what it touches and when it faults.
 
 Sizes and conditions are formulas. The decoder works them out on wires and the benches on numbers, so they use only what
-means the same for both: `+ - << | &`, comparisons, and the methods of `Operands`. `x == 0` stands for "not x".
+means the same for both: `+ - * << | &`, comparisons, and the methods of `Operands`. `x == 0` stands for "not x".
 """
 
 import enum
@@ -74,6 +74,7 @@ class Transfer:
 
     writes: bool
     stride: str = ""
+    shape: str = "rd"  # Or the setting that has the shape instead.
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,11 @@ C_ELEMENTS, A_ELEMENTS = TILE_M * TILE_N, TILE_M * TILE_K
 SCORE_TILE = 4 * C_ELEMENTS
 
 
+def _joined(tiles: np.ndarray, down: int, across: int, width: int) -> np.ndarray:
+    """Tiles that lie one after another, row by row, as a batch of one matrix."""
+    return tiles.reshape(down, across, -1, width).swapaxes(1, 2).reshape(1, -1, across * width)
+
+
 class Engines:
     def __init__(self, config: TileConfig, memory: GlobalMemory) -> None:
         self.config, self.memory = config, memory
@@ -42,8 +47,9 @@ class Engines:
             raise Refused(Fault.FORMAT)
         return fmt
 
-    def multiply(self, a_address: int, b_address: int, c_address: int, *, from_zero: bool) -> None:
+    def multiply(self, a_address: int, b_address: int, c_address: int, *, from_zero: bool, many: bool = False) -> None:
         config, settings = self.config, self.settings
+        steps, columns, pitch = (settings[name] if many else 1 for name in ("steps", "columns", "pitch"))
         a_format, b_format = (self._format(name, config.dot.formats) for name in ("a_format", "b_format"))
         c_format = self._format("c_format", config.accumulators)
         product = config.dot.product(a_format, b_format, c_format, bool(settings["integer_saturate"]))
@@ -54,40 +60,65 @@ class Engines:
             or (scaled and not (config.dot.scales and product.rule.takes_scales))
         ):
             raise Refused(Fault.FORMAT)
-        a = self.in_tmem(a_address, A_ELEMENTS * a_format.storage_bits // 8)
-        b = self.in_smem(b_address, (A_ELEMENTS << sparse) * b_format.storage_bits // 8)
-        c = self.in_tmem(c_address, C_ELEMENTS * c_format.storage_bits // 8)
-        scales = [self.in_tmem(settings[name], TILE_M) for name in ("a_scales", "b_scales")] * scaled
-        positions = [self.in_tmem(settings["positions"], A_ELEMENTS // 4)] * sparse
+        step, column = np.ogrid[:steps, :columns]
+        b_tiles = column * pitch + step if settings["b_transposed"] else step * pitch + column
+        a = self.in_tmem(a_address, steps * A_ELEMENTS * a_format.storage_bits // 8)
+        b = self.in_smem(b_address, (int(b_tiles.max()) + 1) * (A_ELEMENTS << sparse) * b_format.storage_bits // 8)
+        c = self.in_tmem(c_address, columns * C_ELEMENTS * c_format.storage_bits // 8)
+        scales = [
+            self.in_tmem(settings["a_scales"], steps * TILE_M),
+            self.in_tmem(settings["b_scales"], steps * columns * TILE_N),
+        ] * scaled
+        positions = [self.in_tmem(settings["positions"], steps * A_ELEMENTS // 4)] * sparse
         check(c, [a, b, *scales, *positions])
 
-        b_codes = b.codes(b_format)
+        b_codes = b.codes(b_format).reshape(-1, A_ELEMENTS << sparse)[b_tiles]
+        if settings["b_transposed"]:
+            b_codes = b_codes.reshape(steps, columns, TILE_N, -1).mT
+        scale_codes = [span.data.view(SCALE_DTYPE).reshape(1, steps, -1) for span in scales]
         operands = Matrices(
-            a.codes(a_format).reshape(1, TILE_M, TILE_K),
-            b_codes.reshape(1, TILE_N, -1).mT if settings["b_transposed"] else b_codes.reshape(1, -1, TILE_N),
-            (scales[0].data.view(SCALE_DTYPE)[None, :, None], scales[1].data.view(SCALE_DTYPE)[None, None])
-            if scales
-            else None,
-            unpack(positions[0].data, 2).reshape(1, TILE_M, TILE_K) if positions else None,
+            _joined(a.codes(a_format), 1, steps, TILE_K),
+            _joined(b_codes, steps, columns, TILE_N),
+            (scale_codes[0].mT, scale_codes[1]) if scales else None,
+            _joined(unpack(positions[0].data, 2), 1, steps, TILE_K) if positions else None,
         )
-        addend = np.zeros(C_ELEMENTS, c_format.dtype) if from_zero else c.numbers(c_format)
-        depth = -(-settings["depth"] // product.rule.group) * product.rule.group
-        c.store(dot.gemm(operands.span(0, depth), addend.reshape(1, TILE_M, TILE_N), product))
+        addend = np.zeros(columns * C_ELEMENTS, c_format.dtype) if from_zero else c.numbers(c_format)
+        depth = (steps - 1) * TILE_K + -(-settings["depth"] // product.rule.group) * product.rule.group
+        d = dot.gemm(operands.span(0, depth), _joined(addend, 1, columns, TILE_N), product)
+        c.store(d.reshape(TILE_M, columns, TILE_N).swapaxes(0, 1))
 
     def copy(self, local: Span, address: int, rows: int, stride: int, *, inward: bool) -> None:
         row_bytes = local.size // max(rows, 1)
         require(1 <= rows <= MOST_ROWS and row_bytes, Fault.VALUE)
-        require(not (address | row_bytes | stride) % FRAGMENT and not local.start % FRAGMENT, Fault.MISALIGNED)
+        require(not row_bytes % FRAGMENT, Fault.MISALIGNED)
+        far = self._global_rows(local, address, stride, rows, row_bytes)
+        self._move(local, np.arange(local.size).reshape(rows, row_bytes), far, inward=inward)
+
+    def copy_tiles(self, local: Span, address: int, rows: int, stride: int, *, inward: bool, keep: bool) -> None:
+        row_bytes, (used_rows, used_bytes) = local.size // max(rows, 1), divmod(self.settings["extent"], 1 << 16)
+        height, width = 1 << self.settings["tile_height"], FRAGMENT << self.settings["tile_width"]
+        require(1 <= used_rows <= rows <= MOST_ROWS and 1 <= used_bytes <= row_bytes, Fault.VALUE)
+        require(not (rows % height or row_bytes % width), Fault.MISALIGNED)
+        far = self._global_rows(local, address, stride, used_rows, used_bytes)
+        [near] = _joined(np.arange(local.size), rows // height, row_bytes // width, width)
+        if inward:
+            local.data[near[: used_rows if keep else rows]] = 0
+        self._move(local, near[:used_rows, :used_bytes], far, inward=inward)
+
+    def _global_rows(self, local: Span, address: int, stride: int, rows: int, row_bytes: int) -> np.ndarray:
+        """The address of each byte, once the copy is found sound."""
+        require(not (address | stride | local.start) % FRAGMENT, Fault.MISALIGNED)
         require(address + (rows - 1) * stride + row_bytes <= SMEM_BASE, Fault.RANGE)
         check(local)
-        addresses = (address + stride * np.arange(rows)[:, None] + np.arange(0, row_bytes, FRAGMENT)).reshape(-1)
-        exists = self.memory.holds(addresses)
-        near, far = local.data.reshape(-1, FRAGMENT), self.memory.bytes.reshape(-1, FRAGMENT)
+        return address + stride * np.arange(rows)[:, None] + np.arange(row_bytes)
+
+    def _move(self, local: Span, near: np.ndarray, far: np.ndarray, *, inward: bool) -> None:
+        exists = self.memory.holds(far)
         if inward:
-            near[:] = 0  # What our bus models give with an error.
-            near[exists] = far[addresses[exists] // FRAGMENT]
+            local.data[near] = 0  # What our bus models give with an error.
+            local.data[near[exists]] = self.memory.bytes[far[exists]]
         else:
-            far[addresses[exists] // FRAGMENT] = near[exists]
+            self.memory.bytes[far[exists]] = local.data[near[exists]]
         require(exists.all(), Fault.BUS)
 
     def _scale(self) -> float:

@@ -12,6 +12,7 @@ from bwgmma.model.tile.constants import (
     FRAGMENT_SIZE,
     MOST_KEYS,
     MOST_ROWS,
+    MOST_TILES,
     STATE_BYTES,
     Fault,
     fragments,
@@ -50,6 +51,18 @@ def _converted(x: Operands, rows: Any) -> Any:
     return codes + x.choose(x["mx"] != 0, x.bits(rows + (FRAGMENT - 1), FRAGMENT_SIZE, MOST_ROWS.bit_length() + 1), 0)
 
 
+def _tiles(x: Operands, count: Any, elements: int, setting: str, formats: tuple[Format, ...]) -> Any:
+    return x.per_format(setting, formats, lambda fmt: count << log2(fragments(elements * fmt.storage_bits // 8)))
+
+
+def _b_tiles(x: Operands) -> Any:
+    """From the first up to the last, with any that `pitch` passes over."""
+    steps, columns, is_transposed = x["steps"], x["columns"], x["b_transposed"]
+    later_bands = x.bits(x.choose(is_transposed, columns, steps) - 1, 0, log2(MOST_TILES))
+    count = later_bands * x["pitch"] + x.choose(is_transposed, steps, columns)
+    return _tiles(x, count, A_ELEMENTS, "b_format", x.config.dot.formats) << x["sparse"]
+
+
 ONE_FRAGMENT = Size("16 bytes", lambda x: 1)
 ONE_WORD = Size("4 bytes", lambda x: 1)
 BLOCK = Size("the block", lambda x: x.shape_fragments)
@@ -61,6 +74,12 @@ B_TILE = Size(
 C_TILE = Size("16 x 16 in `c_format`", lambda x: _elements(x, C_ELEMENTS, "c_format", x.config.accumulators))
 P_TILE = Size("16 x 32 in `p_format`", lambda x: _elements(x, A_ELEMENTS, "p_format", SOFTMAX_FORMATS))
 POSITIONS = Size("128 bytes", lambda x: fragments(A_ELEMENTS // 4))
+A_TILES = Size("`steps` tiles", lambda x: _tiles(x, x["steps"], A_ELEMENTS, "a_format", x.config.dot.formats))
+B_TILES = Size("`steps` x `columns` tiles, `pitch` apart", _b_tiles)
+C_TILES = Size("`columns` tiles", lambda x: _tiles(x, x["columns"], C_ELEMENTS, "c_format", x.config.accumulators))
+SCALES_OF_STEPS = Size("16 bytes a step", lambda x: x["steps"])
+SCALES_OF_TILES = Size("16 bytes a step and column", lambda x: x["steps"] * x["columns"])
+POSITIONS_OF_STEPS = Size("128 bytes a step", lambda x: x["steps"] << log2(fragments(A_ELEMENTS // 4)))
 SCORE_TILE = Size("1 KiB", lambda x: SCORE_FRAGMENTS)
 FP32_TILES = Size("1 KiB a tile", lambda x: _count(x) << log2(SCORE_FRAGMENTS))
 STATES = Size("256 bytes", lambda x: STATE_FRAGMENTS)
@@ -122,6 +141,18 @@ def _is_bad_count(count: Any) -> Any:
     return (count == 0) | (count > MOST_ROWS)
 
 
+def _is_bad_extent(x: Operands) -> Any:
+    halves = [(x.bits(x["extent"], low, low + 16), x.bits(x["rd"], low, low + 16)) for low in (0, 16)]
+    return reduce(or_, ((part == 0) | (part > whole) for part, whole in halves))
+
+
+def _has_part_tiles(x: Operands) -> Any:
+    rows, row_fragments = x.bits(x["rd"], 16, 32), x.bits(x["rd"], FRAGMENT_SIZE, 16)
+    pairs = ((rows, "tile_height"), (row_fragments, "tile_width"))
+    stray = (x.bits(count, n, n + 1) & (x[name] > n) for count, name in pairs for n in range(SETTINGS[name].high))
+    return reduce(or_, stray)
+
+
 def _is_no_register(x: Operands) -> Any:
     top, offset = log2(READABLE_BY_INSTRUCTION), x["rs1"]
     index = x.bits(offset, 2, top)
@@ -140,6 +171,8 @@ SHAPE_FITS = Check(
     f"the rows are empty, or not 1 to {MOST_ROWS:,}",
     lambda x: _is_bad_count(x.bits(x["rd"], 16, 32)) | (x.bits(x["rd"], 0, 16) == 0),
 )
+EXTENT_FITS = Check(Fault.VALUE, "`extent` is empty, or reaches past the shape", _is_bad_extent)
+TILES_ARE_WHOLE = Check(Fault.MISALIGNED, "the shape is not one of whole tiles", _has_part_tiles)
 REGISTER_EXISTS = Check(Fault.RANGE, "there is no such register", _is_no_register)
 
 

@@ -27,6 +27,7 @@ class Instruction:
     transfer: Transfer | None = None
     checks: tuple[Check, ...] = ()
     fp32_operand: str = ""  # The register for which C takes a float, as its bits.
+    only_from_host: bool = False
 
     @property
     def engines(self) -> set[str]:
@@ -44,6 +45,11 @@ class Instruction:
     @property
     def answers(self) -> bool:
         return bool(self.writes) or self.waits
+
+    @property
+    def may_be_in_job(self) -> bool:
+        """Nothing in a job could take an answer."""
+        return not (self.answers or self.only_from_host)
 
     @property
     def bits(self) -> int:

@@ -78,6 +78,17 @@ _PRODUCT: dict[str, Any] = {
     "destination": Access("c", Place.TMEM, "rd", formulas.C_TILE),
     "checks": (formulas.PRODUCT_IS_BUILT,),
 }
+_SIZES_OF_MANY = {
+    "a": formulas.A_TILES,
+    "b": formulas.B_TILES,
+    "a_scales": formulas.SCALES_OF_STEPS,
+    "b_scales": formulas.SCALES_OF_TILES,
+    "positions": formulas.POSITIONS_OF_STEPS,
+}
+_PRODUCTS: dict[str, Any] = _PRODUCT | {
+    "sources": tuple(replace(each, size=_SIZES_OF_MANY[each.name]) for each in _PRODUCT["sources"]),
+    "destination": replace(_PRODUCT["destination"], size=formulas.C_TILES),
+}
 _ONE_FRAGMENT: dict[str, Any] = {
     "rs1": "local: TMEM address",
     "rs2": "global: address",
@@ -88,6 +99,7 @@ _COPY: dict[str, Any] = {
     "rs2": "global: address",
     "rd": "shape: rows << 16, plus the bytes in a row",
 }
+_TILED = (formulas.SHAPE_FITS, formulas.EXTENT_FITS, formulas.TILES_ARE_WHOLE)
 _ONLINE: dict[str, Any] = {
     "rs1": "scores: TMEM address of a tile for each 16 keys",
     "rs2": "result: TMEM address of the state, then P",
@@ -182,7 +194,9 @@ INSTRUCTIONS = {
             engine="scalar",
             checks=(formulas.aligned(4, "rs1"), formulas.REGISTER_EXISTS),
         ),
-        Instruction("clear_fault", TENSOR, OURS, 0x01, "Forgets the faults of all earlier instructions."),
+        Instruction(
+            "clear_fault", TENSOR, OURS, 0x01, "Forgets the faults of all earlier instructions.", only_from_host=True
+        ),
         Instruction(
             "load_word",
             TENSOR,
@@ -255,6 +269,15 @@ INSTRUCTIONS = {
             checks=(formulas.CONVERSION_IS_BUILT, formulas.COUNT_FITS),
         ),
         Instruction(
+            "multiply_tiles",
+            TENSOR,
+            OURS,
+            0x0A,
+            "C += A @ B for 16 rows, over `steps` tiles of K and `columns` of N; with `zero`, starting from +0.",
+            **_PRODUCTS,
+            flags=(("zero", 1),),
+        ),
+        Instruction(
             "softmax_first",
             TENSOR,
             OURS,
@@ -279,6 +302,43 @@ INSTRUCTIONS = {
         ),
         Instruction("rescale", TENSOR, OURS, 0x0E, "Multiplies each row by the correction in its state.", **_ROWS),
         Instruction("normalize", TENSOR, OURS, 0x0F, "Divides each row by the sum in its state.", **_ROWS),
+        Instruction(
+            "load_tiles",
+            TENSOR,
+            OURS,
+            0x10,
+            "Cuts the global rows of `extent` into tiles, and fills the block up with zeros. "
+            "With `keep`, the rows past the extent stay as they were.",
+            **_COPY,
+            flags=(("keep", 1),),
+            engine="load",
+            destination=_COPIED_BLOCK,
+            transfer=Transfer(writes=False, stride="load_stride", shape="extent"),
+            checks=(*_TILED, formulas.aligned(FRAGMENT, "rs2", "rd", "load_stride")),
+        ),
+        Instruction(
+            "store_tiles",
+            TENSOR,
+            OURS,
+            0x12,
+            "Joins a block of tiles into global rows, and writes no byte outside `extent`.",
+            **_COPY,
+            engine="store",
+            sources=(_COPIED_BLOCK,),
+            transfer=Transfer(writes=True, stride="store_stride", shape="extent"),
+            checks=(*_TILED, formulas.aligned(FRAGMENT, "rs2", "rd", "store_stride")),
+        ),
+        Instruction(
+            "run_job",
+            TENSOR,
+            OURS,
+            0x14,
+            "Runs a job. Later instructions wait until it has ended.",
+            rs1="record: global address",
+            rs2="program: global address",
+            rd="sizes: the program's fragments << 16, plus the record's",
+            only_from_host=True,
+        ),
         Instruction(
             "convert_word",
             TENSOR,

@@ -1,5 +1,6 @@
 """The tile at instruction level: each request takes effect whole, in order. It counts no cycles."""
 
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,13 +18,16 @@ from bwgmma.model.tile.isa import (
     WORD,
     Fault,
     instruction_of,
+    reset_settings,
 )
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.registers import REGISTER_BASE, REGISTERS
-from bwgmma.model.tile.requests import Answer, Kind, Reply, Request
+from bwgmma.model.tile.requests import Answer, Kind, Reply, Request, issue
+from bwgmma.model.tile.sequencer import Sequencer
 from bwgmma.model.tile.spans import Refused, Span, check, require
 
 BY_OFFSET = {register.offset: register for register in REGISTERS.values()}
+WORDS_AT_ONCE = 1 << 16  # Of a job, between two looks at the host's requests. An endless job can then be stopped.
 
 
 class TileModel(Engines):
@@ -31,21 +35,69 @@ class TileModel(Engines):
 
     def __init__(self, config: TileConfig, memory: GlobalMemory) -> None:
         super().__init__(config, memory)
-        self.registers = dict.fromkeys(REGISTERS, 0) | registers.build_registers(config) | registers.WINDOW_RESET
+        self.registers = dict.fromkeys(REGISTERS, 0) | registers.build_registers(config) | registers.STORED
         self._index = 0
+        self._job: Sequencer | None = None
+        self._host_settings, self._job_has_ended = self.settings, False
+        self._behind_job: deque[tuple[Request, bool]] = deque()  # With whether each came through the window.
+        self._answers: list[Answer] = []
 
     def exchange(self, requests: Sequence[Request], *, answers: int = 0, cycles: int = 0) -> Reply:
         reply = Reply()
         for request in requests:
-            if request.kind != Kind.INSTRUCTION:
+            if request.kind == Kind.INSTRUCTION:
+                self._accept(request, through_window=False)
+            else:
+                self._advance()
                 reply.bus.append(self._access(request))
-            elif (answer := self.execute(request)) is not None:
-                reply.answers.append(answer)
-        reply.interrupt = bool(self.registers["fault"])
+        if cycles:
+            self._advance()
+        while self._job and len(self._answers) < answers:
+            self._advance()
+        reply.answers, self._answers = self._answers, []
+        reply.interrupt = bool(self.registers["fault"] or (self._job_has_ended and self.registers["interrupts"]))
+        reply.busy = self._job is not None
         return reply
 
+    def _accept(self, request: Request, *, through_window: bool) -> None:
+        self._behind_job.append((request, through_window))
+        self._advance()
+
+    def _advance(self) -> None:
+        """Carries out what waits, until a job has had its share of words."""
+        while self._job or self._behind_job:
+            if self._job:
+                if not self._job.run(WORDS_AT_ONCE):
+                    return
+                self._end_job(self._job)
+                continue
+            request, through_window = self._behind_job.popleft()
+            if (answer := self.execute(request)) and through_window:
+                self.registers |= {f"answer_{lane}": word for lane, word in enumerate(answer)}
+            elif answer:
+                self._answers.append(answer)
+
+    def _finish_jobs(self) -> None:
+        """For an access that the tile holds open until its turn has come."""
+        while self._job:
+            self._advance()
+
+    def _end_job(self, job: Sequencer) -> None:
+        if job.fault:
+            self.registers |= dict(zip(registers.JOB_FAULT, (job.fault, job.record, job.place), strict=True))
+        self._job, self._job_has_ended, self.settings = None, True, self._host_settings
+
+    def _start_with_reset_settings(self) -> None:
+        self.settings = reset_settings(self.config)
+
+    def _perform_in_job(self, request: Request) -> None:
+        instruction = instruction_of(request.word)
+        if instruction is None or instruction.answers or instruction.name in ("run_job", "clear_fault"):
+            raise Refused(Fault.ENCODING)
+        self._perform(instruction.name, request)
+
     def execute(self, request: Request) -> Answer | None:
-        """The instruction's answer, if it owes one."""
+        """The instruction's answer, if it owes one. A job only starts here, and runs in `exchange`."""
         instruction = instruction_of(request.word)
         try:
             if instruction is None:
@@ -72,9 +124,22 @@ class TileModel(Engines):
 
     def _perform(self, name: str, request: Request) -> Answer | int | None:
         rs1, rs2, rd = request.rs1, request.rs2_0, request.rd
+        flags = INSTRUCTIONS[name].flags_of(request.word)
         match name:
             case "bwgmma" | "bwgmma_zero":
                 self.multiply(rs1, rs2, rd, from_zero=name == "bwgmma_zero")
+            case "multiply_tiles":
+                self.multiply(rs1, rs2, rd, from_zero=bool(flags["zero"]), many=True)
+            case "load_tiles" | "store_tiles":
+                (rows, row_bytes), inward = divmod(rd, 1 << 16), name == "load_tiles"
+                local, stride = self.local(rs1, rows * row_bytes), "load_stride" if inward else "store_stride"
+                self.copy_tiles(local, rs2, rows, self.settings[stride], inward=inward, keep=bool(flags.get("keep")))
+            case "run_job":
+                if not self.registers["job_fault"]:  # A job may need what the failed one should have made.
+                    self._host_settings = self.settings
+                    self._job = Sequencer(
+                        self.memory, self._start_with_reset_settings, self._perform_in_job, rs1, rs2, rd
+                    )
             case "bwgmma_wait" | "tcgen05_cp_wait":
                 pass
             case "tcgen05_cp" | "tcgen05_cb":
@@ -102,7 +167,7 @@ class TileModel(Engines):
             case "convert_tile" | "convert_rows":
                 self.convert(rs1, rs2, rd if name == "convert_rows" else None)
             case "convert_word":
-                return self.convert_word(rs1, rs2, rd, INSTRUCTIONS[name].flags_of(request.word))
+                return self.convert_word(rs1, rs2, rd, flags)
             case "read_register":
                 require(rs1 % 4 == 0, Fault.MISALIGNED)
                 require(rs1 in BY_OFFSET and rs1 < registers.READABLE_BY_INSTRUCTION, Fault.RANGE)
@@ -124,24 +189,48 @@ class TileModel(Engines):
         register = BY_OFFSET.get(offset - REGISTER_BASE)
         if register is None or ("w" if is_write else "r") not in register.access or (is_write and request.mask != 0xF):
             return None
-        held = self.registers
         if not is_write:
-            return 2 * bool(held["fault"]) if register.name == "status" else held[register.name]
-        if register.name == "instruction":
-            operands = (held[name] for name in ("mask", "rs1", "rd", *(f"rs2_{lane}" for lane in range(LANES))))
-            if answer := self.execute(Request(Kind.INSTRUCTION, request.rs1, *operands)):
-                held |= {f"answer_{lane}": word for lane, word in enumerate(answer)}
-        elif register.name == "control":
-            if request.rs1 & registers.CLEAR_FAULT:
-                self._clear_fault()
-            if request.rs1 & registers.ZERO_COUNTERS:
-                held["instructions"] = 0
-        else:
-            held[register.name] = request.rs1 % 2**LANES if register.name == "mask" else request.rs1
+            return self._read(register.name)
+        self._write(register.name, request.rs1)
         return 0
+
+    def _read(self, name: str) -> int:
+        held = self.registers
+        if name == "status":
+            return (self._job is not None) | bool(held["fault"]) << 1 | self._job_has_ended << 2
+        if name.startswith("setting_"):
+            return (self._host_settings if self._job else self.settings)[name.removeprefix("setting_")] & WORD
+        if name.startswith("answer_") and any(through_window for _, through_window in self._behind_job):
+            self._finish_jobs()
+        return held[name]
+
+    def _write(self, name: str, value: int) -> None:
+        held = self.registers
+        if name == "instruction":
+            operands = (held[name] for name in ("mask", "rs1", "rd", *(f"rs2_{lane}" for lane in range(LANES))))
+            self._accept(Request(Kind.INSTRUCTION, value, *operands), through_window=True)
+        elif name == "job_start":
+            self._accept(issue("run_job", held["job_record"], held["job_program"], value), through_window=True)
+        elif name == "control":
+            self._control(value)
+        else:
+            held[name] = value % 2 ** REGISTERS[name].bits
+
+    def _control(self, bits: int) -> None:
+        if bits & registers.CLEAR_FAULT:
+            self._clear_fault()
+        if bits & registers.ZERO_COUNTERS:
+            self.registers["instructions"] = 0
+        if bits & registers.ACKNOWLEDGE_JOB:
+            self._job_has_ended = False
+            self.registers |= dict.fromkeys(registers.JOB_FAULT, 0)
+        if bits & registers.STOP_JOB and self._job:
+            self._job.stop()
+            self._advance()
 
     def _access_smem(self, offset: int, request: Request) -> int | None:
         result = None
+        self._finish_jobs()
         if offset >= len(self.smem):
             self._record(Fault.RANGE, 0)
         elif request.kind == Kind.READ:

@@ -7,12 +7,17 @@ from bwgmma.model.formats import Format
 from bwgmma.model.profiles import Aligned
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import LANES
+from bwgmma.model.tile.settings import SETTINGS
 
 OFFSET_BITS = 24  # Higher address bits are the interconnect's business.
 REGISTER_BASE = 0x10_0000
 READABLE_BY_INSTRUCTION = 0x100
 IDENTITY = 0x4257_4701  # "BWG", and version 1 of this map.
-CLEAR_FAULT, ZERO_COUNTERS = 1, 2
+SETTINGS_BASE = 0x200
+CLEAR_FAULT, ZERO_COUNTERS, ACKNOWLEDGE_JOB, STOP_JOB = 1, 2, 4, 8
+BUSY, FAULTED, JOB_ENDED = 1, 2, 4
+# Reads are normal and bufferable. Writes are not bufferable, since a wait promises that they have landed.
+ARCACHE, AWCACHE = 0b0011, 0b0010
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,16 @@ class Register:
     offset: int
     access: str
     meaning: str
+    fields: tuple[tuple[str, int], ...] = ()  # Names and widths from bit 0, unless it is one word.
+    reset: int | None = None  # Of one that can be written and read.
+
+    @property
+    def bits(self) -> int:
+        return sum(width for _, width in self.fields) or 32
+
+
+def _flags(*names: str) -> tuple[tuple[str, int], ...]:
+    return tuple((name, 1) for name in names)
 
 
 # An offset never changes once it is released. Each group ends in a gap, from which its new registers take theirs.
@@ -43,6 +58,11 @@ _FAULT = {
     "fault_instruction": (0x044, "its instruction word, or 0 for an access to SMEM over the bus"),
     "fault_index": (0x048, "how many instructions and SMEM accesses the tile had accepted before it"),
 }
+_JOB_FAULT = {
+    "job_fault": (0x04C, "why a job ended early, or 0"),
+    "job_fault_record": (0x050, "the address of that job's record"),
+    "job_fault_place": (0x054, "the word of its program at which it ended"),
+}
 # Each engine's two counters: ENGINE_busy and array_after_ENGINE.
 _ENGINES = {
     "array": (0x088, 0x0A8),
@@ -54,7 +74,7 @@ _ENGINES = {
 }
 _COUNTERS = {
     "cycles": (0x080, "clock cycles"),
-    "instructions": (0x084, "instructions and SMEM accesses that were dispatched"),
+    "instructions": (0x084, "instructions and SMEM accesses that were dispatched; a job is one"),
     **{
         f"{engine}_busy": (
             offset,
@@ -73,32 +93,67 @@ _COUNTERS = {
     "bus_read_wait": (0x0C8, "cycles in which a copy waited for read data"),
     "bus_write_wait": (0x0CC, "cycles in which write data waited for the bus"),
 }
-BUILD, FAULT, COUNTERS = (
-    {name: meaning for name, (_, meaning) in group.items()} for group in (_BUILD, _FAULT, _COUNTERS)
+BUILD, FAULT, JOB_FAULT, COUNTERS = (
+    {name: meaning for name, (_, meaning) in group.items()} for group in (_BUILD, _FAULT, _JOB_FAULT, _COUNTERS)
 )
 ARRAY_IDLE = tuple(name for name, meaning in COUNTERS.items() if meaning.startswith("array idle"))
 ENGINES = tuple(_ENGINES)
 # The bits of the port `activity`. Its width is released, so a later engine shows in the counters only.
 ACTIVITY = ("array", "load", "store", "softmax", "vector", "scalar")
 
+_WINDOW = (
+    Register("mask", 0x110, "rw", "the window's lane mask", (("lanes", LANES),), reset=1),
+    Register("rs1", 0x114, "rw", "its rs1", reset=0),
+    Register("rd", 0x118, "rw", "its rd", reset=0),
+    Register("instruction", 0x11C, "w", "a write issues this word with the window's operands"),
+    *(Register(f"rs2_{n}", 0x120 + 4 * n, "rw", f"lane {n} of the window's rs2", reset=0) for n in range(LANES)),
+    *(
+        Register(f"answer_{n}", 0x130 + 4 * n, "r", f"lane {n} of the window's last answer; a read waits for it")
+        for n in range(LANES)
+    ),
+)
 REGISTERS = {
     register.name: register
     for register in (
-        *(Register(name, offset, "r", meaning) for name, (offset, meaning) in (_BUILD | _FAULT | _COUNTERS).items()),
-        Register("status", 0x100, "r", "bit 0: the tile has work left; bit 1: a fault is recorded"),
-        Register("control", 0x104, "w", "bit 0 clears the fault; bit 1 zeroes the counters"),
-        Register("mask", 0x110, "rw", "the window's lane mask"),
-        Register("rs1", 0x114, "rw", "its rs1"),
-        Register("rd", 0x118, "rw", "its rd"),
-        Register("instruction", 0x11C, "w", "a write issues this word with the window's operands"),
-        *(Register(f"rs2_{n}", 0x120 + 4 * n, "rw", f"lane {n} of the window's rs2") for n in range(LANES)),
         *(
-            Register(f"answer_{n}", 0x130 + 4 * n, "r", f"lane {n} of the window's last answer; a read waits for it")
-            for n in range(LANES)
+            Register(name, offset, "r", meaning)
+            for name, (offset, meaning) in (_BUILD | _FAULT | _JOB_FAULT | _COUNTERS).items()
+        ),
+        Register(
+            "status",
+            0x100,
+            "r",
+            "bit 0: the tile has work left; bit 1: a fault is recorded; bit 2: a job has ended",
+            _flags("busy", "faulted", "job_ended"),
+        ),
+        Register(
+            "control",
+            0x104,
+            "w",
+            "bit 0 clears the fault; bit 1 zeroes the counters; bit 2 acknowledges a job's end; bit 3 stops the job",
+            _flags("clear_fault", "zero_counters", "acknowledge_job", "stop_job"),
+        ),
+        Register("interrupts", 0x108, "rw", "bit 0 lets a job's end raise `irq`", _flags("job_ended"), reset=0),
+        Register(
+            "axi_attributes",
+            0x10C,
+            "rw",
+            "ARCACHE in bits 3:0, AWCACHE in 7:4, ARPROT in 10:8 and AWPROT in 13:11",
+            (("arcache", 4), ("awcache", 4), ("arprot", 3), ("awprot", 3)),
+            reset=ARCACHE | AWCACHE << 4,
+        ),
+        *_WINDOW,
+        Register("job_record", 0x140, "rw", "the address of the next job's record", reset=0),
+        Register("job_program", 0x144, "rw", "the address of its program", reset=0),
+        Register("job_start", 0x148, "w", "a write issues `run_job` with those two, and this word as its sizes"),
+        *(
+            Register(f"setting_{name}", SETTINGS_BASE + 4 * n, "r", f"the host's setting `{name}`")
+            for n, name in enumerate(SETTINGS)
         ),
     )
 }
-WINDOW_RESET = {name: int(name == "mask") for name, each in REGISTERS.items() if each.access == "rw"}
+WINDOW_RESET = {each.name: each.reset for each in _WINDOW if each.reset is not None}
+STORED = {name: each.reset for name, each in REGISTERS.items() if each.reset is not None}
 
 
 def address_of(name: str) -> int:

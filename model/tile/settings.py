@@ -7,7 +7,7 @@ from bwgmma.model.formats import FP32, INT32, PORT_CODE_BITS, SCALE_BIAS
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
 from bwgmma.model.softmax_constants import OUT_SCALE_BITS
 from bwgmma.model.tile.config import TileConfig
-from bwgmma.model.tile.constants import MOST_KEYS, WORD
+from bwgmma.model.tile.constants import MOST_KEYS, MOST_TILES, WORD
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,12 @@ SETTINGS = {
         Setting("random_row", 0, 2**31 - 1, 0, "their first element has the random bits of index 32 times this"),
         Setting("saturate", 0, max(Saturate), Saturate.FINITE, "the saturation of all conversions"),
         Setting("word_rounding", 0, max(Rounding), Rounding.STOCHASTIC, "the rounding of `convert_word`"),
+        Setting("steps", 1, MOST_TILES, 1, "tiles along K in `multiply_tiles`"),
+        Setting("columns", 1, MOST_TILES, 1, "its tiles along N"),
+        Setting("pitch", 1, MOST_TILES, 1, "its tiles of B from one step to the next, or column if `b_transposed`"),
+        Setting("tile_width", 0, 4, 0, "a tile of `load_tiles` and `store_tiles` has rows of 16 << this many bytes"),
+        Setting("tile_height", 0, 6, 0, "it has 1 << this many rows"),
+        Setting("extent", 0, WORD, 0, "the part of their block that is in global memory: rows << 16, plus bytes"),
     )
 }
 

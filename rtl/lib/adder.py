@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
 
-from amaranth.hdl import Cat, Const, Mux, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Value
 
 from bwgmma.rtl.lib.logic import carry_save, count_ones, named
 from bwgmma.rtl.lib.pipeline import Pipeline
@@ -104,3 +104,16 @@ def split_multiply_add(pipe: Pipeline, name: str, x: Value, y: Value, addends: S
     rows = [Mux(bit, x, 0).shift_left(n) for n, bit in enumerate(y)]
     first, second = carry_save(pipe.m, name, [*rows, *addends], down_to=2, width=width)
     return SplitSum(pipe, name, first, second, width=width, block=4).join
+
+
+def one_cycle_sum(m: Module, name: str, x: Value, y: Value, carry_in: Value) -> Value:
+    """`x + y + carry_in` at the width of x, for a loop that has no room for a register."""
+    if present_style() is Style.FPGA:
+        return named(m, name, (Cat(carry_in, x) + Cat(carry_in, y))[1 : len(x) + 1])
+    # Each level doubles the reach of the carries. Synthesis makes part of that a ripple again, but not all.
+    makes, passes = Cat(carry_in, (x & y)[:-1]), Cat(0, (x | y)[:-1])
+    for level in range((len(x) - 1).bit_length()):
+        reach = 1 << level
+        makes = named(m, f"{name}_makes{level}", (makes | passes & makes.shift_left(reach))[: len(x)])
+        passes = named(m, f"{name}_passes{level}", (passes & passes.shift_left(reach))[: len(x)])
+    return named(m, name, x ^ y ^ makes)

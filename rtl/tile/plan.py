@@ -7,6 +7,7 @@ from typing import Any
 from amaranth.hdl import Cat, Const, Value
 from amaranth.lib import data
 
+from bwgmma.model.formats import FP16
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import FRAGMENT_SIZE, LANES, MOST_ROWS, fragments, log2
 from bwgmma.model.tile.isa import INSTRUCTIONS, Instruction
@@ -16,6 +17,7 @@ GLOBAL_BITS = 32 - FRAGMENT_SIZE
 COUNT_BITS = (MOST_ROWS - 1).bit_length()
 OPERANDS = {"word": 32, "mask": LANES, "rs1": 32, "rs2": FRAGMENT_BITS, "rd": 32}
 FAULT_INFO = data.StructLayout({"word": 32, "index": 32})  # What the status would say of an instruction.
+JOB_PHASE = data.StructLayout({"in_job": 1, "begins": 1, "ends": 1})  # Each job of a chain begins; the chain ends.
 
 
 class Origin(enum.IntEnum):
@@ -64,7 +66,12 @@ class Plan:
         local = data.StructLayout({"start": self.local_bits, "end": self.local_bits + 1})
         in_global = data.StructLayout({"start": GLOBAL_BITS, "end": GLOBAL_BITS})
         return data.StructLayout(
-            {"write": local, "reads": data.ArrayLayout(local, self.most_sources()), "transfer": in_global}
+            {
+                "write": local,
+                "reads": data.ArrayLayout(local, self.most_sources()),
+                "transfer": in_global,
+                "has_half_c": int(FP16 in self.config.accumulators),
+            }
         )
 
 

@@ -10,6 +10,7 @@ from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.registers import ACTIVITY, ENGINES
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.slices import optional_skid
 from bwgmma.rtl.lib.streams import Queue, assign, fires, route, stream_of
 from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.tile.dma.axi import AXI_LITE, AXI_READ, AXI_WRITE
@@ -21,6 +22,7 @@ from bwgmma.rtl.tile.frontend.status import Status
 from bwgmma.rtl.tile.memory.attach import attach
 from bwgmma.rtl.tile.memory.banks import FRAGMENT_BITS
 from bwgmma.rtl.tile.plan import OPERANDS, Origin, Plan
+from bwgmma.rtl.tile.sequencer.unit import Sequencer
 
 REQUESTS_QUEUED = 4
 
@@ -41,7 +43,7 @@ class Tile(Block):
 
     def __init__(self, config: TileConfig) -> None:
         self._plan = Plan(config)
-        self.latency = 2 * (Queue.latency + optional_stages()) + Decoder.latency + 1
+        self.latency = 2 * (Queue.latency + optional_stages()) + optional_stages() + Decoder.latency + 1
         super().__init__(
             {
                 "i": In(stream_of(OPERANDS)),
@@ -58,6 +60,7 @@ class Tile(Block):
         plan = self._plan
         m.submodules.control = control = Control(plan.config)
         m.submodules.requests = requests = Queue(REQUEST, REQUESTS_QUEUED)
+        m.submodules.sequencer = sequencer = Sequencer()
         m.submodules.decoder = decoder = Decoder(plan)
         m.submodules.dispatch = dispatch = Dispatch(plan)
         m.submodules.status = status = Status(plan.config)
@@ -78,9 +81,11 @@ class Tile(Block):
             smem={"reads": [array.b], "writes": []},
             either={"reads": [store.local, scalar.source], "writes": [load.local, scalar.target]},
         )
+        ordered = optional_skid(m, "ordered", sequencer.o)
         for source, sink in (
             (wiring.flipped(self.s_axil), control.bus),
-            (requests.o, decoder.i),
+            (requests.o, sequencer.i),
+            (ordered, decoder.i),
             (decoder.o, dispatch.i),
             (dispatch.refusal, status.refusal),
             (load.error, status.load_error),
@@ -88,16 +93,18 @@ class Tile(Block):
         ):
             wiring.connect(m, source, sink)
         for bus in (load.bus, store.bus):
-            for name, member in bus.signature.members.items():
-                inner, outer = getattr(bus, name), getattr(self.m_axi, name)
-                m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+            _drive(m, self.m_axi, bus)
+        with m.If(sequencer.fetching):  # No copy is under way then, so the load engine takes no beat.
+            _drive(m, self.m_axi, sequencer.bus)
+        m.d.comb += [each.attributes.eq(control.attributes) for each in (load, store, sequencer)]
 
         # What the bus has already handed over goes before the instruction port.
         from_bus, to_port = control.request.valid, scalar.answer.p.origin == Origin.PORT
         route(m, scalar.answer, (self.o, to_port), (control.answer, ~to_port))
         just_taken = Signal()  # A request takes two cycles to show at its queue's output.
         m.d.sync += just_taken.eq(fires(requests.i))
-        in_front = Cat(from_bus, just_taken, requests.o.valid, decoder.busy)
+        in_front = Cat(from_bus, just_taken, requests.o.valid, sequencer.busy)
+        at_work_behind = Cat(ordered.valid, decoder.busy, dispatch.occupied, ~status.settled)
         m.d.comb += [
             requests.i.valid.eq(from_bus | self.i.valid),
             requests.i.payload.eq(Mux(from_bus, control.request.payload, self.i.payload)),
@@ -106,17 +113,27 @@ class Tile(Block):
             self.o.p.data.eq(scalar.answer.p.data),
             control.answer.payload.eq(scalar.answer.payload),
             control.passed.eq(dispatch.passed),
-            control.status.eq(Cat(self.busy, status.faulted)),
+            control.status.eq(Cat(self.busy, status.faulted, sequencer.has_ended)),
+            control.setting.eq(decoder.setting),
+            decoder.setting_index.eq(control.index),
+            decoder.phase.eq(sequencer.phase),
+            dispatch.in_job.eq(sequencer.phase.in_job),
+            status.in_job.eq(sequencer.phase.in_job),
+            status.job_fault.eq(sequencer.fault),
+            sequencer.instruction_fault.eq(status.fault_in_job),
+            sequencer.drained.eq(~at_work_behind.any()),
+            sequencer.stop.eq(control.actions.stop_job),
+            sequencer.acknowledge.eq(control.actions.acknowledge_job),
             control.value.eq(status.values[0]),
             dispatch.value.eq(status.values[1]),
             dispatch.done.eq(Cat(engine.done for engine in engines.values())),
             dispatch.settled.eq(status.settled),
             scalar.settled.eq(status.settled),
             status.indices.eq(Cat(control.index, dispatch.index)),
-            status.clear.eq(control.clear | dispatch.clear),
-            status.zero.eq(control.zero),
-            self.irq.eq(status.faulted),
-            self.busy.eq(Cat(in_front, dispatch.occupied, scalar.answer.valid, ~status.settled).any()),
+            status.clear.eq(control.actions.clear_fault | dispatch.clear),
+            status.zero.eq(control.actions.zero_counters),
+            self.irq.eq(status.faulted | (sequencer.has_ended & control.interrupts)),
+            self.busy.eq(Cat(in_front, at_work_behind, scalar.answer.valid).any()),
         ]
         at_work: dict[str, Value] = dict(zip(ENGINES, dispatch.under_way, strict=True))
         at_work |= {"array": array.working, "scalar": scalar.command.valid}
@@ -133,6 +150,12 @@ class Tile(Block):
             bus_read_wait=load.waiting,
             bus_write_wait=store.waiting,
         )
+
+
+def _drive(m: Module, port: Any, manager: Any) -> None:
+    for name, member in manager.signature.members.items():
+        inner, outer = getattr(manager, name), getattr(port, name)
+        m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
 
 
 def _why_idle(m: Module, working: Value, dispatch: Dispatch) -> dict[str, Value]:

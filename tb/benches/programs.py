@@ -8,11 +8,13 @@ import numpy as np
 from bwgmma.model.formats import BY_PORT_CODE, FP32, SCALE_BIAS, SOFTMAX_FORMATS
 from bwgmma.model.tile import registers
 from bwgmma.model.tile.config import KIB, TileConfig
+from bwgmma.model.tile.constants import MOST_TILES
 from bwgmma.model.tile.effects import Place
 from bwgmma.model.tile.isa import FRAGMENT, INSTRUCTIONS, SETTINGS, SMEM_BASE, WORD, instruction_of, reset_settings
 from bwgmma.model.tile.registers import REGISTERS, address_of
 from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
 from bwgmma.tb.benches.directed import DirectedSequences, Requests, shape
+from bwgmma.tb.benches.jobs import JOBS, JobWriter
 from bwgmma.tb.benches.products import products_of
 from bwgmma.tb.benches.records import Numbers, draw_operands
 
@@ -20,7 +22,8 @@ from bwgmma.tb.benches.records import Numbers, draw_operands
 WRITABLE = (range(0x1000, 0x3000), range(0x0FFF_F800, 0x1000_0800))
 SCORES, CODES = range(0x8000_0000, 0x8000_2000), range(0x8000_2000, 0x8000_4000)
 RECORD = range(0x5000_0000, 0x5010_0000)
-RANGES = (*WRITABLE, range(SCORES.start, CODES.stop), RECORD)
+RANGES = (*WRITABLE, range(SCORES.start, CODES.stop), RECORD, JOBS)
+TILE_SETTINGS = ("tile_height", "tile_width")
 STEADY_REGISTERS = [*registers.BUILD, *registers.FAULT, "instructions"]
 
 
@@ -42,13 +45,15 @@ class ProgramWriter:
         self._config, self._rng, self._brief = config, random.Random(seed), brief
         self._products = products_of(config.dot)
         self._directed = DirectedSequences(self._rng, config, SCORES, RECORD)
-        self._settings = reset_settings(config)  # As the program so source has left them, near enough.
+        self._jobs = JobWriter(self._rng, config, CODES)
+        self._settings = reset_settings(config)  # As the program so far has left them, near enough.
         self._hot = 0  # Most addresses fall near this one.
 
     def program(self, length: int) -> list[Request]:
         kinds: dict[Callable[[], Requests], float] = {
             self._multiply: 5,
-            self._copy: 6,
+            self._copy: 5,
+            self._copy_tiles: 2.5,
             self._fragment: 6,
             self._softmax: 0.7,
             self._online: 0.6,
@@ -65,6 +70,9 @@ class ProgramWriter:
         while len(requests) < length:
             if self._rng.random() < 0.03:
                 self._hot = self._rng.randrange(self._config.tmem_bytes // KIB) * KIB
+            if self._chance(0.008):  # As it is: a spoilt job might never end.
+                requests += self._jobs.chain(self._rng.choice([10, 40]))
+                self._settings["store_stride"] = 0
             [kind] = self._rng.choices(list(kinds), list(kinds.values()))
             for request in kind():
                 self._follow(request)
@@ -184,10 +192,31 @@ class ProgramWriter:
         yield from self._fill(a, 512, CODES, 0.3)
         yield from self._fill(b, 512, CODES, 0.1)
         for _ in range(1 if self._brief else rng.choice([1, 1, 2, 4])):
-            yield issue(
-                rng.choice(["bwgmma", "bwgmma", "bwgmma_zero"]), a, b, c if self._chance(0.8) else self._tmem(KIB)
-            )
+            target = c if self._chance(0.8) else self._tmem(KIB)
+            if self._chance(0.6):
+                yield issue(rng.choice(["bwgmma", "bwgmma", "bwgmma_zero"]), a, b, target)
+                continue
+            counts = [1, 2] if self._brief else [1, 1, 2, 2, 2, 3, rng.randint(1, MOST_TILES)]
+            yield from self._set(0.6, **{name: rng.choice(counts) for name in ("steps", "columns", "pitch")})
+            yield from self._set(0.1, c_format=rng.choice(config.accumulators).port_code)
+            yield issue("multiply_tiles", a, b, target, zero=self._chance(0.3))
         yield from self._record(c, KIB)
+
+    def _copy_tiles(self) -> Requests:
+        rng, inward = self._rng, self._chance(0.55)
+        height, width = (rng.choice([0, 1, rng.randint(0, SETTINGS[name].high)]) for name in TILE_SETTINGS)
+        height, width = (height, min(width, 7 - height)) if not self._brief else (min(height, 1), min(width, 1))
+        rows, row_bytes = rng.choice([1, 1, 2, 3]) << height, FRAGMENT * rng.choice([1, 1, 2, 3, 5]) << width
+        used_rows, used_bytes = (rng.choice([size, rng.randint(1, size)]) for size in (rows, row_bytes))
+        dense = -(-used_bytes // FRAGMENT) * FRAGMENT
+        stride = {"load_stride" if inward else "store_stride": rng.choice([dense, dense, dense + 48, 0, row_bytes])}
+        yield from self._set(0.97, tile_height=height, tile_width=width, extent=shape(used_rows, used_bytes), **stride)
+        local, address = self._local(rows * row_bytes), self._global(*WRITABLE, *(SCORES, CODES) * inward)
+        if not inward:
+            yield issue("store_tiles", local, address, shape(rows, row_bytes))
+            return
+        yield issue("load_tiles", local, address, shape(rows, row_bytes), keep=rng.randrange(2))
+        yield from self._record(local, min(rows * row_bytes, KIB))
 
     def _copy(self) -> Requests:
         rng, inward = self._rng, self._chance(0.55)
@@ -293,7 +322,9 @@ class ProgramWriter:
         rng = self._rng
         address = self._smem(FRAGMENT) + 4 * rng.randrange(4)
         if self._chance(0.06):
-            address = rng.choice([self._config.smem_bytes, address_of("identity"), address_of("status") + 8, 0xFF_FFFC])
+            address = rng.choice(
+                [self._config.smem_bytes, address_of("identity"), address_of("job_start") + 8, 0xFF_FFFC]
+            )
         yield bus_write(address, rng.getrandbits(32), rng.choice([1, 2, 4, 8, 3, 12, 15, 15]))
         if self._chance(0.5):
             yield bus_read(address)

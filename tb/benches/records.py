@@ -21,8 +21,8 @@ class Numbers:
 
     def __init__(self, config: TileConfig, values: Mapping[str, int]) -> None:
         self.config, self._values = config, values
-        self.rows, self.row_bytes = divmod(values["rd"], 1 << 16)
-        self.shape_fragments: Any = self.rows * (self.row_bytes // FRAGMENT)
+        rows, row_bytes = divmod(values["rd"], 1 << 16)
+        self.shape_fragments: Any = rows * (row_bytes // FRAGMENT)
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -59,7 +59,8 @@ class Numbers:
             if not any(span.start in each and span.stop <= each.stop for each in memories or [tmem]):
                 found.add(Fault.RANGE)
         if (transfer := instruction.transfer) and transfer.stride:
-            if self["rs2"] + (self.rows - 1) * self[transfer.stride] + self.row_bytes > SMEM_BASE:
+            rows, row_bytes = divmod(self[transfer.shape], 1 << 16)
+            if self["rs2"] + (rows - 1) * self[transfer.stride] + row_bytes > SMEM_BASE:
                 found.add(Fault.RANGE)
         elif transfer and self["rs2"] + FRAGMENT > SMEM_BASE:
             found.add(Fault.RANGE)

@@ -88,6 +88,7 @@ class Comparison:
             for (start, size), place in zip(self._locals(), places, strict=True)
         ]
         self.execute([*dumps, issue("tcgen05_cp_wait")])
+        self.execute([bus_read(registers.address_of(name)) for name in registers.REGISTERS if "setting_" in name])
         zero = bus_write(registers.address_of("control"), registers.ZERO_COUNTERS)
         resting = [name for name in registers.COUNTERS if name not in ("cycles", "array_no_work")]
         self.execute([zero, *(bus_read(registers.address_of(name)) for name in (*resting, "status", "control"))])

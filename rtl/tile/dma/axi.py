@@ -1,13 +1,14 @@
 """The two buses, as their managers see them."""
 
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from bwgmma.model.tile.registers import REGISTERS
 from bwgmma.rtl.tile.memory.banks import FRAGMENT_BITS
 
 OKAY, SLVERR = 0, 2
 INCREMENTING = 1
-NORMAL_BUFFERABLE = 0b0011
+ATTRIBUTES = data.StructLayout(dict(REGISTERS["axi_attributes"].fields))
 
 
 def _channel(prefix: str, fields: dict[str, int], *, outward: bool) -> dict[str, wiring.Member]:

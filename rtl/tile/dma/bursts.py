@@ -12,43 +12,80 @@ from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.pipeline import StreamPipeline
 from bwgmma.rtl.lib.slices import optional_skid, ready_for_next
 from bwgmma.rtl.lib.streams import assign, fires, stream_of
-from bwgmma.rtl.tile.dma.axi import INCREMENTING, NORMAL_BUFFERABLE
+from bwgmma.rtl.tile.dma.axi import INCREMENTING
 from bwgmma.rtl.tile.plan import COUNT_BITS, GLOBAL_BITS, in_bytes
 
-BURST_BITS = 4  # No burst crosses a multiple of 16 beats, and so none crosses 4 KiB.
+BURST_BITS = 4  # At most 16 beats, which even AXI3 takes.
+PAGE_BITS = 12 - FRAGMENT_SIZE
 HALF = GLOBAL_BITS // 2
-ROWS = {"global_address": GLOBAL_BITS, "stride": GLOBAL_BITS, "last_row": COUNT_BITS, "last_fragment": COUNT_BITS}
+ROWS = {
+    "global_address": GLOBAL_BITS,
+    "stride": GLOBAL_BITS,
+    "last_row": COUNT_BITS,
+    "last_fragment": COUNT_BITS,
+    "long_bursts": 1,
+}
+BURST = {"address": GLOBAL_BITS, "length": BURST_BITS, "last": 1}
 
 
 class Bursts(Block):
-    """One burst a cycle. `length` is one less than its beats, and `last` marks a copy's last burst."""
+    """One burst a cycle. `length` is one less than its beats, and `last` marks a copy's last burst.
+
+    No burst crosses a multiple of 16 beats. With `long_bursts` only AXI's own limit holds, a multiple of 4 KiB, and
+    rows that touch each other share a burst.
+    """
 
     i: stream.Interface
     o: stream.Interface
 
     def __init__(self) -> None:
-        burst = {"address": GLOBAL_BITS, "length": BURST_BITS, "last": 1}
-        super().__init__({"i": In(stream_of(ROWS)), "o": Out(stream_of(burst))})
+        super().__init__({"i": In(stream_of(ROWS)), "o": Out(stream_of(BURST))})
 
     def build(self, m: Module) -> None:
         rows = optional_skid(m, "rows_skid", self._rows(m))
-        address = Signal(GLOBAL_BITS, reset_less=True)
-        left = Signal(COUNT_BITS, reset_less=True)
-        last_row = Signal(reset_less=True)
-        room = named(m, "room", ~address[:BURST_BITS])
+        self._join(m, optional_skid(m, "pieces_skid", self._cut(m, rows)))
+
+    def _cut(self, m: Module, rows: stream.Interface) -> stream.Interface:
+        """Each row in pieces. `room` is the length to which a piece could grow."""
+        pieces = stream_of({**BURST, "room": BURST_BITS, "touches_next": 1}).create(path=("pieces",))
+        row: Any = Signal(rows.payload.shape(), reset_less=True)
+        address, left = row.address, row.last_fragment
+        may_cross = named(m, "may_cross", row.long_bursts & ~address[BURST_BITS:PAGE_BITS].all())
+        room = named(m, "room", Mux(may_cross, 2**BURST_BITS - 1, ~address[:BURST_BITS]))
         ends_row = named(m, "ends_row", ~left[BURST_BITS:].any() & (left[:BURST_BITS] <= room))
-        assign(m, self.o.p, address=address, length=Mux(ends_row, left, room), last=ends_row & last_row)
-        m.d.comb += rows.ready.eq(~self.o.valid | (self.o.ready & ends_row))
+        is_last = ends_row & row.last
+        assign(m, pieces.p, address=address, length=Mux(ends_row, left, room), last=is_last, room=room)
+        assign(m, pieces.p, touches_next=row.touches_next & ~is_last)
+        m.d.comb += rows.ready.eq(~pieces.valid | (pieces.ready & ends_row))
         with m.If(rows.ready):
-            m.d.sync += [self.o.valid.eq(rows.valid), Cat(address, left, last_row).eq(rows.payload)]
-        with m.Elif(fires(self.o)):
-            m.d.sync += [address.eq((address[BURST_BITS:] + 1) << BURST_BITS), left.eq(left - room - 1)]
+            m.d.sync += [pieces.valid.eq(rows.valid), row.eq(rows.payload)]
+        with m.Elif(fires(pieces)):
+            following = Cat(Mux(may_cross, address[:BURST_BITS], 0), address[BURST_BITS:] + 1)
+            m.d.sync += [address.eq(following), left.eq(left - room - 1)]
+        return pieces
+
+    def _join(self, m: Module, pieces: stream.Interface) -> None:
+        """A burst waits to see the next piece, and takes it in if it fits."""
+        held, is_held = Signal(pieces.payload.shape(), reset_less=True), Signal()
+        spare = Signal(BURST_BITS, reset_less=True)
+        joins = named(m, "joins", is_held & held.touches_next & (pieces.p.length < spare))
+        assign(m, self.o.p, **{name: held[name] for name in BURST})
+        m.d.comb += [
+            self.o.valid.eq(is_held & (~held.touches_next | (pieces.valid & ~joins))),
+            pieces.ready.eq(~is_held | joins | fires(self.o)),
+        ]
+        with m.If(~is_held | fires(self.o)):
+            m.d.sync += [is_held.eq(pieces.valid), held.eq(pieces.payload), spare.eq(pieces.p.room - pieces.p.length)]
+        with m.Elif(pieces.valid & joins):
+            m.d.sync += [held.length.eq(held.length + pieces.p.length + 1), spare.eq(spare - pieces.p.length - 1)]
+            m.d.sync += [held.last.eq(pieces.p.last), held.touches_next.eq(pieces.p.touches_next)]
 
     def _rows(self, m: Module) -> stream.Interface:
         """The address's upper half runs a stage behind its lower half, which halves the carry chain."""
         given = self.i.payload
         early = stream_of({}).create()
-        rows = stream_of({"address": GLOBAL_BITS, "last_fragment": COUNT_BITS, "last": 1}).create()
+        flags = dict.fromkeys(("last", "long_bursts", "touches_next"), 1)
+        rows = stream_of({"address": GLOBAL_BITS, "last_fragment": COUNT_BITS, **flags}).create()
         copy: Any = Signal(given.shape(), reset_less=True)
         low = Signal(HALF + 1, reset_less=True)
         left = Signal(COUNT_BITS, reset_less=True)
@@ -69,7 +106,9 @@ class Bursts(Block):
         pipe = StreamPipeline(m, early, rows)
         high = Signal(GLOBAL_BITS - HALF, reset_less=True)
         pipe.load(high, Mux(first, copy.global_address[HALF:], high + copy.stride[HALF:] + low[HALF]), when=early.valid)
-        rest, held_low = pipe.hold("rest", Cat(copy.last_fragment, left == 0)), pipe.hold("low", low[:HALF])
+        touches_next = copy.long_bursts & (copy.stride == copy.last_fragment + 1)
+        rest = pipe.hold("rest", Cat(copy.last_fragment, left == 0, copy.long_bursts, touches_next))
+        held_low = pipe.hold("low", low[:HALF])
         pipe.cut()
         m.d.comb += rows.payload.eq(Cat(held_low.now, high, rest.now))
         pipe.finish(1)
@@ -83,11 +122,12 @@ def bursts_of(m: Module, command: Any) -> tuple[stream.Interface, stream.Interfa
     return bursts.i, optional_skid(m, "bursts_skid", bursts.o)
 
 
-def address_channel(m: Module, bus: Any, prefix: str, burst: Any) -> stream.Interface:
+def address_channel(m: Module, bus: Any, prefix: str, burst: Any, attributes: Any) -> stream.Interface:
     """Drives AR or AW from registers. Returns the handshake by which it takes `burst`."""
     taken, offered = stream_of({}).create(path=("burst",)), stream_of({}).create(path=(prefix,))
     pipe = StreamPipeline(m, taken, offered)
     address, length = pipe.hold("burst_address", burst.address), pipe.hold("burst_length", burst.length)
+    cache, prot = (pipe.hold(f"burst_{name}", attributes[prefix + name]) for name in ("cache", "prot"))
     pipe.cut()
     pipe.finish(1)
     fields = {
@@ -95,7 +135,8 @@ def address_channel(m: Module, bus: Any, prefix: str, burst: Any) -> stream.Inte
         "len": length.now,
         "size": Const(FRAGMENT_SIZE),
         "burst": INCREMENTING,
-        "cache": NORMAL_BUFFERABLE,
+        "cache": cache.now,
+        "prot": prot.now,
         "valid": offered.valid,
     }
     m.d.comb += [getattr(bus, prefix + name).eq(value) for name, value in fields.items()]

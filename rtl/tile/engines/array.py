@@ -4,17 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import data, stream
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import Out
 
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N
-from bwgmma.model.formats import FP16, PORT_CODE_BITS, SCALE_BIAS, Format
+from bwgmma.model.formats import FP16, SCALE_BIAS, Format
 from bwgmma.model.tile.constants import log2
 from bwgmma.rtl.lib.formats import per_format
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.streams import assign, fires, fork, join_all, queue_of
 from bwgmma.rtl.mma.unit import POSITION_BITS, Mma
 from bwgmma.rtl.tile.engines.engine import Commands, Engine
+from bwgmma.rtl.tile.engines.products import COUNTS, FORMAT_SETTINGS, Products, product_fields
 from bwgmma.rtl.tile.frontend.operands import Wires
 from bwgmma.rtl.tile.memory.access import read, write
 from bwgmma.rtl.tile.memory.addresses import AddressGenerator, Loop
@@ -23,7 +24,6 @@ from bwgmma.rtl.tile.plan import Plan, in_bytes
 
 C_FRAGMENTS = 4
 C_SIZE = log2(4 * TILE_N)
-FORMAT_SETTINGS = ("a_format", "b_format", "c_format")
 
 
 class ArrayEngine(Engine):
@@ -52,45 +52,33 @@ class ArrayEngine(Engine):
 
     @classmethod
     def command_layout(cls, plan: Plan) -> data.StructLayout:
-        config, tmem = plan.config, plan.tmem_bits
-        scaled, sparse = int(config.dot.scales), int(config.sparse)
-        return data.StructLayout(
-            {
-                "a": tmem,
-                "b": plan.smem_bits,
-                "c": tmem,
-                **dict.fromkeys(FORMAT_SETTINGS, PORT_CODE_BITS),
-                "last_group": log2(TILE_K // min(rule.group for rule in config.dot.rules.values())),
-                "transposed": 1,
-                "zero": 1,
-                "saturate": 1,
-                "scaled": scaled,
-                "a_scales": tmem * scaled,
-                "b_scales": tmem * scaled,
-                "sparse": sparse,
-                "positions": tmem * sparse,
-            }
-        )
+        return data.StructLayout(product_fields(plan) | COUNTS)
 
     @classmethod
     def commands(cls, x: Wires) -> Commands:
         dot, last_k = x.config.dot, x["depth"] - 1
+        many = x.op["multiply_tiles"]
         fields = {
+            "last_step": Mux(many, x["steps"] - 1, 0),
+            "last_column": Mux(many, x["columns"] - 1, 0),
+            "pitch": x["pitch"],
             **{name: x.start("bwgmma", name) for name in ("a", "b", "c", "a_scales", "b_scales", "positions")},
             **{name: x[name] for name in (*FORMAT_SETTINGS, "scaled", "sparse")},
             "last_group": x.per_format(
                 "a_format", dot.formats, lambda fmt: last_k[log2(dot.rules[fmt].group) : log2(TILE_K)]
             ),
             "transposed": x["b_transposed"],
-            "zero": x.op["bwgmma_zero"],
+            "zero": x.op["bwgmma_zero"] | x.flag("multiply_tiles", "zero"),
             "saturate": x["integer_saturate"],
         }
-        return [(x.is_any("bwgmma", "bwgmma_zero"), fields)]
+        return [(x.is_any("bwgmma", "bwgmma_zero", "multiply_tiles"), fields)]
 
     def build(self, m: Module) -> None:
         m.submodules.mma = mma = Mma(self._plan.config.array)
-        given, last_c = self.command.payload, Signal.like(self.command.p.c, name="last_c")
-        with m.If(fires(self.command)):
+        m.submodules.products = products = Products(self._plan)
+        wiring.connect(m, wiring.flipped(self.command), products.i)
+        given, last_c = products.o.payload, Signal.like(self.command.p.c, name="last_c")
+        with m.If(fires(products.o)):
             m.d.sync += last_c.eq(given.c)
         # B starts a whole tile ahead of the rest, so each of those keeps its own copy of the commands.
         copy = named(
@@ -98,12 +86,13 @@ class ArrayEngine(Engine):
         )
         later = {name: queue_of(m, f"{name}_commands", copy, self._depth) for name in ("a", "c", "d", *self._sides)}
         b_addresses = self._b_addresses(m, given)
-        fork(m, self.command, b_addresses.i, *(queue.i for queue in later.values()))
+        fork(m, products.o, b_addresses.i, *(queue.i for queue in later.values()))
 
         smallest = min(map(self._piece, self._dot.formats))
         b = read(m, "b_reader", b_addresses.o, self.b, smallest)
         a = read(m, "a_reader", self._a_addresses(m, later["a"].o).o, self.a, smallest)
-        c, d_steps = self._read_c(m, later["c"].o), self._c_addresses(m, "d", later["d"].o).o
+        c, d_commands = self._read_c(m, later["c"].o), later["d"].o
+        d_steps = self._c_addresses(m, "d", d_commands, {"is_last": d_commands.p.command.is_last}).o
         # Scales and positions are read beside the rows that use them. While they are off, their readers give zeros.
         sides = {name: self._read_side(m, name, later[name].o) for name in self._sides}
 
@@ -136,7 +125,7 @@ class ArrayEngine(Engine):
             positions=sides["positions"].p.data if "positions" in sides else 0,
         )
         d = Mux(self._is_half(d_steps.p.size), Cat(word[: FP16.bits] for word in mma.o.p.d), mma.o.p.d)
-        write(m, "d", d_steps, mma.o, named(m, "d_row", d), self.d, C_SIZE - 1)
+        write(m, "d", d_steps, mma.o, named(m, "d_row", d), self.d, C_SIZE - 1, finishes=d_steps.p.tag.is_last)
         m.d.comb += [self.done.eq(self.d.finished), self.working.eq(mma.working)]
 
     def _is_half(self, size: Value) -> Value:

@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Signal, Value
+from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
-from amaranth.lib.wiring import Out
+from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.tile.constants import FRAGMENT_SIZE
 from bwgmma.model.tile.isa import FRAGMENT
 from bwgmma.rtl.lib.logic import named
-from bwgmma.rtl.lib.streams import fires, fork, join, queue_of, stream_of
-from bwgmma.rtl.tile.dma.axi import AXI_READ, AXI_WRITE
+from bwgmma.rtl.lib.streams import assign, fires, fork, join, queue_of, stream_of
+from bwgmma.rtl.tile.dma.axi import ATTRIBUTES, AXI_READ, AXI_WRITE
+from bwgmma.rtl.tile.dma.block import BLOCK, BlockAddresses, only, strobes_of
 from bwgmma.rtl.tile.dma.bursts import BURST_BITS, ROWS, address_channel, bursts_of
 from bwgmma.rtl.tile.engines.engine import Commands, Engine
-from bwgmma.rtl.tile.frontend.operands import Wires
+from bwgmma.rtl.tile.frontend.operands import Wires, last_fragment, last_row
 from bwgmma.rtl.tile.memory.access import read, write
-from bwgmma.rtl.tile.memory.addresses import Loop
-from bwgmma.rtl.tile.plan import FAULT_INFO, Plan, in_bytes
+from bwgmma.rtl.tile.plan import FAULT_INFO, Plan
 
 OUTSTANDING_WRITES = 64  # Reads need no record, so they have no limit.
 
@@ -27,37 +27,44 @@ class CopyEngine(Engine):
     full_depth = 4
     keeps_order = True
     bus: Any
+    attributes: data.View
     local: Any
     error: stream.Interface
     waiting: Signal
 
     def __init__(self, plan: Plan, reads: dict[str, int], writes: dict[str, int], bus: dict[str, Any]) -> None:
         own = {"bus": Out(wiring.Signature(bus)), "error": Out(stream.Signature(FAULT_INFO)), "waiting": Out(1)}
+        own["attributes"] = In(ATTRIBUTES)
         super().__init__(plan, reads, writes, plan.local_bits, **own)
 
     @classmethod
     def command_layout(cls, plan: Plan) -> data.StructLayout:
         """A bus error comes long after dispatch, so a copy carries what the status would say of it."""
-        return data.StructLayout({"local": plan.local_bits, **ROWS, "fault_info": FAULT_INFO})
+        return data.StructLayout({"local": plan.local_bits, **ROWS, **BLOCK, "fault_info": FAULT_INFO})
 
     @staticmethod
-    def _fields(x: Wires) -> dict[str, Value]:
-        return {"local": x.start("copy_in", "local"), **x.transfer()}
+    def _fields(x: Wires, tiled: Value) -> dict[str, Value]:
+        transfer, fills_rows = x.transfer(), x.op["load_tiles"] & ~x.flag("load_tiles", "keep")
+        return {
+            "local": x.start("copy_in", "local"),
+            **transfer,
+            "long_bursts": tiled,
+            "block_last_row": Mux(fills_rows, last_row(x["rd"]), transfer["last_row"]),
+            "block_last_fragment": Mux(tiled, last_fragment(x["rd"]), transfer["last_fragment"]),
+            "last_byte": Mux(tiled, x["extent"][:FRAGMENT_SIZE] - 1, FRAGMENT - 1),
+            **{name: Mux(tiled, x[name], 0) for name in ("tile_width", "tile_height")},
+        }
 
-    def _local_steps(
-        self, m: Module, commands: stream.Interface, tag: dict[str, Any] | None = None
-    ) -> stream.Interface:
-        given = commands.payload
-        row = Loop(given.last_row, in_bytes(given.last_fragment + 1))
-        return self._addresses(
-            m,
-            "addresses",
-            commands,
-            in_bytes(given.local),
-            FRAGMENT_SIZE,
-            [Loop(given.last_fragment, FRAGMENT), row],
-            tag=tag,
-        ).o
+    def _local_steps(self, m: Module, given: data.View, *, fills: bool) -> tuple[stream.Interface, stream.Interface]:
+        """The handshake that takes the command, and its steps. Only a load needs to know whose each step is."""
+        tag = FAULT_INFO if fills else 0
+        m.submodules.addresses = addresses = BlockAddresses(self._plan.local_bits, tag, fills)
+        command = Signal(addresses.i.payload.shape(), name="block")
+        assign(m, command, **{name: given[name] for name in ("local", "last_row", "last_fragment", *BLOCK)})
+        assign(m, command, tag=given.fault_info)
+        commands = queue_of(m, "commands", command, self._depth)
+        wiring.connect(m, commands.o, addresses.i)
+        return commands.i, addresses.o
 
     def _report(self, m: Module, failed: Value, fault_info: data.View) -> None:
         """While one error waits, later ones could never be the earliest."""
@@ -77,21 +84,20 @@ class LoadEngine(CopyEngine):
 
     @classmethod
     def commands(cls, x: Wires) -> Commands:
-        return [(x.is_any("tcgen05_cp", "copy_in"), cls._fields(x))]
+        return [(x.is_any("tcgen05_cp", "copy_in", "load_tiles"), cls._fields(x, x.op["load_tiles"]))]
 
     def build(self, m: Module) -> None:
         bus, given = self.bus, self.command.payload
-        (rows, bursts), commands = bursts_of(m, given), queue_of(m, "commands", given, self._depth)
-        fork(m, self.command, rows, commands.i)
-        fork(m, bursts, address_channel(m, bus, "ar", bursts.payload))
+        (rows, bursts), (block, steps) = bursts_of(m, given), self._local_steps(m, given, fills=True)
+        fork(m, self.command, rows, block)
+        fork(m, bursts, address_channel(m, bus, "ar", bursts.payload, self.attributes))
 
         # Beats go straight to their place, with no buffer. A bank that is taken holds up the bus through `rready`.
-        steps = self._local_steps(m, commands.o, {"fault_info": commands.o.p.fault_info})
-        beats = stream_of({}).create()
-        m.d.comb += [beats.valid.eq(bus.rvalid), bus.rready.eq(beats.ready)]
-        write(m, "beat", steps, beats, bus.rdata, self.local, FRAGMENT_SIZE)
-        self._report(m, fires(beats) & bus.rresp[1], steps.p.tag.fault_info)
-        m.d.comb += [self.done.eq(self.local.finished), self.waiting.eq(steps.valid & ~bus.rvalid)]
+        beats, needs_beat = stream_of({}).create(), named(m, "needs_beat", steps.valid & steps.p.is_global)
+        m.d.comb += [beats.valid.eq(bus.rvalid | ~needs_beat), bus.rready.eq(beats.ready & needs_beat)]
+        write(m, "beat", steps, beats, only(strobes_of(steps.payload), bus.rdata), self.local, FRAGMENT_SIZE)
+        self._report(m, bus.rvalid & bus.rready & bus.rresp[1], steps.p.tag)
+        m.d.comb += [self.done.eq(self.local.finished), self.waiting.eq(needs_beat & ~bus.rvalid)]
 
 
 class StoreEngine(CopyEngine):
@@ -100,21 +106,22 @@ class StoreEngine(CopyEngine):
 
     @classmethod
     def commands(cls, x: Wires) -> Commands:
-        return [(x.is_any("tcgen05_cb", "copy_out"), cls._fields(x))]
+        return [(x.is_any("tcgen05_cb", "copy_out", "store_tiles"), cls._fields(x, x.op["store_tiles"]))]
 
     def build(self, m: Module) -> None:
         bus, given = self.bus, self.command.payload
-        (rows, bursts), commands = bursts_of(m, given), queue_of(m, "commands", given, self._depth)
+        (rows, bursts), (block, steps) = bursts_of(m, given), self._local_steps(m, given, fills=False)
         fault_infos = queue_of(m, "fault_infos", given.fault_info, self._depth)
-        fork(m, self.command, rows, commands.i, fault_infos.i)
+        fork(m, self.command, rows, block, fault_infos.i)
         burst = bursts.payload
         lengths, unanswered = (
             queue_of(m, "lengths", burst.length, 4),
             queue_of(m, "unanswered", burst.last, OUTSTANDING_WRITES),
         )
-        fork(m, bursts, address_channel(m, bus, "aw", burst), lengths.i, unanswered.i)
+        fork(m, bursts, address_channel(m, bus, "aw", burst, self.attributes), lengths.i, unanswered.i)
 
-        fragments = read(m, "reader", self._local_steps(m, commands.o), self.local, FRAGMENT_SIZE)
+        fragments = read(m, "reader", steps, self.local, FRAGMENT_SIZE)
+        strobes = named(m, "strobes", strobes_of(fragments.p.step))
         beats = stream_of({}).create()
         sent = Signal(BURST_BITS)
         last = named(m, "last_beat", sent == lengths.o.payload)
@@ -127,8 +134,8 @@ class StoreEngine(CopyEngine):
         m.d.comb += [
             bus.wvalid.eq(beats.valid),
             beats.ready.eq(bus.wready),
-            bus.wdata.eq(fragments.p.data),
-            bus.wstrb.eq(-1),
+            bus.wdata.eq(only(strobes, fragments.p.data)),  # The rest may never have been written.
+            bus.wstrb.eq(strobes),
             bus.wlast.eq(last),
             bus.bready.eq(unanswered.o.valid & fault_infos.o.valid),
             unanswered.o.ready.eq(answered),

@@ -8,19 +8,21 @@ from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.tile import registers
 from bwgmma.model.tile.config import TileConfig
-from bwgmma.model.tile.isa import LANES, SMEM_BASE
+from bwgmma.model.tile.isa import INSTRUCTIONS, LANES, SETTINGS, SMEM_BASE
 from bwgmma.model.tile.registers import OFFSET_BITS, REGISTER_BASE, REGISTERS
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named, one_hot_select
 from bwgmma.rtl.lib.slices import optional_register
 from bwgmma.rtl.lib.streams import assign, fires, stream_of
-from bwgmma.rtl.tile.dma.axi import AXI_LITE, OKAY, SLVERR
+from bwgmma.rtl.tile.dma.axi import ATTRIBUTES, AXI_LITE, OKAY, SLVERR
 from bwgmma.rtl.tile.frontend.decoder import REQUEST
 from bwgmma.rtl.tile.frontend.status import INDEX_BITS
 from bwgmma.rtl.tile.memory.banks import FRAGMENT_BITS
 from bwgmma.rtl.tile.plan import Origin
 
 ANSWER = stream_of({"data": FRAGMENT_BITS, "origin": 2})
+ACTIONS = data.StructLayout(dict(REGISTERS["control"].fields))
+SETTING_REGISTERS = [f"setting_{name}" for name in SETTINGS]
 
 
 class Control(Block):
@@ -36,8 +38,10 @@ class Control(Block):
     status: Signal
     index: Signal
     value: Signal
-    clear: Signal
-    zero: Signal
+    setting: Signal
+    actions: data.View
+    interrupts: Signal
+    attributes: data.View
 
     def __init__(self, config: TileConfig) -> None:
         self._smem_bytes = config.smem_bytes
@@ -47,23 +51,25 @@ class Control(Block):
                 "request": Out(stream.Signature(REQUEST)),
                 "answer": In(ANSWER),
                 "passed": In(1),
-                "status": In(2),
+                "status": In(REGISTERS["status"].bits),
                 "index": Out(INDEX_BITS),
                 "value": In(32),
-                "clear": Out(1),
-                "zero": Out(1),
+                "setting": In(32),
+                "actions": Out(ACTIONS),
+                "interrupts": Out(1),
+                "attributes": Out(ATTRIBUTES),
             }
         )
 
     def build(self, m: Module) -> None:
-        window = {
-            name: Signal(LANES if name == "mask" else 32, name=f"window_{name}", init=value)
-            for name, value in registers.WINDOW_RESET.items()
+        stored = {
+            name: Signal(REGISTERS[name].bits, name=f"register_{name}", init=value)
+            for name, value in registers.STORED.items()
         }
+        m.d.comb += [self.interrupts.eq(stored["interrupts"]), self.attributes.eq(stored["axi_attributes"])]
         answer = Signal(FRAGMENT_BITS)
-        unanswered = Signal(
-            6
-        )  # Instructions from the window that may yet answer. The tile's queues hold fewer than 64.
+        # Instructions from the window that may yet answer. The tile's queues hold fewer than 64.
+        unanswered = Signal(6)
         answered = named(m, "answered", self.answer.valid & (self.answer.p.origin == Origin.WINDOW))
         with m.If(answered):
             m.d.sync += answer.eq(self.answer.p.data)
@@ -71,8 +77,8 @@ class Control(Block):
         m.d.sync += unanswered.eq(unanswered + issued - answered - self.passed)
         m.d.comb += self.answer.ready.eq(1)
 
-        writes = self._write(m, window)
-        readable: dict[str, Value] = {**window, "status": self.status}
+        writes = self._write(m, stored)
+        readable: dict[str, Value] = {**stored, "status": self.status, "settings": self.setting}
         readable |= {f"answer_{lane}": answer.word_select(lane, 32) for lane in range(LANES)}
         self._read(m, readable, answer_is_due=unanswered.any() | writes, may_request=~writes)
 
@@ -92,9 +98,11 @@ class Control(Block):
         """What an address stands for: SMEM, or one of the registers that allow the access."""
         offset = address[2:OFFSET_BITS].shift_left(2)
         hits = {name: offset == registers.address_of(name) for name in _allowing(access)}
+        if access == "r":  # The decoder picks among the settings.
+            hits["settings"] = Cat(hits.pop(name) for name in SETTING_REGISTERS).any()
         return {"offset": offset, "in_smem": offset < REGISTER_BASE, "is_backed": offset < self._smem_bytes, **hits}
 
-    def _write(self, m: Module, window: dict[str, Signal]) -> Value:
+    def _write(self, m: Module, stored: dict[str, Signal]) -> Value:
         """Returns whether a write offers a request."""
         bus, finished = self.bus, Signal(name="write_finished")
         # AXI lets address and data come in either order, so each has a register of its own.
@@ -104,29 +112,29 @@ class Control(Block):
         offset, in_smem, value, strobes = target.offset, target.in_smem, held.value, held.strobes
         present = named(m, "write_present", has_address & has_data)
         hits = {name: named(m, f"writes_{name}", present & held.is_whole & target[name]) for name in _allowing("w")}
-        requests = named(m, "write_requests", (present & in_smem) | hits["instruction"])
+        requests = named(m, "write_requests", (present & in_smem) | hits["instruction"] | hits["job_start"])
         m.d.comb += finished.eq(present & (~requests | self.request.ready))
         with m.If(requests):
             m.d.comb += self.request.valid.eq(1)
             with m.If(in_smem):
                 assign(m, self.request.p, origin=Origin.BUS_WRITE, rs1=SMEM_BASE | offset, mask=strobes, rs2=value)
+            with m.Elif(target.job_start):
+                job = {"rs1": stored["job_record"], "rs2": stored["job_program"], "rd": value}
+                assign(m, self.request.p, origin=Origin.WINDOW, word=INSTRUCTIONS["run_job"].bits, **job)
             with m.Else():
-                rs2 = Cat(window[f"rs2_{lane}"] for lane in range(LANES))
+                rs2 = Cat(stored[f"rs2_{lane}"] for lane in range(LANES))
                 assign(
                     m,
                     self.request.p,
                     origin=Origin.WINDOW,
                     word=value,
                     rs2=rs2,
-                    **{name: window[name] for name in ("mask", "rs1", "rd")},
+                    **{name: stored[name] for name in ("mask", "rs1", "rd")},
                 )
-        for name, register in window.items():
+        for name, register in stored.items():
             with m.If(hits[name]):
                 m.d.sync += register.eq(value)
-        m.d.comb += [
-            self.clear.eq(hits["control"] & (value & registers.CLEAR_FAULT).any()),
-            self.zero.eq(hits["control"] & (value & registers.ZERO_COUNTERS).any()),
-        ]
+        m.d.comb += self.actions.eq(Mux(hits["control"], value, 0))
         with m.If(finished):
             exists = target.is_backed | Cat(hits.values()).any()
             m.d.sync += [bus.bvalid.eq(1), bus.bresp.eq(Mux(exists, OKAY, SLVERR))]
@@ -147,7 +155,7 @@ class Control(Block):
         m.d.sync += requested.eq((requested | (requests & self.request.ready)) & ~finished)
 
         present &= optional_register(m, "read_present", present)  # The status takes as long to answer.
-        hits = {name: target[name] for name in _allowing("r")}
+        hits = {name: target[name] for name in (*_allowing("r"), "settings") if name not in SETTING_REGISTERS}
         in_status = Cat(hit for name, hit in hits.items() if name not in readable).any()
         waits = answer_is_due & Cat(hit for name, hit in hits.items() if name.startswith("answer")).any()
         arrived = self.answer.valid & (self.answer.p.origin == Origin.BUS_READ)

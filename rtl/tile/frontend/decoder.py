@@ -8,6 +8,7 @@ from amaranth.hdl import Cat, Const, Module, Mux, Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
+from bwgmma.model.formats import FP16
 from bwgmma.model.tile.constants import FRAGMENT_SIZE, SMEM_BASE, Fault
 from bwgmma.model.tile.effects import Access
 from bwgmma.model.tile.isa import INSTRUCTIONS, SETTINGS, Instruction
@@ -16,11 +17,12 @@ from bwgmma.rtl.lib.adder import split_multiply_add, split_product
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named, one_hot_select, resized
 from bwgmma.rtl.lib.pipeline import Held, StreamPipeline
+from bwgmma.rtl.lib.slices import optional_register
 from bwgmma.rtl.lib.streams import assign
 from bwgmma.rtl.tile.engines import ENGINE_TYPES
 from bwgmma.rtl.tile.frontend import settings
 from bwgmma.rtl.tile.frontend.operands import Wires
-from bwgmma.rtl.tile.plan import COUNT_BITS, GLOBAL_BITS, OPERANDS, Origin, Plan, overlap
+from bwgmma.rtl.tile.plan import COUNT_BITS, GLOBAL_BITS, JOB_PHASE, OPERANDS, Origin, Plan, overlap
 
 REQUEST = data.StructLayout({**OPERANDS, "origin": 2})
 PASSED_ON = ("read_register", "clear_fault")
@@ -64,11 +66,15 @@ class Decoder(Block):
     i: stream.Interface
     o: stream.Interface
     busy: Any
+    phase: data.View
+    setting_index: Any
+    setting: Any
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         super().__init__(
             {"i": In(stream.Signature(REQUEST)), "o": Out(stream.Signature(decoded_layout(plan))), "busy": Out(1)}
+            | {"phase": In(JOB_PHASE), "setting_index": In(range(len(SETTINGS))), "setting": Out(32)}
         )
 
     def build(self, m: Module) -> None:
@@ -82,6 +88,7 @@ class Decoder(Block):
         x = self._match(pipe, cut, faults)
         self._check(pipe, x, faults)
         passed, touched = self._commands(pipe, x), self._touched(pipe, x)
+        has_half_c = pipe.hold("has_half_c", x.is_format("c_format", [FP16]))
         cut()
         ranges, finish_global_end = self._find_ends(pipe, touched, faults)
         cut()
@@ -92,7 +99,7 @@ class Decoder(Block):
         cut()
 
         transfer = touched.transfer["global_address"].now, global_end.now[:GLOBAL_BITS]
-        footprint = Cat(*(each.now for each in ranges), *transfer)
+        footprint = Cat(*(each.now for each in ranges), *transfer, has_half_c.now)
         assign(m, self.o.p, fault=fault.now, footprint=footprint, **{name: each.now for name, each in passed.items()})
         m.d.comb += self.busy.eq(Cat(occupied).any())
         pipe.finish(self.latency)
@@ -101,6 +108,8 @@ class Decoder(Block):
         """Stage 1, and the write to a setting in stage 2. An access to SMEM over the bus passes as an instruction."""
         m, registers, given = pipe.m, settings.setting_registers(self._plan.config), self.i.payload
         matches = {name: (given.word & each.fixed) == each.bits for name, each in INSTRUCTIONS.items()}
+        for name in (name for name, each in INSTRUCTIONS.items() if not each.may_be_in_job):
+            matches[name] &= ~self.phase.in_job
         matches["load_word"] |= given.origin == Origin.BUS_READ
         matches["store_word"] |= given.origin == Origin.BUS_WRITE
         ops = pipe.hold("op", data.StructLayout(dict.fromkeys(matches, 1))(Cat(matches.values())))
@@ -115,6 +124,8 @@ class Decoder(Block):
         op = {name: ops.now[name] for name in INSTRUCTIONS}
         sets = named(m, "sets", Cat(op[f"set_{name}"] for name in SETTINGS))
         settings.update(m, registers, sets & accepted.now, request.now.rs1, pipe.valid.now & pipe.advance)
+        hosts = settings.lend_to_jobs(m, registers, self.phase, self.setting_index)
+        m.d.comb += self.setting.eq(optional_register(m, "setting", hosts))
         faults[Fault.ENCODING].append(pipe.hold("is_unknown", ~ops.now.as_value().any()))
         faults[Fault.VALUE].append(pipe.hold("is_bad_setting", (sets & ~accepted.now).any()))
         return Wires(m, self._plan, op, request.now, registers, shape.join())

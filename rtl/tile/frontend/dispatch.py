@@ -33,6 +33,7 @@ class Dispatch(Block):
     refusal: stream.Interface
     done: Signal
     settled: Signal
+    in_job: Signal
     index: Signal
     value: Signal
     clear: Signal
@@ -52,6 +53,7 @@ class Dispatch(Block):
                 "refusal": Out(stream_of({"cause": 3, "fault_info": FAULT_INFO})),
                 "done": In(len(ENGINES)),
                 "settled": In(1),
+                "in_job": In(1),
                 "index": Out(INDEX_BITS),
                 "value": In(32),
                 **{name: Out(1) for name in ("clear", "goes", "passed", "queue_full")},
@@ -62,7 +64,8 @@ class Dispatch(Block):
     def build(self, m: Module) -> None:
         given, plan = self.i.payload, self._plan
         m.submodules.scoreboard = board = Scoreboard(plan)
-        refused = named(m, "refused", given.fault != Fault.NONE)
+        job_has_failed = Signal()  # Its later instructions are already in the decoder, and must do nothing.
+        refused = named(m, "refused", (given.fault != Fault.NONE) | job_has_failed)
         engines = named(m, "engines", Mux(refused, given.scalar.answers << SCALAR, given.engines))
         quiet = Signal()  # Nothing is under way, and the status has heard of every fault.
         count = Signal(32)
@@ -72,13 +75,14 @@ class Dispatch(Block):
         due = paced(m, "due", self.i, may_go)
         goes = named(m, "goes", fires(due))
         refused, engines = optional_register(m, "refused", refused), optional_register(m, "engines", engines)
-        m.d.sync += [quiet.eq(~board.occupied.any() & self.settled & ~goes), count.eq(count + goes)]
+        m.d.sync += [quiet.eq(~board.occupied.any() & self.settled & ~goes), count.eq(count + self.goes)]
+        m.d.sync += job_has_failed.eq(self.in_job & (job_has_failed | (goes & refused)))
         fault_info = Cat(given.word, count)
         assign(m, self.refusal.p, cause=given.fault, fault_info=fault_info)
         m.d.comb += [
             due.ready.eq(~due.valid | self.refusal.ready | ~refused),
             self.refusal.valid.eq(due.valid & refused),
-            self.goes.eq(goes),
+            self.goes.eq(goes & ~self.in_job),
             self.clear.eq(goes & given.clear_fault),
             self.passed.eq(goes & (given.scalar.origin == Origin.WINDOW) & ~given.scalar.answers),
             self.queue_full.eq(self.i.valid & ~fits),

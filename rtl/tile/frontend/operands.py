@@ -65,14 +65,29 @@ class Wires:
             outside = Mux(in_smem, given[top:] != SMEM_BASE >> top, outside)
         return Address(start, Const(0) if is_numbered else given[: log2(access.alignment)].any(), outside)
 
+    def flag(self, instruction: str, name: str) -> Value:
+        """Of one bit. It is 0 for any other instruction."""
+        return self.op[instruction] & self.request.word[INSTRUCTIONS[instruction].flag_fields()[name].start]
+
     def transfer(self) -> dict[str, Value]:
         """The global rows of a copy, in fragments. The counts are one less, so that 4,096 fits 12 bits."""
-        strides = {name: each.transfer.stride for name, each in INSTRUCTIONS.items() if each.transfer}
-        strides = {name: setting for name, setting in strides.items() if setting}
-        has_rows, shape = self.is_any(*strides), self["rd"]
+        rows = {name: each.transfer for name, each in INSTRUCTIONS.items() if each.transfer and each.transfer.stride}
+
+        def of_shape(field: Callable[[Value], Value]) -> Value:
+            users = {each.shape: [name for name in rows if rows[name].shape == each.shape] for each in rows.values()}
+            return one_hot_select((self.is_any(*names), field(self[shape])) for shape, names in users.items())
+
         return {
             "global_address": self["rs2"][FRAGMENT_SIZE:],
-            "stride": one_hot_select((self.op[name], self[each][FRAGMENT_SIZE:]) for name, each in strides.items()),
-            "last_row": Mux(has_rows, (shape[16:] - 1)[:COUNT_BITS], 0),
-            "last_fragment": Mux(has_rows, (shape[FRAGMENT_SIZE:16] - 1)[:COUNT_BITS], 0),
+            "stride": one_hot_select((self.op[name], self[each.stride][FRAGMENT_SIZE:]) for name, each in rows.items()),
+            "last_row": of_shape(last_row),
+            "last_fragment": of_shape(last_fragment),
         }
+
+
+def last_row(shape: Value) -> Value:
+    return (shape[16:] - 1)[:COUNT_BITS]
+
+
+def last_fragment(shape: Value) -> Value:
+    return (shape[:16] - 1)[FRAGMENT_SIZE:16]

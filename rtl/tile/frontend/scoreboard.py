@@ -118,7 +118,7 @@ class Scoreboard(Block):
         if any(each.destination for each in instructions):
             same_write = overlap(new.write, old.write)
             if entry.engine == "array":  # The array itself keeps operations on one C in order.
-                same_write &= ~(self.multiplies & (new.write == old.write))
+                same_write &= ~(self.multiplies & (new.write == old.write) & (new.has_half_c == old.has_half_c))
             found += [same_write, *(overlap(each, old.write) for each in new.reads)]
         if any(each.transfer for each in instructions):  # From first row to last, so interleaved copies wait too.
             found.append(overlap(new.transfer, old.transfer))

@@ -1,9 +1,11 @@
 """The settings' registers."""
 
-from amaranth.hdl import Cat, Module, Shape, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Shape, Signal, Value
+from amaranth.lib import data
 
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import SETTINGS, reset_settings
+from bwgmma.rtl.lib.logic import select
 
 
 def setting_registers(config: TileConfig) -> dict[str, Signal]:
@@ -26,3 +28,19 @@ def update(m: Module, registers: dict[str, Signal], chosen: Value, word: Value, 
     for bit, register in zip(Cat(chosen), registers.values(), strict=True):
         with m.If(when & bit):
             m.d.sync += register.eq(word)
+
+
+def lend_to_jobs(m: Module, registers: dict[str, Signal], phase: data.View, index: Value) -> Value:
+    """A job starts from the reset values, while a copy keeps the host's. Returns the host's setting of this index.
+
+    Two banks to choose from would lie on the decoder's longest paths.
+    """
+    words = []
+    for name, register in registers.items():
+        hosts = Signal(register.shape(), name=f"hosts_{name}", reset_less=True)
+        with m.If(~phase.in_job):
+            m.d.sync += hosts.eq(register)
+        with m.If(phase.begins | phase.ends):
+            m.d.sync += register.eq(Mux(phase.ends, hosts, register.init))
+        words.append(Cat(hosts, (hosts[-1] & hosts.shape().signed).replicate(32))[:32])
+    return select(index, [*words, *[Cat()] * (2 ** len(index) - len(words))])

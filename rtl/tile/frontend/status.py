@@ -13,23 +13,29 @@ from bwgmma.model.tile.isa import Fault
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named, select
 from bwgmma.rtl.lib.slices import optional_register
-from bwgmma.rtl.lib.streams import fires, stream_of
+from bwgmma.rtl.lib.streams import assign, fires, stream_of
 from bwgmma.rtl.tile.plan import FAULT_INFO
 
 INDEX_BITS = log2(registers.READABLE_BY_INSTRUCTION // 4)
 EVENTS = data.StructLayout(dict.fromkeys(registers.COUNTERS, 1))
 READERS = 2
+INSTRUCTION_FAULT = data.StructLayout({"cause": 3, "word": 32})
+JOB_FAULT = data.StructLayout({"job_fault": 4, "job_fault_record": 32, "job_fault_place": 11})
 
 
 class Status(Block):
     """`refusal` brings faults in order. A bus error comes late, and takes the place of a younger fault.
 
+    While `in_job`, each is shown on `fault_in_job` for a cycle instead.
     On an FPGA, a value follows its index by a cycle.
     """
 
     refusal: stream.Interface
     load_error: stream.Interface
     store_error: stream.Interface
+    in_job: Signal
+    fault_in_job: data.View
+    job_fault: data.View
     clear: Signal
     zero: Signal
     events: data.View
@@ -44,6 +50,9 @@ class Status(Block):
             {
                 "refusal": In(stream_of({"cause": 3, "fault_info": FAULT_INFO})),
                 **{name: In(stream.Signature(FAULT_INFO)) for name in ("load_error", "store_error")},
+                "in_job": In(1),
+                "fault_in_job": Out(INSTRUCTION_FAULT),
+                "job_fault": In(JOB_FAULT),
                 "clear": In(1),
                 "zero": In(1),
                 "events": In(EVENTS),
@@ -58,7 +67,7 @@ class Status(Block):
         values: dict[str, Value] = {
             name: Const(value, 32) for name, value in registers.build_registers(self._config).items()
         }
-        values |= self._earliest_fault(m)
+        values |= self._earliest_fault(m) | {name: self.job_fault[name] for name in registers.JOB_FAULT}
         events = Signal(EVENTS)  # They come from all over the tile, so they get a cycle to arrive.
         m.d.sync += events.eq(self.events)
         for name in registers.COUNTERS:
@@ -93,9 +102,12 @@ class Status(Block):
         ]
         is_older = (FAULT_INFO(error).index[16:] - index[16:] - low_is_less)[15]  # The indices wrap.
         vacant = named(m, "vacant", ~self.faulted | self.clear)
-        with m.If(is_late & (vacant | is_older)):
+        heard = Mux(is_late, Fault.BUS, Mux(fires(self.refusal), self.refusal.p.cause, Fault.NONE))
+        heard_word = Mux(is_late, FAULT_INFO(error).word, self.refusal.p.fault_info.word)
+        assign(m, self.fault_in_job, cause=Mux(self.in_job, heard, Fault.NONE), word=heard_word)
+        with m.If(is_late & ~self.in_job & (vacant | is_older)):
             m.d.sync += [cause.eq(Fault.BUS), Cat(word, index).eq(error)]
-        with m.Elif(fires(self.refusal) & vacant):
+        with m.Elif(fires(self.refusal) & ~self.in_job & vacant):
             m.d.sync += [cause.eq(self.refusal.p.cause), Cat(word, index).eq(self.refusal.p.fault_info)]
         with m.Elif(self.clear):
             m.d.sync += Cat(cause, word, index).eq(0)

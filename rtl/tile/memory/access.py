@@ -76,9 +76,17 @@ def read(
 
 
 def write(
-    m: Module, name: str, steps: stream.Interface, source: stream.Interface, piece: Value, port: Any, smallest: int
+    m: Module,
+    name: str,
+    steps: stream.Interface,
+    source: stream.Interface,
+    piece: Value,
+    port: Any,
+    smallest: int,
+    *,
+    finishes: Value | int = 1,
 ) -> None:
-    """Writes `piece` for each transfer of `source`, where its step says."""
+    """Writes `piece` for each transfer of `source`, where its step says. The steps' end counts if it `finishes`."""
     step, request = steps.payload, port.request
     join_all(m, request, steps, source)
     first = Cat(piece, Cat(0).replicate(FRAGMENT_BITS))[:FRAGMENT_BITS]
@@ -107,7 +115,7 @@ def write(
         address=step.address[FRAGMENT_SIZE:],
         strobes=Cat(*strobes, *later),
         data=Cat(first, piece[FRAGMENT_BITS:]),
-        last=step.ends[-1],
+        last=step.ends[-1] & finishes,
     )
 
 

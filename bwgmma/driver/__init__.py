@@ -1,0 +1,61 @@
+"""The C driver. Its two files here have a line into which the tables and the compiled schedules go."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bwgmma.model.formats import FORMATS
+from bwgmma.model.tile import jobs, registers
+from bwgmma.model.tile.constants import MOST_KEYS, SMEM_BASE, Fault, log2
+from bwgmma.probabilities import MOST_KEYS_IN_ALL, WIDEST_HEAD
+from bwgmma.programs.attention_schedule import Attention
+from bwgmma.programs.compiler import program_of
+from bwgmma.programs.gemm_schedule import Gemm
+from bwgmma.reference.c_header import defines
+
+SCHEDULES = {"gemm": Gemm, "attention": Attention}
+MARK = "/* generated */\n"
+WORDS_A_LINE = 8
+
+
+def driver_files() -> dict[str, str]:
+    parts = {"bwgmma_driver.h": _public(), "bwgmma_driver.c": _private()}
+    return {name: Path(__file__).with_name(name).read_text().replace(MARK, text) for name, text in parts.items()}
+
+
+def _whole_fragments(words: int) -> int:
+    return -(-words // jobs.WORDS_A_FRAGMENT) * jobs.WORDS_A_FRAGMENT
+
+
+def _public() -> str:
+    faults = {f"FAULT_{fault.name}": fault for fault in Fault} | {"FAULT_STOPPED": jobs.STOPPED}
+    record = {"RECORD_WORDS": _whole_fragments(max(len(kind.field_names()) for kind in SCHEDULES.values()))}
+    return "\n".join(map(defines, ({name: fmt.port_code for name, fmt in FORMATS.items()}, faults, record)))
+
+
+def _array(declaration: str, words: list[int]) -> str:
+    lines = (words[first : first + WORDS_A_LINE] for first in range(0, len(words), WORDS_A_LINE))
+    rows = "".join("    " + " ".join(f"0x{word:X}u," for word in line) + "\n" for line in lines)
+    return f"static const {declaration} = {{\n{rows}}};\n"
+
+
+def _private() -> str:
+    limits = {"GLOBAL_END": SMEM_BASE, "MOST_BLOCK": MOST_KEYS, "MOST_KEYS_IN_ALL": MOST_KEYS_IN_ALL}
+    bits = {name: getattr(registers, name) for name in ("BUSY", "JOB_ENDED", "ACKNOWLEDGE_JOB", "STOP_JOB")}
+    offsets = {f"AT_{name}": registers.address_of(name) for name in registers.REGISTERS if "setting_" not in name}
+    by_code = sorted(FORMATS.values(), key=lambda fmt: fmt.port_code)
+    scales = np.array([size**-0.5 for size in range(1, WIDEST_HEAD + 1)], np.float32).view(np.uint32)
+    parts = [
+        *map(defines, (limits | {"WIDEST_HEAD": WIDEST_HEAD}, bits, offsets)),
+        _array("uint8_t bits_log[]", [log2(fmt.storage_bits) for fmt in by_code]),
+        "/* 1 / sqrt(size) in FP32, from size 1. */\n" + _array("uint32_t usual_scales[]", scales.tolist()),
+    ]
+    for name, kind in SCHEDULES.items():
+        fields, program = kind.field_names(), list(program_of(kind))
+        places = "".join(f"    {name.upper()}_{field.upper()},\n" for field in fields)
+        parts += [
+            f"enum {{\n{places}    {name.upper()}_WORDS\n}};\n",
+            defines({f"{name}_SIZES": jobs.job_sizes(len(fields), len(program))}),
+            _array(f"uint32_t {name}_program[{_whole_fragments(len(program))}] BWGMMA_ALIGNED", program),
+        ]
+    return "\n".join(parts)

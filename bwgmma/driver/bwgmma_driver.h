@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: Apache-2.0
+ * The driver of the bwgmma tile: C99 for any 32-bit CPU, with no custom opcode, libc, heap or floating point.
+ *
+ * A field that is left at zero means what the Python function does by default. Every row starts on a multiple of 16
+ * bytes. A result must not overlap an operand, except that `c` may be `d`. The tile reads the operands, the tasks and
+ * the driver's constants through `m_axi`. The driver is for one thread, and for an interrupt handler that polls. */
+#ifndef BWGMMA_DRIVER_H
+#define BWGMMA_DRIVER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* generated */
+
+#define BWGMMA_ALIGNED __attribute__((aligned(16)))
+#define BWGMMA_RUNNING (-1)       /* The tasks that were started last have yet to be polled to their end. */
+#define BWGMMA_SHARED 0xFFFFFFFFu /* As an operand's batch or head stride: all of them use the same one. */
+
+/* d = a b + c. Strides count elements, and 0 is dense. */
+typedef struct {
+    uint32_t m, n, k;
+    const void *a, *b; /* Row-major; b is [n][k] if b_transposed, which FP4 must be. FP4 needs an even k. */
+    void *d;
+    uint32_t lda, ldb, ldd; /* From one row to the next. */
+    bool b_transposed;
+    const void *c; /* In the format of d. */
+    uint32_t ldc;
+    uint8_t a_format, b_format; /* BWGMMA_E4M3 by default. */
+    uint8_t d_format;           /* BWGMMA_FP32 by default, or BWGMMA_INT32 for integers. */
+    bool saturate;              /* Integers wrap without it. */
+    uint32_t batch;
+    uint32_t a_batch_stride, b_batch_stride, c_batch_stride, d_batch_stride;
+    bool short_bursts; /* Set it if memory is as quick with those as with long ones, as SRAM is. */
+} bwgmma_gemm_job;
+
+/* The strides of one operand of attention. By default it is [batch][heads][rows][size]. */
+typedef struct {
+    uint32_t row, head, batch;
+} bwgmma_strides;
+
+/* out = softmax(scale q k^T) v, from FP8 to FP32. */
+typedef struct {
+    uint32_t queries, keys, head_size;
+    const void *q, *k, *v;
+    void *out;
+    bool causal;         /* The last query sees the last key. */
+    uint32_t value_size; /* `head_size` by default. */
+    uint32_t heads, batch;
+    bwgmma_strides q_strides, k_strides, v_strides, out_strides;
+    uint8_t q_format, k_format, v_format; /* BWGMMA_E4M3 by default. */
+    float scale;                          /* 1 / sqrt(head_size) by default. */
+    uint32_t block;                       /* Keys at a time: 128 by default, and at most 256. */
+} bwgmma_attention_job;
+
+/* Each returns 0 once the result is in memory, or the cause of a fault. A job that is refused writes nothing. */
+int bwgmma_gemm(const bwgmma_gemm_job *job);
+int bwgmma_attention(const bwgmma_attention_job *job);
+
+/* A job that is ready to start, as often as you like. It must stay in place while it runs. */
+typedef struct bwgmma_task {
+    uint32_t record[BWGMMA_RECORD_WORDS] BWGMMA_ALIGNED;
+    struct bwgmma_task *next; /* Set it, and the tile goes on to that task by itself. The rest is the driver's. */
+    const uint32_t *program;
+    uint32_t sizes;
+    struct {
+        const void *start;
+        size_t bytes;
+    } spans[4]; /* The result, then the operands. */
+} bwgmma_task;
+
+/* Each returns 0, or why the job is refused. Unlike the calls above, they refuse a size of 0. */
+int bwgmma_prepare_gemm(bwgmma_task *task, const bwgmma_gemm_job *job);
+int bwgmma_prepare_attention(bwgmma_task *task, const bwgmma_attention_job *job);
+
+/* Starts a task and those that follow it. Returns 0, or BWGMMA_RUNNING. */
+int bwgmma_start(bwgmma_task *first);
+
+/* Returns BWGMMA_RUNNING, or else 0 or the cause of a fault. The call that finds the end also takes back `irq`. */
+int bwgmma_poll(void);
+
+/* Polls until the end. */
+int bwgmma_finish(void);
+
+/* Ends the tasks early, and returns as `bwgmma_finish` does. The results of the unfinished ones are undefined. */
+int bwgmma_stop(void);
+
+/* After a fault: the task that had it, and in `place`, if that is given, the word of its program. */
+const bwgmma_task *bwgmma_failed_task(uint32_t *place);
+
+/* Whether the end of the tasks raises `irq`. The blocking calls never do. */
+void bwgmma_enable_interrupt(bool enabled);
+
+/* The tile's clock. It wraps around. */
+uint32_t bwgmma_cycles(void);
+
+/* Each may be left null. */
+typedef struct {
+    void (*clean)(const void *start, size_t bytes); /* Writes the cache's lines back, before the tile starts. */
+    void (*invalidate)(void *start, size_t bytes);  /* Drops a result's lines, once the tile has ended. */
+    uint32_t (*translate)(const void *start);       /* The address on `m_axi`, where each operand is in one piece. */
+} bwgmma_system_hooks;
+
+extern bwgmma_system_hooks bwgmma_hooks;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,95 @@
+"""A command of the array engine as single products of 16x16x32."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.model.config import TILE_K
+from bwgmma.model.formats import PORT_CODE_BITS, Format
+from bwgmma.model.tile.constants import MOST_TILES, fragments, log2
+from bwgmma.model.tile.formulas import A_ELEMENTS, C_ELEMENTS
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.formats import per_format
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.streams import assign, fires, stream_of
+from bwgmma.rtl.mma.unit import POSITION_BITS
+from bwgmma.rtl.tile.plan import Plan
+
+FORMAT_SETTINGS = ("a_format", "b_format", "c_format")
+COUNTS = {"last_step": log2(MOST_TILES), "last_column": log2(MOST_TILES), "pitch": MOST_TILES.bit_length()}
+
+
+def product_fields(plan: Plan) -> dict[str, int]:
+    config, tmem = plan.config, plan.tmem_bits
+    scaled, sparse = int(config.dot.scales), int(config.sparse)
+    return {
+        "a": tmem,
+        "b": plan.smem_bits,
+        "c": tmem,
+        **dict.fromkeys(FORMAT_SETTINGS, PORT_CODE_BITS),
+        "last_group": log2(TILE_K // min(rule.group for rule in config.dot.rules.values())),
+        "transposed": 1,
+        "zero": 1,
+        "saturate": 1,
+        "scaled": scaled,
+        "a_scales": tmem * scaled,
+        "b_scales": tmem * scaled,
+        "sparse": sparse,
+        "positions": tmem * sparse,
+    }
+
+
+class Products(Block):
+    """Each step of K for all columns in turn, so that a tile of C has the longest rest between two products.
+
+    A product takes 16 cycles or more, so a cycle may pass between two commands.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, plan: Plan) -> None:
+        self._config, self._fields = plan.config, product_fields(plan)
+        super().__init__(
+            {"i": In(stream_of(self._fields | COUNTS)), "o": Out(stream_of(self._fields | {"is_last": 1}))}
+        )
+
+    def build(self, m: Module) -> None:
+        dot = self._config.dot
+        now: Any = Signal(self.i.payload.shape(), reset_less=True)
+        column, first_c, step_b = (
+            Signal(len(like), name=name, reset_less=True)
+            for name, like in (("column", now.last_column), ("first_c", now.c), ("step_b", now.b))
+        )
+
+        def tile(setting: str, formats: tuple[Format, ...], elements: int, count: Value | int = 1) -> Value:
+            def size(fmt: Format) -> Any:
+                return count << log2(fragments(elements * fmt.storage_bits // 8))
+
+            return per_format(now[setting], formats, size)
+
+        ends_step, is_last_step = named(m, "ends_step", column == now.last_column), now.last_step == 0
+        b_tile, b_band = (tile("b_format", dot.formats, A_ELEMENTS, count) << now.sparse for count in (1, now.pitch))
+        next_b = named(m, "next_b", step_b + Mux(now.transposed, b_tile, b_band))
+        whole = per_format(now.a_format, dot.formats, lambda fmt: TILE_K // dot.rules[fmt].group - 1)
+        assign(m, self.o.p, **{name: now[name] for name in self._fields if name != "last_group"})
+        assign(m, self.o.p, last_group=Mux(is_last_step, now.last_group, whole), is_last=ends_step & is_last_step)
+        m.d.comb += self.i.ready.eq(~self.o.valid)
+        with m.If(self.i.ready):
+            m.d.sync += [self.o.valid.eq(self.i.valid), now.eq(self.i.payload), column.eq(0)]
+            m.d.sync += [first_c.eq(self.i.p.c), step_b.eq(self.i.p.b)]
+        with m.Elif(fires(self.o) & ends_step):
+            m.d.sync += [self.o.valid.eq(~is_last_step), now.last_step.eq(now.last_step - 1), column.eq(0)]
+            m.d.sync += [now.b.eq(next_b), step_b.eq(next_b), now.c.eq(first_c), now.zero.eq(0)]
+            positions = fragments(A_ELEMENTS * POSITION_BITS // 8)
+            _move(m, now, a=tile("a_format", dot.formats, A_ELEMENTS), a_scales=1, b_scales=1, positions=positions)
+        with m.Elif(fires(self.o)):
+            m.d.sync += column.eq(column + 1)
+            c_tile = tile("c_format", self._config.accumulators, C_ELEMENTS)
+            _move(m, now, b=Mux(now.transposed, b_band, b_tile), c=c_tile, b_scales=1)
+
+
+def _move(m: Module, addresses: data.View, **distances: Value | int) -> None:
+    m.d.sync += [addresses[name].eq(addresses[name] + distance) for name, distance in distances.items()]
