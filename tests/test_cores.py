@@ -147,6 +147,52 @@ def test_a_blocking_read_hangs_on_a_shared_interconnect_and_says_so(command, mon
     )
 
 
+JOB = """#include "bwgmma_driver.h"
+BWGMMA_ALIGNED uint8_t a[16] = {0x40, 0x40, 0x38};
+BWGMMA_ALIGNED float d[4];
+bwgmma_task task;
+static void start(void) {
+    bwgmma_prepare_gemm(&task, &(bwgmma_gemm_job){.m = 1, .n = 1, .k = 16, .a = a, .b = a, .d = d, .b_transposed = 1});
+    bwgmma_enable_interrupt(true);
+    bwgmma_start(&task);
+}
+"""
+HANDLER = """volatile int calls, outcome = -1;
+__attribute__((interrupt("machine"), aligned(4))) void handler(void) { calls++, outcome = bwgmma_poll(); }"""
+ENABLE = """__asm__ volatile(".option arch, +zicsr; csrw mtvec, %0; csrwi 0xBC0, 1; csrs mie, %1; csrsi mstatus, 8"
+    : : "r"(handler), "r"(1 << 11));"""
+WAIT_FOR_IRQ = 'int pending; __asm__ volatile(".insn r 0x0B, 4, 4, %0, x0, x0" : "=r"(pending) : : "memory");'
+
+
+def test_vexriscv_takes_the_interrupt_of_a_jobs_end(command):
+    build(command, f"{ENABLE} start(); while (!calls); return 10 * calls + outcome;", JOB + HANDLER)
+    result = run_kernel("k.elf", cpu="vexriscv", memory="shared", dump=["d"])
+    assert result.status == 10 and np.frombuffer(result.dumps["d"], np.float32)[0] == 9
+
+
+def test_picorv32_wakes_at_a_jobs_end_and_not_without_one(command, monkeypatch):
+    monkeypatch.setattr(real_core, "PATIENCE", 2000)
+    build(command, f"start(); {WAIT_FOR_IRQ} return pending + bwgmma_poll();", JOB)
+    assert command.status("run", "k.elf", "--cpu", "picorv32") == 1 << 3
+    build(command, f"{WAIT_FOR_IRQ} return 0;")
+    command.refuses("run", "k.elf", "--cpu", "picorv32", because="waits for an interrupt that does not come")
+
+
+@both_cores
+def test_a_fault_is_found_while_a_jobs_end_holds_the_line_high(command, cpu):
+    build(command, "start(); poll(); issue(OP_set_keys, 999, 0, 0); poll(); REG(CONTROL) = 1; return 0;", JOB)
+    command.refuses("run", "k.elf", because="tile fault VALUE")
+    [place] = re.findall(r"at pc \w+", command.err)
+    command.refuses("run", "k.elf", "--cpu", cpu, because=f"{place} (set_keys zero): tile fault VALUE")
+
+
+def test_a_job_that_outlives_the_program_for_ever_is_an_error(command, monkeypatch):
+    monkeypatch.setattr(real_core, "PATIENCE", 2000)
+    chained = JOB.replace("bwgmma_start(", "task.next = &task; bwgmma_start(")
+    build(command, "start(); return 0;", chained)
+    command.refuses("run", "k.elf", "--cpu", "vexriscv", "--limit", 5000, because="exited, but its job does not end")
+
+
 IN_HIGH_MEMORY = "SECTIONS { . = 0xFEFF0800; .all : { *(.text* .sdata* .data*) } /DISCARD/ : { *(.eh_frame*) } }"
 RETURNS_X = 'volatile int x = 42; void _start(void) { __asm__ volatile("mv a0, %0; li a7, 93; ecall" : : "r"(x)); }'
 

@@ -68,11 +68,8 @@ def _shown(word: int) -> str:
 
 def _fault(ending: Ending) -> str:
     cause, word, index = (ending.registers[name] for name in ("fault", "fault_instruction", "fault_index"))
-    # The tile also counts what it fetched by itself, and then the index says nothing about the CPU.
-    is_the_cpus = index < len(ending.issues) and ending.issues[index][1] == word
-    place = f"at pc {ending.issues[index][0]:#010x}" if is_the_cpus else f"near pc {ending.pc:#010x}"
     what = _shown(word) if word else "an access to SMEM"
-    return f"{place} ({what}): tile fault {Fault(cause).name}: {FAULTS[Fault(cause)]}"
+    return f"at pc {ending.issuers[index]:#010x} ({what}): tile fault {Fault(cause).name}: {FAULTS[Fault(cause)]}"
 
 
 def _cause(ending: Ending, word: int | None, limit: int, timing: Timing) -> str:
@@ -89,7 +86,7 @@ def _cause(ending: Ending, word: int | None, limit: int, timing: Timing) -> str:
         case End.STALLED:
             return "the CPU waits for an interrupt that does not come"
         case End.STILL_BUSY if (word, ending.a7) == (ECALL, EXIT):
-            return "the kernel exited, but the tile's work does not end"
+            return "the kernel exited, but its job does not end"
         case _:
             return _trap(ending, word)
 

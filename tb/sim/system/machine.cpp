@@ -29,18 +29,13 @@ struct Task {
     bool traces = from.number();
     uint32_t boot_address = from.number();
     Words boot = words(from);
-    uint32_t first_register = from.number(), window = from.number(), fault = from.number();
-    Words readings = words(from);
+    uint32_t first_register = from.number(), fault = from.number();
+    Words issuing = words(from), readings = words(from);
 };
 
 struct Ending {
     End why;
     uint32_t pc, address;
-};
-
-// An access that the tile counts as an instruction.
-struct Issue {
-    uint32_t pc, word;
 };
 
 class Machine {
@@ -68,7 +63,7 @@ class Machine {
     const Task& task;
     Memory& memory;
     std::optional<Ending> ending;
-    std::vector<Issue> issues;
+    Words issuers;  // The pc of each access that the tile counts as an instruction.
     std::optional<uint32_t> own_read;  // While this program reads a register, the CPU's next access waits.
     bool own_address_taken = false, is_open = false, was_interrupting = false, has_faulted = false;
     uint64_t now = 0, instructions = 0, last_step = 0, last_transfer = 0;
@@ -105,7 +100,7 @@ class Machine {
         if (tile.busy && exits) ending->why = End::STILL_BUSY;
         for (uint32_t offset : task.readings) std::printf("read %u\n", read(offset));
         if (read(task.fault))
-            for (const Issue& issue : issues) std::printf("issue %u %u\n", issue.pc, issue.word);
+            for (uint32_t pc : issuers) std::printf("issuer %u\n", pc);
     }
 
     uint32_t read(uint32_t offset) {
@@ -176,8 +171,8 @@ class Machine {
     void watch_the_bus() {
         bool begins = !is_open && (tile.s_axil_awvalid || tile.s_axil_arvalid);
         uint32_t offset = bench.ram_address & OFFSETS;
-        if (begins && offset < task.first_register) issues.push_back({bench.access_pc, 0});
-        if (begins && offset == task.window && is_writing()) issues.push_back({bench.access_pc, bench.ram_wdata});
+        if (begins && (offset < task.first_register || std::count(task.issuing.begin(), task.issuing.end(), offset)))
+            issuers.push_back(bench.access_pc);
         is_open = (is_open || begins) && !tile.s_axil_bvalid && !tile.s_axil_rvalid;
         // A store that is refused after the program's exit call came before it all the same.
         if (bench.refused && (!ending || ending->why == End::TRAP))

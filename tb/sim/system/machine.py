@@ -18,6 +18,7 @@ from bwgmma.tb.toolchain import process
 from bwgmma.tb.toolchain.verilator import Companion, VerilatorBuild, power_up_arguments
 
 MAIN = Path(__file__).with_name("machine.cpp")
+ISSUING = ("instruction", "job_start")
 SP, T0 = 2, 5
 LUI, ADDI, JALR = 0x37, 0x13, 0x67
 
@@ -44,7 +45,7 @@ class Ending:
     a0: int
     a7: int
     registers: dict[str, int]  # Empty if the run was cut short.
-    issues: list[tuple[int, int]]  # After a fault: the pc and the word of all that the CPU sent. SMEM's word is 0.
+    issuers: list[int]  # After a fault: the pc for each value of `fault_index`.
     activity: list[tuple[int, int]]
 
 
@@ -73,16 +74,16 @@ class Machine:
     ) -> Ending:
         """`registers` are read at the end, in this order. `on_cycle` hears of the clock every so often."""
         boot = [*_load(SP, stack), *_load(T0, entry), T0 << 15 | JALR]
-        offsets = [address_of(name) for name in registers]
-        task = [limit, patience, int(traces), bench.BOOT, len(boot), *boot]
-        task += [REGISTER_BASE, address_of("instruction"), address_of("fault"), len(offsets), *offsets]
+        task = [limit, patience, int(traces), bench.BOOT, len(boot), *boot, REGISTER_BASE, address_of("fault")]
+        for names in (ISSUING, registers):
+            task += [len(names), *map(address_of, names)]
         told: dict[str, list[list[int]]] = defaultdict(list)
 
         def listen(line: str) -> None:
             topic, _, numbers = line.partition(" ")
             if topic == "alive":
                 on_cycle(int(numbers))
-            elif topic in ("end", "cpu", "read", "issue", "activity"):
+            elif topic in ("end", "cpu", "read", "issuer", "activity"):
                 told[topic].append([int(each) for each in numbers.split()])
 
         arguments = [*map(str, task), *memory_arguments(memory, timing), *power_up_arguments(0)]
@@ -95,7 +96,7 @@ class Machine:
             instructions - len(boot),
             *trap[:3],
             registers={name: value for name, [value] in zip(registers, told["read"], strict=False)},
-            issues=[(pc, word) for pc, word in told["issue"]],
+            issuers=[pc for [pc] in told["issuer"]],
             activity=[(cycle, bits) for cycle, bits in told["activity"]],
         )
 
