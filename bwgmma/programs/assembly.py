@@ -1,6 +1,7 @@
 """A program for the sequencer, word by word, with labels and registers."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,12 +16,12 @@ class Register:
     number: int
 
 
-@dataclass(eq=False)
 class Label:
-    place: int = -1
+    """It stands among the words, and takes no room."""
 
 
 Operand = Register | int
+Word = tuple[int, dict[str, Operand], Label | None]
 
 
 def _fits(value: int, bits: int) -> bool:
@@ -31,8 +32,8 @@ class Assembly:
     """Lasting registers count up from 0, so the first ones hold the record. Temporary ones count down from the top."""
 
     def __init__(self) -> None:
-        self._words: list[tuple[int, dict[str, Operand], Label | None]] = []
-        self._placed: list[Label] = []
+        self._lines: list[Word | Label] = []
+        self._sections = [self._lines]
         self._lasting, self._temporary, self._deepest = 0, jobs.SEQUENCER_REGISTERS, jobs.SEQUENCER_REGISTERS
 
     def lasting_register(self) -> Register:
@@ -52,16 +53,22 @@ class Assembly:
         self._temporary = before
 
     def emit(self, op: int, *, target: Label | None = None, **fields: Operand) -> None:
-        self._words.append((op, fields, target))
+        self._lines.append((op, fields, target))
 
     def place(self, label: Label) -> None:
         """A jump to the very next word is left out."""
-        if self._words and self._words[-1] == (Op.JUMP, {}, label):
-            self._words.pop()
-            for earlier in self._placed:
-                earlier.place = min(earlier.place, len(self._words))
-        label.place = len(self._words)
-        self._placed.append(label)
+        last = next((n for n in reversed(range(len(self._lines))) if not isinstance(self._lines[n], Label)), None)
+        if last is not None and self._lines[last] == (Op.JUMP, {}, label):
+            del self._lines[last]
+        self._lines.append(label)
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """What is emitted meanwhile goes behind the program's end."""
+        before, self._lines = self._lines, []
+        self._sections.append(self._lines)
+        yield
+        self._lines = before
 
     def move(self, target: Register, value: Operand) -> None:
         if isinstance(value, Register):
@@ -94,13 +101,19 @@ class Assembly:
     def words(self) -> tuple[int, ...]:
         if (needed := self._lasting + jobs.SEQUENCER_REGISTERS - self._deepest) > jobs.SEQUENCER_REGISTERS:
             raise ValueError(f"the program needs {needed} registers, past the limit of {jobs.SEQUENCER_REGISTERS}")
-        if len(self._words) > jobs.PROGRAM_WORDS:
-            raise ValueError(f"the program has {len(self._words):,} words, past the limit of {jobs.PROGRAM_WORDS:,}")
+        words, places = list[Word](), dict[Label, int]()
+        for line in itertools.chain(*self._sections):
+            if isinstance(line, Label):
+                places[line] = len(words)
+            else:
+                words.append(line)
+        if len(words) > jobs.PROGRAM_WORDS:
+            raise ValueError(f"the program has {len(words):,} words, past the limit of {jobs.PROGRAM_WORDS:,}")
         return tuple(
             jobs.encode(
                 op,
-                target=None if target is None else target.place,
+                target=None if target is None else places[target],
                 **{name: each.number if isinstance(each, Register) else each for name, each in fields.items()},
             )
-            for op, fields, target in self._words
+            for op, fields, target in words
         )

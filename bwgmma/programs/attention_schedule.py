@@ -11,7 +11,7 @@ from bwgmma.model.config import TILE_K
 from bwgmma.model.formats import E4M3, FP32
 from bwgmma.model.tile.constants import FRAGMENT, MOST_KEYS, SMEM_BASE, STATE_BYTES
 from bwgmma.programs.gemm_schedule import STEP_LOG, STRIP, STRIP_LOG
-from bwgmma.programs.job import Job, pieces, shape
+from bwgmma.programs.job import Job, pieces, rarely, shape
 
 OPERAND_LOG, C_LOG, MASK_KEYS_LOG = 9, 10, 7  # Of a tile's bytes in FP8 and in FP32, and of the keys in a fragment.
 P_FORMAT, SUM_FORMAT = E4M3.port_code, FP32.port_code
@@ -58,22 +58,31 @@ class Attention(Job):
     def run(self) -> None:
         self._lay_out_tmem()
         self._lay_out_smem()
+        self.stored_bytes = pieces(self.out_tiles, 1) << C_LOG - STRIP_LOG
         self.tile.set_c_format(SUM_FORMAT)
         self.tile.set_scale(self.scale)
         self.tile.set_store_stride(self.out_stride)
-        if self.mask:
+        if rarely(self.mask):
             self.tile.set_masked(1)
-        self.owed_keys = self.head = self.top = self.loaded = self.state = self.other_state = 0
+        self.owed_keys = self.head = self.top = self.loaded = self.q_loaded = self.state = self.other_state = 0
         self.begins_group = 1
         while True:
             if self.batch:
                 self._find_step()
                 self._score()
+                if self.has_room:
+                    self._softmax()
+                    self._load_v()
+                if rarely(self.left <= self.block):
+                    self._fetch_q_ahead()
             if self.owed_keys:
                 self._accumulate()
-            if not self.batch:
+            if rarely(not self.batch):
                 break
-            self._softmax()
+            if rarely(not self.has_room):  # The only buffer of P, or of V, was in use until now.
+                self._load_v()
+                self._softmax()
+            self._owe_product()
             self._pass_step()
 
     def _lay_out_tmem(self) -> None:
@@ -82,7 +91,7 @@ class Attention(Job):
         self.out_tiles = pieces(self.value_size, STRIP_LOG)
         self.chunks = pieces(self.block, STEP_LOG)
         self.mask_row = 0
-        if self.mask:
+        if rarely(self.mask):
             self.mask_row = pieces(self.block, MASK_KEYS_LOG) << STRIP_LOG
         scores = self.chunks << C_LOG + 1
         out = self.out_tiles << C_LOG
@@ -93,10 +102,9 @@ class Attention(Job):
         spare -= second_p
         second_out = out if second_p and out <= spare else 0
         spare -= second_out
-        second_scores = scores if scores <= spare else 0
-        spare -= second_scores
-        second_q = q if q <= spare else 0
-        spare -= second_q
+        # A long P V gives softmax time to free the only buffer of scores, so then Q comes first.
+        second_scores = scores if scores + (q if self.out_tiles > 4 else 0) <= spare else 0
+        second_q = q if q <= spare - second_scores else 0
         # What is used at the same time goes to different quarters of TMEM, which have banks of their own.
         quarter = self.tmem_bytes >> 2
         self.out_at = scores + second_scores
@@ -114,53 +122,60 @@ class Attention(Job):
         self.p_toggle = self.p_at ^ self.p_at + second_p
 
     def _lay_out_smem(self) -> None:
-        """A block of K lies before its block of V. Where SMEM cannot hold one such pair, tiles pass through singly."""
+        """Each block of K lies before its block of V. The first `kept` keys stay for a head, and the rest pass through
+        a ring of two blocks. Where SMEM cannot hold even one, tiles pass through singly.
+        """
         self.k_bytes = self.chunks * self.q_tiles << OPERAND_LOG + 1
-        self.pair_bytes = self.k_bytes + (self.chunks * self.out_tiles << OPERAND_LOG)
-        self.pair_at = self.first_pair = self.single_at = self.b_start = SMEM_BASE
-        self.last_pair = self.b_start + self.smem_bytes - self.pair_bytes
-        self.is_cramped = self.head_bytes = covered = 0
-        if self.pair_bytes > self.smem_bytes:
+        self.block_bytes = self.k_bytes + (self.chunks * self.out_tiles << OPERAND_LOG)
+        self.kept = self.kept_bytes = self.is_cramped = 0
+        room = self.smem_bytes - self.block_bytes
+        if rarely(room < 0):
             self.is_cramped = 1
-        while covered < self.keys and self.head_bytes <= self.smem_bytes:
-            covered += self.block
-            self.head_bytes += self.pair_bytes
-        self.streams = 0
-        if self.head_bytes > self.smem_bytes:
-            self.streams = 1
+        while self.kept < self.keys and self.kept_bytes <= room:
+            self.kept += self.block
+            self.kept_bytes += self.block_bytes
+        self.has_room = self.p_toggle if self.block_bytes <= room else 0
+        self.head_at = self.single_at = self.b_start = SMEM_BASE
+        if self.kept < self.keys:
+            self.kept = max(self.kept - (self.block << 1), 0)
+            self.kept_bytes = max(self.kept_bytes - (self.block_bytes << 1), 0)
+            self.ring_at = self.b_start + self.kept_bytes
+            self.ring_toggle = self.ring_at ^ self.ring_at + self.block_bytes if self.block_bytes <= room else 0
 
     def _reach(self, end: int) -> int:
         """The keys that the queries before `end` see. Without any they get one, masked, for the sake of their zeros."""
-        return min(max(end + self.diagonal, 1), self.keys)
+        return min(max(1, end + self.diagonal), self.keys)
 
     def _find_step(self) -> None:
-        if self.begins_group:
-            self.begins_group = self.start = self.mask_offset = 0
+        if rarely(self.begins_group):
+            self.begins_group = self.start = self.mask_offset = self.is_pair = 0
             self.row = self.top
-            self.bottom = self.top + STRIP
-            self.is_pair = 0
-            if self.out_toggle and (self.streams or not self.top) and self.bottom < self.queries:
-                self.bottom += STRIP
+            self.bottom = min(self.queries, self.top + STRIP)
+            self.top_reach = self.group_reach = self._reach(self.bottom)
+            to_load = self.top_reach - min(self.loaded, self.kept)
+            if to_load > TILE_K and self.out_toggle and self.bottom < self.queries:
                 self.is_pair = 1
-            self.bottom = min(self.bottom, self.queries)
-            self.group_reach = self._reach(self.bottom)
-            self.top_reach = self._reach(self.top + STRIP) if self.is_pair else self.group_reach
+                self.bottom = min(self.queries, self.bottom + STRIP)
+                self.group_reach = self._reach(self.bottom)
+            self.block_at = self.head_at
             self.begins_block = 1
-            if not self.streams:
-                self.pair_at = self.first_pair
         if self.begins_block:
-            self.begins_block = self.loads = 0
+            self.begins_block = 0
             self.block_keys = min(self.keys - self.start, self.block)
-            if self.pair_at > self.last_pair:
-                self.pair_at = self.b_start
-            if self.streams or self.start == self.loaded:
-                self.loads = self.is_cramped ^ 1
-                self.loaded += self.block
-            if self.start >= self.top_reach:  # Only the second strip reaches this block.
+            self.present = self.loaded - self.start
+            if self.start >= self.kept:
+                self.present = 0
+                self.block_at = self.ring_at = self.ring_at ^ self.ring_toggle
+            if rarely(self.start >= self.top_reach):  # Only the second strip reaches this block.
                 self._to_other_strip()
         self.left = (self.top_reach if self.row == self.top else self.group_reach) - self.start
         self.step_keys = min(self.left, self.block)
         self.rows = min(self.queries - self.row, STRIP)
+        # Keys are loaded as the diagonal reaches them, in whole tiles of V.
+        self.new_keys = 0
+        if self.step_keys > self.present and not self.is_cramped:
+            self.new_keys = min(pieces(self.step_keys, STEP_LOG) << STEP_LOG, self.block_keys) - self.present
+            self.first_new = self.start + self.present
 
     def _to_other_strip(self) -> None:
         self.row += STRIP
@@ -180,7 +195,7 @@ class Attention(Job):
             self.row = self.top
         self.start += self.block
         self.mask_offset += self.mask_row
-        self.pair_at += self.pair_bytes
+        self.block_at += self.block_bytes
         self.begins_block = 1
         if self.start < self.group_reach:
             return
@@ -188,15 +203,15 @@ class Attention(Job):
             self._to_other_strip()
         self.begins_group = 1
         self.top = self.bottom
-        if self.top == self.queries:
+        if rarely(self.top == self.queries):
             self._pass_head()
 
     def _pass_head(self) -> None:
-        self.top = self.loaded = 0
-        self.first_pair += self.head_bytes
-        if self.first_pair + self.head_bytes > self.b_start + self.smem_bytes:
-            self.first_pair = self.b_start
-        if self.mask:
+        self.top = self.loaded = self.q_loaded = 0
+        self.head_at += self.kept_bytes
+        if self.kept < self.keys or self.head_at + self.kept_bytes > self.b_start + self.smem_bytes:
+            self.head_at = self.b_start
+        if rarely(self.mask):
             self.mask += self.mask_stride * self.queries
         self.q += self.q_head_stride
         self.k += self.k_head_stride
@@ -212,54 +227,78 @@ class Attention(Job):
             self.out += self.out_batch_stride - self.out_head_stride * self.heads
 
     def _score(self) -> None:
-        self.tile.set_tile_height(STRIP_LOG)
-        self.tile.set_tile_width(1)
-        if self.loads:
+        self._describe_keys()
+        if self.new_keys:
+            row_bytes = self.q_tiles << STEP_LOG
             self.tile.set_load_stride(self.k_stride)
-            self.tile.set_extent(shape(self.block_keys, self.head_size))
-            block = shape(pieces(self.block_keys, STRIP_LOG) << STRIP_LOG, self.q_tiles << STEP_LOG)
-            self.tile.load_tiles(self.pair_at, self.k + self.k_stride * self.start, block)
-        if not self.start or (self.is_pair and not self.q_toggle):
-            self.tile.set_load_stride(self.q_stride)
-            self.tile.set_extent(shape(self.rows, self.head_size))
-            self.tile.load_tiles(self.q_at, self.q + self.q_stride * self.row, shape(STRIP, self.q_tiles << STEP_LOG))
+            self.tile.set_extent(shape(self.new_keys, self.head_size))
+            place = self.block_at + row_bytes * self.present
+            block = shape(pieces(self.new_keys, STRIP_LOG) << STRIP_LOG, row_bytes)
+            self.tile.load_tiles(place, self.k + self.k_stride * self.first_new, block)
+        if rarely(self.row >= self.q_loaded):
+            self._load_q(self.row)
         self.tile.set_a_format(self.q_format)
         self.tile.set_b_format(self.k_format)
         self.tile.set_b_transposed(1)
-        if self.is_cramped:
+        if rarely(self.is_cramped):
             self._score_singly()
             return
         self.tile.set_steps(self.q_tiles)
         self.tile.set_pitch(self.q_tiles)
         self.tile.set_columns(pieces(self.step_keys, STRIP_LOG))
-        self.tile.multiply_tiles(self.q_at, self.pair_at, self.scores_at, zero=1)
+        self.tile.multiply_tiles(self.q_at, self.block_at, self.scores_at, zero=1)
+
+    def _load_q(self, row: int) -> None:
+        self.tile.set_load_stride(self.q_stride)
+        self.tile.set_extent(shape(min(self.queries - row, STRIP), self.head_size))
+        self.tile.load_tiles(self.q_at, self.q + self.q_stride * row, shape(STRIP, self.q_tiles << STEP_LOG))
+        if self.q_toggle or not self.is_pair:  # Otherwise the two strips take turns in one buffer.
+            self.q_loaded = row + STRIP
+
+    def _fetch_q_ahead(self) -> None:
+        """This strip has had its last scores, so the strip after the next can have its buffer."""
+        row = self.row + 2 * STRIP
+        if self.q_toggle and row == self.q_loaded and row < self.queries:
+            self._describe_keys()
+            self._load_q(row)
+
+    def _describe_keys(self) -> None:
+        self.tile.set_tile_height(STRIP_LOG)
+        self.tile.set_tile_width(1)
 
     def _softmax(self) -> None:
-        """It also loads V, now that the last step no longer needs the place, and notes the P V that is owed."""
-        self.owed_v = self.pair_at + self.k_bytes
-        if self.loads | self.is_cramped:
-            self.v_block = self.v + self.v_stride * self.start
-            self.v_keys = self.block_keys
-        if self.loads:
-            self.loads = 0
-            self._describe_v()
-            self.tile.set_extent(shape(self.v_keys, self.value_size))
-            block = shape(pieces(self.v_keys, STEP_LOG) << STEP_LOG, self.out_tiles << STRIP_LOG)
-            self.tile.load_tiles(self.owed_v, self.v_block, block)
-        if self.mask:
+        if rarely(self.mask):
             self._load_mask()
         self.tile.set_keys(self.step_keys)
-        self.tile.set_diagonal(min(max(self.row + self.diagonal - self.start, -MOST_KEYS), MOST_KEYS))
+        self.tile.set_diagonal(min(max(-MOST_KEYS, self.row + self.diagonal - self.start), MOST_KEYS))
         if self.start:
             self.tile.softmax_next(self.scores_at, self.p_at, self.state)
         else:
             self.tile.softmax_first(self.scores_at, self.p_at)
+
+    def _load_v(self) -> None:
+        if self.new_keys:
+            row_bytes = self.out_tiles << STRIP_LOG
+            self._describe_v()
+            self.tile.set_extent(shape(self.new_keys, self.value_size))
+            place = self.block_at + self.k_bytes + row_bytes * self.present
+            block = shape(pieces(self.new_keys, STEP_LOG) << STEP_LOG, row_bytes)
+            self.tile.load_tiles(place, self.v + self.v_stride * self.first_new, block)
+            self.present += self.new_keys
+            self.loaded = max(self.loaded, self.first_new + self.new_keys)
+
+    def _owe_product(self) -> None:
+        """Notes this step's P V, which the array does after the next step's scores."""
+        self.owed_v = self.block_at + self.k_bytes
         self.state = self.owed_p = self.p_at
         self.owed_keys = self.step_keys
         self.owed_start = self.start
         self.owed_out = self.out_at
+        if rarely(self.is_cramped):
+            self.v_block = self.v + self.v_stride * self.start
+            self.v_keys = self.block_keys
         self.owed_rows = 0  # To store.
-        if self.left <= self.block:
+        if rarely(self.left <= self.block):
             self.owed_rows = self.rows
             self.owed_result = self.out + self.out_stride * self.row
 
@@ -280,44 +319,55 @@ class Attention(Job):
         self.tile.set_mask(place)
 
     def _accumulate(self) -> None:
-        """In two halves, so that the array can start on one while the other is being rescaled."""
         self.tile.set_a_format(P_FORMAT)
         self.tile.set_b_format(self.v_format)
         self.tile.set_b_transposed(0)
         self.tile.set_steps(pieces(self.owed_keys, STEP_LOG))
         self.tile.set_pitch(self.out_tiles)
-        half = max(pieces(self.out_tiles, 1), 2)
-        p = self.owed_p + STATE_BYTES
-        column = 0
-        while column < self.out_tiles:
-            columns = min(self.out_tiles - column, half)
-            out = self.owed_out + (column << C_LOG)
-            self.tile.set_columns(columns)
-            if self.owed_start:
-                self.tile.rescale(out, self.owed_p, columns)
-            if self.is_cramped:
-                self._accumulate_singly(column, column + columns)
-            elif self.owed_start:
-                self.tile.multiply_tiles(p, self.owed_v + (column << OPERAND_LOG), out)
-            else:
-                self.tile.multiply_tiles(p, self.owed_v + (column << OPERAND_LOG), out, zero=1)
-            column += half
-        if self.owed_rows:
-            self._store(half)
+        if rarely(self.is_cramped):
+            self._accumulate_singly()
+        elif self.owed_start:
+            self._rescale_and_add()
+        else:
+            self.tile.set_columns(self.out_tiles)
+            self.tile.multiply_tiles(self.owed_p + STATE_BYTES, self.owed_v, self.owed_out, zero=1)
+        if rarely(self.owed_rows):
+            self._store()
 
-    def _store(self, half: int) -> None:
+    def _rescale_and_add(self) -> None:
+        """Half of what is left at a time, so that the array can start on one piece while the next is being rescaled.
+
+        Single tiles go best side by side, since neighbours lie in different banks. But many pieces would fill the
+        queues, and keep the loads from running ahead.
+        """
+        p = self.owed_p + STATE_BYTES
+        out = self.owed_out
+        v = self.owed_v
+        left = self.out_tiles
+        while left:
+            columns = pieces(left, 1)
+            self.tile.set_columns(columns)
+            self.tile.rescale(out, self.owed_p, columns)
+            self.tile.multiply_tiles(p, v, out)
+            out += columns << C_LOG
+            v += columns << OPERAND_LOG
+            left -= columns
+
+    def _store(self) -> None:
+        """In pieces, so that the bus can start on one while the next is being normalised."""
         self.tile.set_tile_height(STRIP_LOG)
         self.tile.set_tile_width(2)
-        column = 0
-        while column < self.out_tiles:
-            columns = min(self.out_tiles - column, half)
-            out = self.owed_out + (column << C_LOG)
-            offset = column << C_LOG - STRIP_LOG
-            row_bytes = columns << C_LOG - STRIP_LOG
+        out = self.owed_out
+        left = self.value_size << 2
+        while left > 0:
+            row_bytes = min(left, self.stored_bytes)
+            columns = pieces(row_bytes, C_LOG - STRIP_LOG)
             self.tile.normalize(out, self.owed_p, columns)
-            self.tile.set_extent(shape(self.owed_rows, min((self.value_size << 2) - offset, row_bytes)))
-            self.tile.store_tiles(out, self.owed_result + offset, shape(STRIP, row_bytes))
-            column += half
+            self.tile.set_extent(shape(self.owed_rows, row_bytes))
+            self.tile.store_tiles(out, self.owed_result, shape(STRIP, columns << C_LOG - STRIP_LOG))
+            out += row_bytes << STRIP_LOG
+            self.owed_result += row_bytes
+            left -= row_bytes
 
     def _score_singly(self) -> None:
         self.tile.set_load_stride(self.k_stride)
@@ -340,11 +390,14 @@ class Attention(Job):
                 depth += TILE_K
             key += STRIP
 
-    def _accumulate_singly(self, column: int, end: int) -> None:
+    def _accumulate_singly(self) -> None:
+        if self.owed_start:
+            self.tile.rescale(self.owed_out, self.owed_p, self.out_tiles)
         self._describe_v()
         self.tile.set_steps(1)
         self.tile.set_columns(1)
-        while column < end:
+        column = 0
+        while column < self.out_tiles:
             out = self.owed_out + (column << C_LOG)
             offset = column << STRIP_LOG
             key = 0

@@ -2,8 +2,8 @@
 
 Every value is a word, and every variable a register. There are assignments, `if`, `while`, `break`, `return`, the
 operators `+ - * & | ^ << >>`, comparisons, `and`, `or`, `not`, `min` and `max`. Calls are expanded in place. Names of
-the module must be whole numbers or functions. `>>` brings in zeros, `*` is quickest with the small factor on the
-right, and a comparison holds only for values less than 2^31 apart.
+the module must be whole numbers or functions. `>>` brings in zeros, and a comparison holds only for values less
+than 2^31 apart. `*` is quickest with its small factor on the right, and `min` and `max` with their usual result there.
 """
 
 import ast
@@ -104,6 +104,16 @@ class _Compiler:
                     code.move(self._variable(other), target)
             case ast.AugAssign(target=target, op=op, value=value):
                 self._statement(ast.Assign([target], ast.BinOp(target, op, value)))
+            case ast.If(test=ast.Call(func=ast.Name(id="rarely"), args=[test]), body=body, orelse=otherwise):
+                end = Label()
+                self._aside(test, body, end)
+                self._block(otherwise)
+                code.place(end)
+            case ast.While(test=ast.Call(func=ast.Name(id="rarely"), args=[test]), body=body, orelse=[]):
+                code.place(top := Label())
+                call.loop_ends.append(Label())
+                self._aside(test, body, top)
+                code.place(call.loop_ends.pop())
             case ast.If(test=test, body=body, orelse=otherwise):
                 self._either(test, lambda: self._block(body), lambda: self._block(otherwise))
             case ast.While(test=test, body=body, orelse=[]):
@@ -126,6 +136,13 @@ class _Compiler:
                 self._call(called, None)
             case _:
                 self._refuse(node)
+
+    def _aside(self, test: ast.expr, body: Sequence[ast.stmt], back: Label) -> None:
+        self._jump(test, start := Label(), when=True)
+        with self._code.aside():
+            self._code.place(start)
+            self._block(body)
+            self._code.emit(Op.JUMP, target=back)
 
     def _either(self, test: ast.expr, first: Callable[[], None], second: Callable[[], None]) -> None:
         other, end = Label(), Label()
@@ -199,12 +216,16 @@ class _Compiler:
         return self._variable(node)
 
     def _extreme(self, name: str, first: Operand, second: Register, into: Register | None) -> Register:
-        result, done = into if into and into != second else self._code.temporary(), Label()
-        self._code.move(result, first)
-        a, b = (result, second) if name == "min" else (second, result)
-        self._code.emit(Op.IF_LESS, a=a, b=b, target=done)
-        self._code.move(result, second)
-        self._code.place(done)
+        """Quickest where the result is the second."""
+        code, first, done, other = self._code, self._in_register(first), Label(), Label()
+        result = into or code.temporary()
+        code.emit(Op.IF_LESS, a=first if name == "min" else second, b=second if name == "min" else first, target=other)
+        code.move(result, second)
+        code.place(done)
+        with code.aside():
+            code.place(other)
+            code.move(result, first)
+            code.emit(Op.JUMP, target=done)
         return result
 
     def _call(self, node: ast.Call, result: Register | None) -> None:

@@ -2,14 +2,15 @@
 
 A *strip* is 16 rows of A or of C, and a *panel* some columns of B and C. A *group* of strips keeps its part of a panel
 of C in TMEM while K passes by in *chunks*. Buffers are reused in turn, and the scoreboard makes that safe. The
-engines' queues let the loads run a few chunks ahead, so nothing here prefetches.
+engines' queues let the loads run a few chunks ahead, so nothing here prefetches. Whatever B's load does not need is
+worked out after it, while the bus is busy.
 """
 
 from dataclasses import dataclass
 
 from bwgmma.model.config import TILE_K
 from bwgmma.model.tile.constants import FRAGMENT, FRAGMENT_SIZE, MOST_TILES, SMEM_BASE
-from bwgmma.programs.job import Job, pieces, shape
+from bwgmma.programs.job import Job, pieces, rarely, shape
 
 STRIP_LOG, STEP_LOG = 4, 5  # Of a tile's 16 rows or columns, and of its 32 of K.
 STRIP = 1 << STRIP_LOG
@@ -19,11 +20,20 @@ POSITIONS_LOG = 7  # Of a tile's bytes.
 
 def share(left: int, most: int) -> int:
     """The size of the next piece. The last two share what is left, so that neither is tiny."""
-    if left < most << 1:
-        if left <= most:
-            return left
-        return (left + 1) >> 1
-    return most
+    size = most
+    if rarely(left < most << 1):
+        size = left if left <= most else (left + 1) >> 1
+    return size
+
+
+def share_first(left: int, most: int) -> int:
+    """The same, but the first two are the small ones. `most` is a power of two."""
+    size = most
+    if rarely(left & most - 1):
+        size = left & most - 1
+        if size << 1 < most and left > most:
+            size = (size + most) >> 1
+    return size
 
 
 @dataclass(kw_only=True)
@@ -66,8 +76,7 @@ class Gemm(Job):
     def run(self) -> None:
         self._measure()
         self._plan()
-        self._lay_out()
-        self._set_formats()
+        self._fit()
         while self.batch:
             self._product()
             self.batch -= 1
@@ -79,7 +88,7 @@ class Gemm(Job):
             if self.a_scales:
                 self.a_scales += self.a_tiles << STRIP_LOG
                 self.b_scales += self.tiles * self.steps << STRIP_LOG
-            if self.positions:
+            if rarely(self.positions):
                 self.positions += self.a_tiles << POSITIONS_LOG
 
     def _measure(self) -> None:
@@ -87,7 +96,7 @@ class Gemm(Job):
         self.tiles = pieces(self.n, STRIP_LOG)
         self.steps = pieces(self.k, STEP_LOG)
         self.sparse = 0
-        if self.positions:
+        if rarely(self.positions):
             self.sparse = 1
         self.has_sides = self.a_scales | self.positions
         # The logarithm of a tile's bytes.
@@ -110,6 +119,10 @@ class Gemm(Job):
             self._plan_few_rows()
         elif self.short_bursts:
             self.width = 4
+            if self.steps <= self.depth and self.a_tiles <= self.quarter << 1 >> self.a_log:
+                # The stores take as long as the products, so the first one must start early.
+                self.width = 2
+                self.c_room -= self.quarter
         elif self.steps <= self.smem_bytes >> self.b_log + 2:
             while self.steps * self.width << self.b_log > self.smem_bytes:  # So that the panel of B can stay.
                 self.width -= 1
@@ -126,43 +139,50 @@ class Gemm(Job):
             self.width = MOST_TILES
             self.depth = pieces(self.depth, 1)
 
+    def _fit(self) -> None:
+        """Cuts the plan down to the memories. Strips of C take TMEM's quarters in turn: each has banks of its own."""
+        self.c_turn = self.quarter
+        if rarely(self.has_sides):
+            self.depth = min(self.depth, 4)
+        elif rarely(self.width == MOST_TILES):
+            self.c_turn <<= 1
+        self.width = min(self.tiles, self.width)
+        while rarely(self.width << self.c_log > self.c_turn or self.width << self.b_log > self.smem_bytes):
+            if self.width == 1:
+                self.c_turn = max(self.c_turn, 1 << self.c_log)
+                break
+            self.width >>= 1
+        while rarely(
+            self.depth << self.a_log + 1 > self.quarter or self.depth * self.width << self.b_log + 1 > self.smem_bytes
+        ):
+            if self.depth == 1:
+                break
+            self.depth >>= 1
+        self.height = self.b_stays = 0
+        self.b_at = self.b_start = SMEM_BASE
+        self.b_end = self.b_start + self.smem_bytes
+
     def _lay_out(self) -> None:
-        """Fits the plan to the memories. C lies at the bottom of TMEM, then A, then any scales and positions."""
+        """C lies at the bottom of TMEM, then A, and in the last quarter any scales and positions."""
         self.a_end = self.tmem_bytes
-        self.c_turn = self.quarter  # Strips of C take the quarters in turn, since each has banks of its own.
         if self.has_sides:
             self.a_end -= self.quarter
-            self.depth = min(self.depth, 4)
             self.row_side = self.column_side = self.a_end
-        elif self.width == MOST_TILES:
-            self.c_turn <<= 1
-        self.c_turn = max(self.c_turn, 1 << self.c_log)
-        self.width = min(self.width, self.tiles)
-        while self.width << self.c_log > self.c_turn or (self.width > 1 and self.width << self.b_log > self.smem_bytes):
-            self.width >>= 1
         self.c_bytes = self.width << self.c_log
-        strips_a_turn = 1
-        if self.c_bytes << 1 <= self.c_turn:
-            strips_a_turn = 2
-        room = min(self.c_room, self.a_end - max(self.quarter, 1 << self.a_log))
+        strips_a_turn = 2 if self.c_bytes << 1 <= self.c_turn else 1
+        room = min(self.c_room, self.a_end - max(1 << self.a_log, self.quarter))
         self.c_room = self.c_turn
         self.height = strips_a_turn
-        while self.c_room + self.c_turn <= room and self.height < 4:
+        while self.c_room + self.c_turn <= room:
             self.c_room += self.c_turn
             self.height += strips_a_turn
-        a_room = self.a_end - self.c_room
-        while self.depth > 1 and (
-            self.depth << self.a_log + 1 > a_room or self.depth * self.width << self.b_log + 1 > self.smem_bytes
-        ):
-            self.depth >>= 1
-        self.a_stays = self.b_stays = self.c_at = 0
-        if self.a_tiles <= a_room >> self.a_log:
+        self.height = min(self.height, 4)
+        self.a_stays = self.c_at = 0
+        if self.a_tiles <= self.a_end - self.c_room >> self.a_log:
             self.a_stays = 1
         if self.steps * self.width <= self.smem_bytes >> self.b_log:
             self.b_stays = 1
         self.a_at = self.c_room
-        self.b_at = self.b_start = SMEM_BASE
-        self.b_end = self.b_start + self.smem_bytes
 
     def _set_formats(self) -> None:
         self.tile.set_a_format(self.a_format)
@@ -171,7 +191,7 @@ class Gemm(Job):
         self.tile.set_b_transposed(self.b_transposed)
         self.tile.set_integer_saturate(self.saturate)
         self.tile.set_store_stride(self.d_stride)
-        if self.has_sides:
+        if rarely(self.has_sides):
             self.tile.set_sparse(self.sparse)
             self.tile.set_scaled(1 if self.a_scales else 0)
 
@@ -182,10 +202,7 @@ class Gemm(Job):
         while self.column < self.n:
             self.columns = share(self.tiles - (self.column >> STRIP_LOG), self.width)
             self.panel_n = min(self.n - self.column, self.columns << STRIP_LOG)
-            self.tile.set_columns(self.columns)
-            if self.a_stays:
-                self.a_at = self.c_room
-            if self.b_stays and self.b_at + (self.steps * self.columns << self.b_log) > self.b_end:
+            if rarely(self.b_stays and self.b_at + (self.steps * self.columns << self.b_log) > self.b_end):
                 self.b_at = self.b_start
             self._panel()
             self.column += self.panel_n
@@ -199,44 +216,61 @@ class Gemm(Job):
         b_first = self.b_at
         self.loads_b = 1
         self.top = 0
-        self.a_top = self.a
-        self.d_strip = self.d + (self.column << self.c_bits_log - 3)
-        self.c_strip = self.c + (self.column << self.c_bits_log - 3)
-        while self.top < self.m:
-            strips = share(self.strips - (self.top >> STRIP_LOG), self.height)
-            self.bottom = min(self.m, self.top + (strips << STRIP_LOG))
-            if self.b_stays:
-                self.b_at = b_first
+        while True:
             self._group()
             self.top = self.bottom
-            self.a_top += self.a_stride * strips << STRIP_LOG
-            self.loads_b = self.b_stays ^ 1
+            if self.top == self.m:
+                break
+            self.a_top += self.a_stride * self.group_strips << STRIP_LOG
+            if self.b_stays:
+                self.b_at = b_first
+                self.loads_b = 0
 
     def _group(self) -> None:
-        c_first = self.c_at
+        """The first and last chunks are full ones, so that each store has other strips' products to hide behind."""
         self.step = 0
         self.b_chunk = self.b_panel
-        while self.step < self.steps:
-            self.chunk_steps = share(self.steps - self.step, self.depth)
+        self.chunk_steps = min(self.steps, self.depth)
+        while True:
             self.chunk_k = self.chunk_steps << STEP_LOG
             self.next_step = self.step + self.chunk_steps
-            if self.next_step == self.steps:
+            if rarely(self.next_step == self.steps):
                 self.chunk_k = self.k - (self.step << STEP_LOG)
-            self.c_at = c_first
             self._chunk()
             self.step = self.next_step
+            if rarely(self.step == self.steps):
+                break
+            self.chunk_steps = share_first(self.steps - self.step, self.depth)
+
+    def _begin_group(self) -> None:
+        if not self.top:
+            if not self.height:
+                self._lay_out()
+                self._set_formats()
+            self.tile.set_columns(self.columns)
+            if self.a_stays:
+                self.a_at = self.c_room
+            self.a_top = self.a
+            self.d_strip = self.d + (self.column << self.c_bits_log - 3)
+            self.c_strip = self.c + (self.column << self.c_bits_log - 3)
+        self.group_strips = share(self.strips - (self.top >> STRIP_LOG), self.height)
+        self.bottom = min(self.m, self.top + (self.group_strips << STRIP_LOG))
+        self.c_first = self.c_at
 
     def _chunk(self) -> None:
         b_bytes = self.chunk_steps * self.columns << self.b_log
-        if self.b_at + b_bytes > self.b_end:
+        if rarely(self.b_at + b_bytes > self.b_end):
             self.b_at = self.b_start
         if self.loads_b:
             self._load_b()
+        if rarely(not self.step):
+            self._begin_group()
         self.tile.set_steps(self.chunk_steps)
         self.tile.set_pitch(self.chunk_steps if self.b_transposed else self.columns)
         self.tile.set_depth((self.chunk_k - 1 & TILE_K - 1) + 1)
         self.a_piece = self.chunk_steps << self.a_log
         self.a_strip = self.a_top + (self.step << self.a_log - STRIP_LOG)
+        self.c_at = self.c_first
         self.row = self.top
         while self.row < self.bottom:
             self._strip()
@@ -265,7 +299,7 @@ class Gemm(Job):
         """Rows past M are neither loaded nor stored, so whatever lies in their place does no harm."""
         self.rows = min(self.m - self.row, STRIP)
         self.tile.set_tile_height(STRIP_LOG)
-        if self.a_at + self.a_piece > self.a_end:
+        if rarely(self.a_at + self.a_piece > self.a_end):
             self.a_at = self.c_room
         if self.loads_a:
             self.tile.set_load_stride(self.a_stride)
@@ -273,9 +307,9 @@ class Gemm(Job):
             self.tile.set_extent(shape(self.rows, pieces(self.chunk_k << self.a_bits_log, 3)))
             self.tile.load_tiles(self.a_at, self.a_strip, shape(STRIP, self.a_piece >> STRIP_LOG), keep=1)
             self.a_strip += self.a_stride << STRIP_LOG
-        if self.has_sides:
+        if rarely(self.has_sides):
             self._load_sides()
-        if self.c and not self.step:
+        if rarely(self.c and not self.step):
             self.tile.set_load_stride(self.c_stride)
             self.tile.load_tiles(self.c_at, self.c_strip, self._describe_c(), keep=1)
             self.c_strip += self.c_stride << STRIP_LOG

@@ -29,6 +29,11 @@ class Job:
         return [getattr(self, name) % 2**32 for name in self.field_names()]
 
 
+def rarely(condition: object) -> bool:
+    """As the whole test of an `if` or a `while`, it moves the body aside, so that the usual case takes no jump."""
+    return bool(condition)
+
+
 def shape(rows: int, row_bytes: int) -> int:
     return rows << 16 | row_bytes
 

@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from bwgmma.driver import driver_files
 from bwgmma.reference.c_header import c_header
+from bwgmma.reference.system_rdl import system_rdl
 
 WAIVERS = {
     "DECLFILENAME": "All of a unit's modules are in one file.",
@@ -44,4 +45,4 @@ def companions(top: str, *, is_tile: bool = False) -> dict[str, str]:
         f"{top}.vlt": f"`verilator_config\n{waivers}",
         f"{top}.core": CORE.format(top=top, version=version("bwgmma")),
         "bwgmma.h": c_header(),
-    } | (driver_files() if is_tile else {})
+    } | (driver_files() | {"bwgmma.rdl": system_rdl()} if is_tile else {})
