@@ -3,7 +3,7 @@ BIN := .venv/bin
 RUNTIME := .venv/.runtime
 READY := .venv/.installed
 
-.PHONY: sim test torch test-long lint verilog docs bench fpga prove exhaustive coverage mutate clean
+.PHONY: sim test torch test-long lint verilog docs bench fpga litex prove exhaustive coverage mutate clean
 
 sim: $(RUNTIME)
 	$(BIN)/bwgmma sim $(if $(SIM),--sim $(SIM)) $(if $(SEED),--seed $(SEED)) $(if $(filter-out 0,$(WAVES)),--waves build/waves)
@@ -31,6 +31,9 @@ docs: $(READY)
 
 fpga: $(READY)
 	$(BIN)/bwgmma fpga tile --preset fpga
+
+litex: $(READY)
+	$(BIN)/python examples/litex_soc/run.py $(ARGS)
 
 prove: $(READY)
 	$(BIN)/python -m assurance.prove $(ONLY)

@@ -37,6 +37,16 @@ def _shared_modules(design: Design) -> dict[str, list[str]]:
     }
 
 
+def sharing_settings(design: Design) -> list[str]:
+    """Lines for a .vlt file, which with `PASSES_LEFT_OUT` make a module's instances share its code."""
+    settings = []
+    for module, inputs in _shared_modules(design).items():
+        # A public input stops the gate pass, which would otherwise fold each instance's drivers into its code.
+        settings += [f'no_inline -module "{module}"']
+        settings += [f'public_flat_rd -module "{module}" -var "{name}"' for name in inputs]
+    return settings
+
+
 def _with_headers(source: Path) -> list[bytes]:
     """A C++ file, and the headers that it includes by a path from its own folder."""
     text = source.read_bytes()
@@ -93,7 +103,7 @@ class VerilatorBuild:
     def _compile_design(self, folder: Path) -> None:
         process.notice(f"building {self._design.top} with Verilator; later runs will use the cache")
         shared = _shared_modules(self._design)
-        self._verilate(folder, shared)
+        self._verilate(folder)
         sources = sorted(folder.glob("Vtop*.cpp"), key=lambda path: (path.stat().st_size, path.name))
         cold = [path for path in sources if re.search("Slow|Syms|Trace|Dpi|Vtop.cpp", path.name)]
         # Code that instances share runs many times a cycle, and so repays the slower compilation.
@@ -110,17 +120,14 @@ class VerilatorBuild:
         for path in folder.glob("*.cpp"):
             path.unlink()
 
-    def _verilate(self, folder: Path, shared: dict[str, list[str]]) -> None:
+    def _verilate(self, folder: Path) -> None:
         design = self._design
         ports = {"clk": 1, "rst": 1, **design.inputs, **design.outputs}
         (folder / "design.v").write_text(design.text)
         (folder / "ports.h").write_text("".join(f"PORT({name}, {-(-bits // 8)})\n" for name, bits in ports.items()))
         # cocotb sees the ports alone, which leaves Verilator free to optimise the rest.
         settings = [f'public_flat_rw -module "{design.top}" -var "{name}"' for name in ports]
-        for module, inputs in shared.items():
-            # A public input stops the gate pass, which would otherwise fold each instance's drivers into its code.
-            settings += [f'no_inline -module "{module}"']
-            settings += [f'public_flat_rd -module "{module}" -var "{name}"' for name in inputs]
+        settings += sharing_settings(design)
         (folder / "ports.vlt").write_text("\n".join(["`verilator_config", *settings, ""]))
         files = ["--top-module", design.top, "-Mdir", ".", "ports.vlt", "design.v"]
         command = [self._tool.path, *VERILATOR_FLAGS, *PASSES_LEFT_OUT, *self._probes, *files]
