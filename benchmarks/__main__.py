@@ -2,11 +2,12 @@
 
 import sys
 
-from benchmarks import area, bias, loop, model_speed, peak, simulation
+from benchmarks import area, bias, loop, model_speed, peak, simulation, system
 
 BENCHMARKS = {
     "simulation": simulation.against_bare_loop,
     "peak": peak.run,
+    "system": system.run,
     "model": model_speed.run,
     "bias": bias.run,
     "growth": simulation.growth,
@@ -15,7 +16,7 @@ BENCHMARKS = {
     "area-plot": area.plot,
     "area-large": area.large,
 }
-USUAL = ("simulation", "peak", "model", "bias")
+USUAL = ("simulation", "system", "peak", "model", "bias")
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
     sys.exit(f"there is no benchmark {min(unknown)!r}, only {', '.join(BENCHMARKS)}")

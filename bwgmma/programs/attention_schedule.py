@@ -64,7 +64,9 @@ class Attention(Job):
         self.tile.set_store_stride(self.out_stride)
         if rarely(self.mask):
             self.tile.set_masked(1)
-        self.owed_keys = self.head = self.top = self.loaded = self.q_loaded = self.state = self.other_state = 0
+        self.owed_keys = self.owed_v = self.head = self.top = self.loaded = self.q_loaded = self.state = (
+            self.other_state
+        ) = 0
         self.begins_group = 1
         while True:
             if self.batch:
@@ -79,7 +81,7 @@ class Attention(Job):
                 self._accumulate()
             if rarely(not self.batch):
                 break
-            if rarely(not self.has_room):  # The only buffer of P, or of V, was in use until now.
+            if rarely(not self.has_room):  # The last step had the buffer of P, or that of V, until now.
                 self._load_v()
                 self._softmax()
             self._owe_product()
@@ -134,7 +136,6 @@ class Attention(Job):
         while self.kept < self.keys and self.kept_bytes <= room:
             self.kept += self.block
             self.kept_bytes += self.block_bytes
-        self.has_room = self.p_toggle if self.block_bytes <= room else 0
         self.head_at = self.single_at = self.b_start = SMEM_BASE
         if self.kept < self.keys:
             self.kept = max(self.kept - (self.block << 1), 0)
@@ -173,9 +174,12 @@ class Attention(Job):
         self.rows = min(self.queries - self.row, STRIP)
         # Keys are loaded as the diagonal reaches them, in whole tiles of V.
         self.new_keys = 0
+        self.has_room = self.p_toggle
         if self.step_keys > self.present and not self.is_cramped:
             self.new_keys = min(pieces(self.step_keys, STEP_LOG) << STEP_LOG, self.block_keys) - self.present
             self.first_new = self.start + self.present
+            if rarely(self.block_at + self.k_bytes == self.owed_v and not self.present):
+                self.has_room = 0
 
     def _to_other_strip(self) -> None:
         self.row += STRIP

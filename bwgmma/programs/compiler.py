@@ -60,13 +60,15 @@ class _Compiler:
     def __init__(self, kind: type[Job]) -> None:
         self._kind, self._code, self._calls = kind, Assembly(), list[_Call]()
         self._attributes = {name: self._code.lasting_register() for name in kind.field_names()}
-        self._zero = self._code.lasting_register()
+        self._zero, self._assigned = self._code.lasting_register(), set(self._attributes.values())
 
     def program(self) -> tuple[int, ...]:
         self._code.move(self._zero, 0)
         self._expand(self._kind.run, [], None)
         self._code.emit(Op.HOLD, a=self._attributes["next_sizes"])
         self._code.emit(Op.END, a=self._attributes["next_record"], b=self._attributes["next_program"])
+        if unset := [name for name, register in self._attributes.items() if register not in self._assigned]:
+            raise ValueError(f"{self._kind.__name__} reads self.{unset[0]}, but never sets it")
         return self._code.words()
 
     def _refuse(self, node: ast.AST, why: str = "the sequencer cannot run this") -> NoReturn:
@@ -102,6 +104,7 @@ class _Compiler:
                 code.move(target := self._variable(first), self._value(value, target))
                 for other in others:
                     code.move(self._variable(other), target)
+                self._assigned.update(map(self._variable, node.targets))
             case ast.AugAssign(target=target, op=op, value=value):
                 self._statement(ast.Assign([target], ast.BinOp(target, op, value)))
             case ast.If(test=ast.Call(func=ast.Name(id="rarely"), args=[test]), body=body, orelse=otherwise):

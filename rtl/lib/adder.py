@@ -110,10 +110,17 @@ def one_cycle_sum(m: Module, name: str, x: Value, y: Value, carry_in: Value) -> 
     """`x + y + carry_in` at the width of x, for a loop that has no room for a register."""
     if present_style() is Style.FPGA:
         return named(m, name, (Cat(carry_in, x) + Cat(carry_in, y))[1 : len(x) + 1])
-    # Each level doubles the reach of the carries. Synthesis makes part of that a ripple again, but not all.
-    makes, passes = Cat(carry_in, (x & y)[:-1]), Cat(0, (x | y)[:-1])
-    for level in range((len(x) - 1).bit_length()):
-        reach = 1 << level
-        makes = named(m, f"{name}_makes{level}", (makes | passes & makes.shift_left(reach))[: len(x)])
-        passes = named(m, f"{name}_passes{level}", (passes & passes.shift_left(reach))[: len(x)])
-    return named(m, name, x ^ y ^ makes)
+
+    # A conditional-sum adder. Synthesis turns a prefix tree back into a ripple, but it keeps these multiplexers.
+    def both_sums(low: int, high: int) -> list[Value]:
+        """Of these bits, without and with a carry into them, each with its carry out."""
+        if high - low == 1:
+            a, b = x[low], y[low]
+            sums = [Cat(a ^ b, a & b), Cat(~(a ^ b), a | b)]
+        else:
+            lower, upper = both_sums(low, (low + high) // 2), both_sums((low + high) // 2, high)
+            sums = [Cat(each[:-1], Mux(each[-1], upper[1], upper[0])) for each in lower]
+        return [named(m, f"{name}_{high - 1}_{low}_carry{n}", each) for n, each in enumerate(sums)]
+
+    plain, raised = both_sums(0, len(x))
+    return named(m, name, Mux(carry_in, raised, plain)[:-1])

@@ -1,0 +1,298 @@
+"""The C driver, from the programs that call it."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from elftools.elf.elffile import ELFFile
+from tiles import DEFAULT, EVERYTHING
+
+import bwgmma
+from benchmarks import system
+from benchmarks.c_calls import Calls
+from bwgmma.driver import driver_files
+from bwgmma.model.formats import FORMATS
+from bwgmma.model.matrices import pack
+from bwgmma.model.tile.isa import Fault
+from bwgmma.model.tile.jobs import STOPPED
+from bwgmma.tb.toolchain import process, tools
+
+RUNNING = -1
+SYSTEMS = {
+    "model": {},
+    "emulator": {"backend": "verilator", "memory": "dram"},
+    "vexriscv": {"cpu": "vexriscv", "memory": "shared"},
+    "picorv32": {"cpu": "picorv32", "memory": "shared"},
+}
+every_system = pytest.mark.parametrize("options", SYSTEMS.values(), ids=SYSTEMS)
+
+
+class Checked(Calls):
+    """Knows what every byte must be at the end, and what each call must return."""
+
+    def __init__(self, rng, definitions=""):
+        super().__init__(definitions)
+        self.rng, self.results, self.statuses = rng, [], []
+
+    def fp8(self, *shape, to="e4m3"):
+        return bwgmma.convert(self.rng.normal(size=shape).astype(np.float32), to)
+
+    def spread(self, values):
+        return self.place(values, self.rng.choice([0, 0, 1, 3], 3).tolist())
+
+    def result(self, wanted):
+        self.results.append((placed := self.spread(np.full_like(wanted, 7)), wanted))
+        return placed
+
+    def expect(self, expression, status=0):
+        self.call(expression)
+        self.statuses.append(status)
+
+    def gemm(self, m, n, k, *, batch=1, transposed=False, with_c=False, shares_b=False):
+        a, b = self.fp8(batch, m, k), self.fp8(1 if shares_b else batch, k, n)
+        c = self.rng.normal(size=(batch, m, n)).astype(np.float32) if with_c else None
+        arrays = {
+            "a": self.spread(a),
+            "b": self.spread(b.mT if transposed else b),
+            "d": self.result(bwgmma.gemm(a, b, c)),
+        }
+        arrays |= {"c": self.spread(c)} if with_c else {}
+        fields = {"m": m, "n": n, "k": k, "batch": batch, "b_transposed": transposed}
+        for name, placed in arrays.items():
+            fields |= {name: placed, f"ld{name}": placed.strides[1], f"{name}_batch_stride": placed.strides[0]}
+        return fields | ({"b_batch_stride": "BWGMMA_SHARED"} if shares_b else {})
+
+    def attention(self, queries, keys, size, value_size, *, batch=1, heads=1, **options):
+        q, k, v = (self.fp8(batch, heads, *shape) for shape in ((queries, size), (keys, size), (keys, value_size)))
+        arrays = {"q": self.spread(q), "k": self.spread(k), "v": self.spread(v)}
+        arrays["out"] = self.result(bwgmma.attention(q, k, v, **options))
+        fields = {"queries": queries, "keys": keys, "head_size": size, "value_size": value_size}
+        for name, placed in arrays.items():
+            fields |= {name: placed, f"{name}_strides": "{{{2}, {1}, {0}}}".format(*placed.strides)}
+        return fields | {"batch": batch, "heads": heads} | options
+
+    def blocking(self, kind, fields, status=0):
+        self.expect(f"bwgmma_{kind}({self.job(kind, fields)})", status)
+
+    def check(self, **options):
+        outcome, wanted = self.run(**options), self.arena.copy()
+        for placed, values in self.results:
+            placed.within(wanted)[...] = values
+        assert outcome.statuses == self.statuses
+        assert not np.flatnonzero(outcome.arena != wanted)[:1].tolist()
+
+
+@every_system
+def test_ragged_jobs_on_operands_as_they_lie_change_only_their_results(rng, options):
+    calls = Checked(rng)
+    for m, n, k in [(1, 1, 1), (17, 35, 33), (50, 150, 290), (3, 300, 70), (5, 7, 0), (0, 4, 4)]:
+        for transposed in (False, True):
+            calls.blocking("gemm", calls.gemm(m, n, k, transposed=transposed, with_c=transposed == (m % 2 == 1)))
+    calls.blocking("gemm", calls.gemm(20, 21, 40, batch=3, with_c=True))
+    calls.blocking("gemm", calls.gemm(20, 21, 40, batch=2, shares_b=True) | {"short_bursts": True})
+    calls.blocking("attention", calls.attention(1, 1, 1, 1))
+    calls.blocking("attention", calls.attention(3, 0, 5, 6, heads=2))
+    calls.blocking("attention", calls.attention(37, 150, 50, 21, causal=True))
+    calls.blocking("attention", calls.attention(40, 21, 20, 33, batch=2, heads=3, causal=True, block=7, scale=0.3))
+    calls.check(**options)
+
+
+def test_fields_left_at_zero_mean_dense_arrays_and_the_usual_scale(rng):
+    calls = Checked(rng)
+    a, b, (q, k, v) = calls.fp8(2, 5, 48), calls.fp8(2, 48, 16), calls.fp8(3, 2, 3, 150, 48)
+    d, out = calls.place(np.zeros((2, 5, 16), np.float32)), calls.place(np.zeros(q.shape, np.float32))
+    calls.results += [(d, bwgmma.gemm(a, b)), (out, bwgmma.attention(q, k, v))]
+    calls.blocking("gemm", {"m": 5, "n": 16, "k": 48, "batch": 2, "a": calls.place(a), "b": calls.place(b), "d": d})
+    sizes = {"queries": 150, "keys": 150, "head_size": 48, "batch": 2, "heads": 3, "out": out}
+    calls.blocking("attention", sizes | {name: calls.place(x) for name, x in zip("qkv", (q, k, v), strict=True)})
+    calls.check()
+
+
+def test_c_may_be_d_and_heads_may_lie_side_by_side_in_a_row(rng):
+    calls = Checked(rng)
+    a, b, c = calls.fp8(70, 40), calls.fp8(40, 200), rng.normal(size=(70, 200)).astype(np.float32)
+    left, right, d = map(calls.place, (a, b, c))
+    calls.results.append((d, bwgmma.gemm(a, b, c)))
+    calls.blocking("gemm", {"m": 70, "n": 200, "k": 40, "a": left, "b": right, "c": d, "d": d, "lda": 48, "ldb": 208})
+    q, (k, v) = calls.fp8(40, 3, 32), calls.fp8(2, 60, 32)
+    out = calls.place(np.zeros(q.shape, np.float32))
+    calls.results.append((out, bwgmma.attention(q.swapaxes(0, 1), k, v).swapaxes(0, 1)))
+    fields = {"queries": 40, "keys": 60, "head_size": 32, "heads": 3, "q": calls.place(q), "out": out}
+    fields |= {"k": calls.place(k), "v": calls.place(v), "q_strides": "{96, 32, 0}", "out_strides": "{96, 32, 0}"}
+    calls.blocking("attention", fields | dict.fromkeys(("k_strides", "v_strides"), "{0, BWGMMA_SHARED, 0}"))
+    calls.check(backend="verilator")
+
+
+@pytest.mark.parametrize("backend", ["model", "verilator"])
+def test_every_format_of_the_build(rng, backend):
+    calls, rules = Checked(rng), EVERYTHING.dot.rules
+    for fmt in EVERYTHING.dot.formats:
+        for result in (each for each in EVERYTHING.accumulators if each in rules[fmt].accumulators):
+            a, b = (np.abs(rng.normal(size=(rows, 74)) * 3).astype(fmt.dtype) for rows in (19, 21))
+            formats = {"a_format": fmt.name, "b_format": fmt.name, "profile": EVERYTHING.dot.profile}
+            d = calls.result(bwgmma.gemm(a, b.T, np.zeros((), result.dtype), **formats))
+            left, right = (calls.place(pack(x.view(fmt.code_dtype), fmt.storage_bits)) for x in (a, b))
+            row = left.strides[0] * 8 // fmt.storage_bits
+            fields = {"m": 19, "n": 21, "k": 74, "a": left, "b": right, "d": d, "b_transposed": True}
+            codes = {"a_format": fmt.port_code, "b_format": fmt.port_code, "d_format": result.port_code}
+            calls.blocking("gemm", fields | codes | {"lda": row, "ldb": row, "ldd": d.strides[0]})
+    q, k, v = calls.fp8(20, 32, to="e5m2"), calls.fp8(40, 32), calls.fp8(40, 32, to="e5m2")
+    out = calls.place(np.zeros(q.shape, np.float32))
+    calls.results.append((out, bwgmma.attention(q, k, v, block=32, profile=EVERYTHING.dot.profile)))
+    fields = {"queries": 20, "keys": 40, "head_size": 32, "block": 32, "q_format": 1, "v_format": 1, "out": out}
+    calls.blocking("attention", fields | {"q": calls.place(q), "k": calls.place(k), "v": calls.place(v)})
+    assert len(calls.statuses) > len(EVERYTHING.dot.formats)
+    calls.check(backend=backend, tile=EVERYTHING)
+
+
+@every_system
+def test_a_refused_job_writes_nothing_and_the_next_one_is_right(rng, options):
+    calls = Checked(rng)
+    gemm, attention = calls.gemm(20, 20, 20), calls.attention(20, 20, 16, 16, heads=2)
+    calls.results.clear()
+    for change, cause in [
+        ({"a": f"{gemm['a']} + 8"}, Fault.MISALIGNED),
+        ({"d": f"{gemm['d']} + 4"}, Fault.MISALIGNED),
+        ({"lda": 0}, Fault.MISALIGNED),
+        ({"ldd": 22}, Fault.MISALIGNED),
+        ({"batch": 2, "b_batch_stride": 1000}, Fault.MISALIGNED),
+        ({"ldb": 16}, Fault.VALUE),
+        ({"b": 0}, Fault.VALUE),
+        ({"m": 1 << 28}, Fault.VALUE),
+        ({"batch": 2, "d_batch_stride": "BWGMMA_SHARED"}, Fault.VALUE),
+        ({"ldd": 1 << 30}, Fault.RANGE),
+        ({"lda": 1 << 28}, Fault.RANGE),
+        ({"b": "(void *)0xFEFFFFF0"}, Fault.RANGE),
+        ({"a_format": FORMATS["fp16"].port_code}, Fault.FORMAT),
+        ({"b_format": 200}, Fault.FORMAT),
+        ({"d_format": FORMATS["fp16"].port_code}, Fault.FORMAT),
+        ({"d": "(void *)0x70000000"}, Fault.BUS),
+    ]:
+        calls.blocking("gemm", gemm | change, cause)
+    for change, cause in [
+        ({"head_size": 129}, Fault.VALUE),
+        ({"head_size": 0}, Fault.VALUE),
+        ({"keys": 300, "block": 257}, Fault.VALUE),
+        ({"scale": -1}, Fault.VALUE),
+        ({"k_strides": "{24, 0, 0}"}, Fault.MISALIGNED),
+        ({"v_format": 1}, Fault.FORMAT),
+    ]:
+        calls.blocking("attention", attention | change, cause)
+    calls.blocking("gemm", calls.gemm(20, 20, 20))
+    calls.check(**options)
+
+
+TASKS = "bwgmma_task first, second, third; uint32_t place;"
+
+
+@every_system
+def test_tasks_follow_one_another_without_the_host(rng, options):
+    calls = Checked(rng, TASKS)
+    one = calls.gemm(40, 40, 700)
+    # The second adds to what the first has just stored.
+    a, b = calls.fp8(1, 40, 16), calls.fp8(16, 40)
+    d, sums = calls.results.pop()
+    calls.results.append((d, bwgmma.gemm(a, b, sums)))
+    two = {"m": 40, "n": 40, "k": 16, "a": calls.place(a), "b": calls.place(b), "ldb": 48, "c": d, "d": d}
+    calls.expect(f"bwgmma_prepare_gemm(&first, {calls.job('gemm', one)})")
+    calls.expect(f"bwgmma_prepare_gemm(&second, {calls.job('gemm', two | dict.fromkeys(('ldc', 'ldd'), one['ldd']))})")
+    calls.expect(f"bwgmma_prepare_attention(&third, {calls.job('attention', calls.attention(20, 40, 16, 16))})")
+    calls.expect("(first.next = &second, second.next = &third, bwgmma_start(&first))")
+    calls.expect("bwgmma_start(&third)", RUNNING)
+    calls.expect(f"bwgmma_gemm({calls.job('gemm', one)})", RUNNING)
+    calls.expect("bwgmma_finish()")
+    calls.expect("bwgmma_poll()")
+    calls.check(**options)
+
+
+@every_system
+def test_a_chain_names_the_task_that_failed_and_an_endless_one_can_be_stopped(rng, options):
+    calls = Checked(rng, TASKS)
+    good, skipped = calls.gemm(20, 20, 20), calls.gemm(20, 20, 20)
+    calls.results.pop()
+    for task, fields in (("first", good), ("second", good | {"d": "(void *)0x70000000"}), ("third", skipped)):
+        calls.expect(f"bwgmma_prepare_gemm(&{task}, {calls.job('gemm', fields)})")
+    calls.expect("(first.next = &second, second.next = &third, bwgmma_start(&first), bwgmma_finish())", Fault.BUS)
+    calls.expect("bwgmma_failed_task(&place) == &second && (first.program[place] & 31) == 3", 1)  # An ISSUE.
+    calls.expect("(first.next = &first, bwgmma_start(&first), bwgmma_poll())", RUNNING)
+    calls.expect("bwgmma_stop()", STOPPED)
+    calls.blocking("gemm", good)
+    calls.check(**options)
+
+
+HOOKS = """
+uint32_t cleaned, invalidated, late;
+static void clean(const void *start, size_t bytes) { cleaned += (size_t)((const uint8_t *)start - arena) < 1000 ? bytes : 0; }
+static void invalidate(void *start, size_t bytes) { invalidated += bytes, late = ((float *)start)[0] == 32; }
+static uint32_t translate(const void *start) { return (uint32_t)start & 0x3FFFFFFF; }
+"""
+
+
+def test_the_hooks_see_every_operand_and_translate_its_address(rng):
+    calls = Checked(rng, HOOKS)
+    ones, d = calls.place(bwgmma.convert(np.ones((4, 32)))), calls.place(np.zeros((4, 4), np.float32))
+    calls.results.append((d, np.full((4, 4), 32, np.float32)))
+    fields = {"m": 4, "n": 4, "k": 32, "a": ones, "b": f"{ones} + 0x40000000", "d": d, "b_transposed": True}
+    calls.expect(
+        "(bwgmma_hooks.clean = clean, bwgmma_hooks.invalidate = invalidate, bwgmma_hooks.translate = translate, 0)"
+    )
+    calls.blocking("gemm", fields)
+    calls.expect("cleaned", 4 * 32 + 64)
+    calls.expect("invalidated + late", 65)
+    calls.check()
+
+
+STRICT = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror", "-ffreestanding", "-c")
+
+
+@pytest.mark.parametrize("level", ["-O0", "-Os", "-O2"])
+@pytest.mark.parametrize("compiler", ["gcc", "riscv32", "thumb"])
+def test_it_compiles_without_warnings_or_a_library(tmp_path, compiler, level):
+    for name, text in driver_files().items():
+        (tmp_path / name).write_text(text)
+    if compiler == "gcc":
+        if not (gcc := shutil.which("gcc")):
+            pytest.skip("there is no gcc on PATH")
+        start, environment = [gcc, "-fno-pie", "-fno-stack-protector"], None
+    else:
+        zig = tools.find(tools.ZIG)
+        target = {"riscv32": "none -mcpu=generic_rv32+m", "thumb": "eabi -mcpu=cortex_m3"}[compiler]
+        start = [zig.path, "cc", "-target", *f"{compiler}-freestanding-{target}".split(), "-fno-sanitize=all"]
+        start, environment = [*start, "-fno-stack-protector", "-fno-unwind-tables"], zig.environment()
+    process.run([*start, *STRICT, level, "bwgmma_driver.c", "-o", "driver.o"], cwd=tmp_path, env=environment)
+    with (tmp_path / "driver.o").open("rb") as file:
+        symbols = list(ELFFile(file).get_section_by_name(".symtab").iter_symbols())
+    assert "bwgmma_gemm" in {each.name for each in symbols}
+    assert {each.name for each in symbols if each["st_shndx"] == "SHN_UNDEF"} == {""}
+
+
+def test_a_program_that_does_not_call_it_keeps_its_names_and_definitions(command):
+    Path("k.c").write_text("int bwgmma_start = ROW; int main(void) { return bwgmma_start; }")
+    command("compile", "k.c", "-D", "ROW=3", "-o", "k.elf")
+    assert command.status("run", "k.elf") == 3
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_use_of_peak_on_a_real_core_behind_dram(transposed):
+    def share(m, n, k, **options):
+        return (
+            m * n * k / (DEFAULT.array.macs_per_cycle * system.gemm_cycles(m, n, k, transposed=transposed, **options))
+        )
+
+    assert share(512, 512, 512) >= 0.96
+    assert share(256, 256, 256) >= 0.88 and share(272, 240, 288) >= 0.88
+    for n, k in ((1536, 576), (1552, 592)):
+        assert n * k / system.gemm_cycles(1, n, k, transposed=transposed) >= 14.5
+
+
+def test_attentions_use_of_peak_on_a_real_core_behind_dram():
+    assert system.attention_share(512, 512, causal=False) >= 0.88
+    assert system.attention_share(512, 512, causal=True) >= 0.80
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("options", "share"), [({"cpu": "picorv32"}, 0.94), ({"latency": 200}, 0.90)])
+def test_use_of_peak_on_a_slower_core_or_memory(transposed, options, share):
+    assert 512**2 / system.gemm_cycles(512, 512, 512, transposed=transposed, **options) >= share
