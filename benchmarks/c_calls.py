@@ -92,5 +92,5 @@ class Calls:
             source.write_text(PROGRAM.format(image=image, count=len(self._calls), **parts))
             compile_kernel([source], elf)
             dumps = run_kernel(elf, dump=["statuses", "cycles", "arena"], **options).dumps
-        words = (np.frombuffer(dumps[name], "<i4").tolist() for name in ("statuses", "cycles"))
-        return Outcome(*words, np.frombuffer(dumps["arena"], np.uint8).copy())
+        statuses, cycles = (np.frombuffer(dumps[name], "<i4").tolist() for name in ("statuses", "cycles"))
+        return Outcome(statuses, cycles, np.frombuffer(dumps["arena"], np.uint8).copy())

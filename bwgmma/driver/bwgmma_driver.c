@@ -18,10 +18,16 @@
 /* None of the registers used here keeps an access waiting, so `s_axil` and `m_axi` may share an interconnect. */
 #define REGISTER(name) (*(volatile uint32_t *)((uintptr_t)(BWGMMA_BASE) + BWGMMA_AT_##name))
 #define SIZE_LIMIT (1u << 28) /* The schedules compare sizes as signed words. */
+#define STRIDE_LIMIT (1u << 30)
 #define FORMATS (sizeof bits_log)
+#define FP8_FORMATS (1u << BWGMMA_E4M3 | 1u << BWGMMA_E5M2 | 1u << BWGMMA_E4M3FNUZ | 1u << BWGMMA_E5M2FNUZ)
+#define FP8_LOG 3u
+#define FP32_LOG 5u
 #define USUAL_BLOCK 128u
+#define INLINE static inline __attribute__((always_inline))
 
-enum { ROW, INNER, OUTER, AXES };
+/* Either record has the addresses of four arrays, with the result last, and then their strides along each axis. */
+enum { ADDRESSES = GEMM_A, RESULT = 3, ROW = 4, INNER = 8, OUTER = 12 };
 
 bwgmma_system_hooks bwgmma_hooks;
 
@@ -30,150 +36,147 @@ static const bwgmma_task *volatile failed;
 static volatile uint32_t failed_place;
 static volatile int outcome;
 
-static uint32_t on_bus(const void *start) {
+INLINE uint32_t on_bus(const void *start) {
     return bwgmma_hooks.translate ? bwgmma_hooks.translate(start) : (uint32_t)(uintptr_t)start;
 }
 
-static uint32_t or_else(uint32_t given, uint32_t usual) { return given ? given : usual; }
+INLINE uint32_t or_else(uint32_t given, uint32_t usual) { return given ? given : usual; }
 
-static bool has_format(uint32_t built, uint32_t format) { return format < FORMATS && (built >> format & 1); }
+INLINE bool has_format(uint32_t built, uint32_t format) { return format < FORMATS && (built >> format & 1); }
 
-/* Rows of `columns` elements, repeated along up to two more axes. */
+/* A small CPU takes several cycles an instruction and dozens a product, and the tile is idle meanwhile. So the usual
+ * job, one matrix each without hooks, takes one straight path that gathers its flaws in two words. */
 typedef struct {
-    const void *start;
-    uint32_t format, columns;
-    uint32_t counts[AXES], strides[AXES];
-} array;
+    uint32_t addresses; /* All addresses and strides, or-ed together. */
+    bool is_senseless;
+} flaws;
 
-static void describe(array *x, const void *start, uint32_t format, uint32_t rows, uint32_t columns, uint32_t stride) {
-    x->start = start, x->format = format, x->columns = columns;
-    x->counts[ROW] = rows, x->counts[INNER] = x->counts[OUTER] = 1;
-    x->strides[ROW] = stride, x->strides[INNER] = x->strides[OUTER] = 0;
+/* An odd count of FP4 gives an odd number, so that it is found misaligned. */
+INLINE uint32_t in_bytes(uint32_t elements, uint32_t log) {
+    return log == 3 ? elements : log > 3 ? elements << (log - 3) : elements / 2 | elements % 2;
 }
 
-/* Checks the array, and turns its strides into bytes. Span 0 is the result. */
-static int admit(bwgmma_task *task, int span, array *x, uint32_t *address) {
-    uint32_t element_bits = 1u << bits_log[x->format];
-    uint64_t dense = (uint64_t)x->columns * element_bits, bytes = dense / 8;
-    if (!x->start || dense % 8 || (x->strides[ROW] && x->strides[ROW] < x->columns)) return BWGMMA_FAULT_VALUE;
-    *address = on_bus(x->start);
-    if (*address % 16) return BWGMMA_FAULT_MISALIGNED;
-    for (int axis = 0; axis < AXES; axis++) {
-        uint32_t count = x->counts[axis], given = x->strides[axis];
-        bool is_shared = given == BWGMMA_SHARED;
-        uint64_t bits = is_shared ? 0 : given ? (uint64_t)given * element_bits : dense;
-        x->strides[axis] = 0;
-        if (count == 1) continue;
-        if (is_shared && span == 0) return BWGMMA_FAULT_VALUE;
-        if (bits % 128) return BWGMMA_FAULT_MISALIGNED;
-        if (bits / 8 >= BWGMMA_GLOBAL_END) return BWGMMA_FAULT_RANGE;
-        x->strides[axis] = (uint32_t)(bits / 8);
-        uint64_t further = (uint64_t)x->strides[axis] * (count - 1);
-        bytes += further;
-        if (!is_shared) dense = further * 8 + bits;
-    }
-    if (*address + bytes > BWGMMA_GLOBAL_END) return BWGMMA_FAULT_RANGE;
-    task->spans[span].start = x->start, task->spans[span].bytes = (size_t)bytes;
-    return 0;
+INLINE void matrix(flaws *found, bwgmma_task *task, int index, const void *start, uint32_t log, uint32_t rows,
+                   uint32_t columns, uint32_t given) {
+    uint32_t *words = &task->record[ADDRESSES + index], address = on_bus(start), bytes = in_bytes(columns, log);
+    uint32_t stride = rows == 1 ? 0 : given ? in_bytes(given, log) : bytes;
+    found->addresses |= address | stride;
+    found->is_senseless |= !address || (given && (given < columns || given >= STRIDE_LIMIT));
+    words[0] = address, words[ROW] = stride, words[INNER] = 0;
+    task->spans[index].start = start, task->spans[index].rows = rows, task->spans[index].row_bytes = bytes;
 }
 
-static void begin(bwgmma_task *task, const uint32_t *program, uint32_t sizes) {
-    volatile uint32_t *record = task->record; /* Or the loop might become a call of memset. */
-    for (uint32_t word = 0; word < BWGMMA_RECORD_WORDS; word++) record[word] = 0;
-    task->next = NULL, task->program = program, task->sizes = sizes;
-    task->spans[3].bytes = 0;
+/* The bytes from the array's start to the end of its last row. */
+static uint32_t extent(const bwgmma_task *task, int index) {
+    const uint32_t *words = &task->record[ADDRESSES + index];
+    uint32_t bytes = task->spans[index].row_bytes + (task->spans[index].rows - 1) * words[ROW];
+    return bytes + (task->inner - 1) * words[INNER] + (task->outer > 1 ? (task->outer - 1) * words[OUTER] : 0);
+}
+
+/* Records the stride along a further axis. Dense is as many whole strides as the nearest axis that has one. */
+static flaws repeat(flaws found, bwgmma_task *task, int index, int axis, uint32_t log, uint32_t given) {
+    uint32_t *words = &task->record[ADDRESSES + index];
+    uint32_t dense = words[ROW] ? words[ROW] * task->spans[index].rows : task->spans[index].row_bytes;
+    if (axis == OUTER && words[INNER]) dense = words[INNER] * task->inner;
+    words[axis] = given == BWGMMA_SHARED ? 0 : given ? in_bytes(given, log) : dense;
+    found.addresses |= words[axis];
+    found.is_senseless |= given == BWGMMA_SHARED ? index == RESULT : given >= STRIDE_LIMIT;
+    return found;
+}
+
+INLINE int verdict(flaws found) {
+    return found.is_senseless ? (int)BWGMMA_FAULT_VALUE : found.addresses % 16 ? (int)BWGMMA_FAULT_MISALIGNED : 0;
 }
 
 /* With k = 0 it checks only c and d. */
 static int gemm_record(bwgmma_task *task, const bwgmma_gemm_job *job) {
-    bool has_integers = job->a_format == BWGMMA_INT8 || job->a_format == BWGMMA_UINT8;
-    uint32_t *record = task->record, operands = REGISTER(OPERAND_FORMATS), batch = or_else(job->batch, 1);
+    uint32_t *record = task->record, built = REGISTER(OPERAND_FORMATS), batch = or_else(job->batch, 1);
+    uint32_t m = job->m, n = job->n, k = job->k, a_format = job->a_format, b_format = job->b_format;
+    bool has_integers = a_format == BWGMMA_INT8 || a_format == BWGMMA_UINT8, transposed = job->b_transposed;
     uint32_t d_format = or_else(job->d_format, has_integers ? BWGMMA_INT32 : BWGMMA_FP32);
-    if (!has_format(operands, job->a_format) || !has_format(operands, job->b_format)) return BWGMMA_FAULT_FORMAT;
+    if (!has_format(built, a_format) || !has_format(built, b_format)) return BWGMMA_FAULT_FORMAT;
     if (!has_format(REGISTER(ACCUMULATOR_FORMATS), d_format)) return BWGMMA_FAULT_FORMAT;
-    if (job->b_format == BWGMMA_E2M1 && !job->b_transposed) return BWGMMA_FAULT_FORMAT;
-    if ((job->m | job->n | job->k | batch) >= SIZE_LIMIT || !job->m || !job->n) return BWGMMA_FAULT_VALUE;
-    begin(task, gemm_program, BWGMMA_GEMM_SIZES);
+    if (b_format == BWGMMA_E2M1 && !transposed) return BWGMMA_FAULT_FORMAT;
+    if ((m | n | k | batch) >= SIZE_LIMIT || !m || !n) return BWGMMA_FAULT_VALUE;
+    uint32_t a_log = bits_log[a_format], b_log = bits_log[b_format], d_log = bits_log[d_format];
+    if (k % 2 && (a_log < 3 || b_log < 3)) return BWGMMA_FAULT_VALUE;
 
-    array x[4];
-    describe(&x[0], job->d, d_format, job->m, job->n, job->ldd);
-    describe(&x[1], job->a, job->a_format, job->m, job->k, job->lda);
-    if (job->b_transposed) describe(&x[2], job->b, job->b_format, job->n, job->k, job->ldb);
-    else describe(&x[2], job->b, job->b_format, job->k, job->n, job->ldb);
-    describe(&x[3], job->c, d_format, job->m, job->n, job->ldc);
-    x[0].strides[INNER] = job->d_batch_stride, x[1].strides[INNER] = job->a_batch_stride;
-    x[2].strides[INNER] = job->b_batch_stride, x[3].strides[INNER] = job->c_batch_stride;
-    for (int span = 0; span < (job->c ? 4 : 3); span++) {
-        int word = (span + 3) % 4; /* Both records have their arrays side by side, with the result last. */
-        if (!job->k && word < 2) continue;
-        x[span].counts[INNER] = batch;
-        int fault = admit(task, span, &x[span], &record[GEMM_A + word]);
-        if (fault) return fault;
-        record[GEMM_A_STRIDE + word] = x[span].strides[ROW];
-        record[GEMM_A_BATCH_STRIDE + word] = x[span].strides[INNER];
+    flaws found = {0, false};
+    task->next = NULL, task->program = gemm_program, task->sizes = BWGMMA_GEMM_SIZES;
+    task->inner = batch, task->outer = 1;
+    record[GEMM_C] = record[GEMM_C_STRIDE] = record[GEMM_C_BATCH_STRIDE] = 0, task->spans[2].start = NULL;
+    matrix(&found, task, RESULT, job->d, d_log, m, n, job->ldd);
+    if (job->c) matrix(&found, task, 2, job->c, d_log, m, n, job->ldc);
+    if (k) {
+        matrix(&found, task, 0, job->a, a_log, m, k, job->lda);
+        matrix(&found, task, 1, job->b, b_log, transposed ? n : k, transposed ? k : n, job->ldb);
     }
-    if (job->c && !record[GEMM_C]) return BWGMMA_FAULT_RANGE; /* The schedule takes address 0 for "none". */
-    record[GEMM_BATCH] = batch, record[GEMM_M] = job->m, record[GEMM_N] = job->n, record[GEMM_K] = job->k;
-    record[GEMM_A_FORMAT] = job->a_format, record[GEMM_A_BITS_LOG] = bits_log[job->a_format];
-    record[GEMM_B_FORMAT] = job->b_format, record[GEMM_B_BITS_LOG] = bits_log[job->b_format];
-    record[GEMM_C_FORMAT] = d_format, record[GEMM_C_BITS_LOG] = bits_log[d_format];
-    record[GEMM_B_TRANSPOSED] = job->b_transposed, record[GEMM_SATURATE] = job->saturate;
+    if (batch > 1) {
+        found = repeat(found, task, RESULT, INNER, d_log, job->d_batch_stride);
+        if (job->c) found = repeat(found, task, 2, INNER, d_log, job->c_batch_stride);
+        if (k) found = repeat(found, task, 0, INNER, a_log, job->a_batch_stride);
+        if (k) found = repeat(found, task, 1, INNER, b_log, job->b_batch_stride);
+    }
+    record[GEMM_BATCH] = batch, record[GEMM_M] = m, record[GEMM_N] = n, record[GEMM_K] = k;
+    record[GEMM_A_FORMAT] = a_format, record[GEMM_A_BITS_LOG] = a_log;
+    record[GEMM_B_FORMAT] = b_format, record[GEMM_B_BITS_LOG] = b_log;
+    record[GEMM_C_FORMAT] = d_format, record[GEMM_C_BITS_LOG] = d_log;
+    record[GEMM_B_TRANSPOSED] = transposed, record[GEMM_SATURATE] = job->saturate;
     record[GEMM_SHORT_BURSTS] = job->short_bursts;
     record[GEMM_TMEM_BYTES] = REGISTER(TMEM_BYTES), record[GEMM_SMEM_BYTES] = REGISTER(SMEM_BYTES);
-    return 0;
-}
-
-static bool is_fp8(uint32_t built, uint32_t format) {
-    bool is_fnuz = format == BWGMMA_E4M3FNUZ || format == BWGMMA_E5M2FNUZ;
-    return has_format(built, format) && (format == BWGMMA_E4M3 || format == BWGMMA_E5M2 || is_fnuz);
+    record[GEMM_A_SCALES] = record[GEMM_B_SCALES] = record[GEMM_POSITIONS] = 0;
+    return verdict(found);
 }
 
 /* With no keys it checks only q and out. */
 static int attention_record(bwgmma_task *task, const bwgmma_attention_job *job) {
-    uint32_t *record = task->record, built = REGISTER(OPERAND_FORMATS);
+    uint32_t *record = task->record, built = REGISTER(OPERAND_FORMATS) & FP8_FORMATS;
     uint32_t heads = or_else(job->heads, 1), batch = or_else(job->batch, 1);
-    uint32_t value_size = or_else(job->value_size, job->head_size), block = or_else(job->block, USUAL_BLOCK);
+    uint32_t queries = job->queries, keys = job->keys, size = job->head_size;
+    uint32_t value_size = or_else(job->value_size, size), block = or_else(job->block, USUAL_BLOCK);
     union {
         float value;
         uint32_t bits;
     } scale;
     scale.value = job->scale;
-    block = block < job->keys ? block : job->keys;
-    if (!is_fp8(built, job->q_format) || !is_fp8(built, job->k_format) || !is_fp8(built, job->v_format))
+    block = block < keys ? block : keys;
+    if (!has_format(built, job->q_format) || !has_format(built, job->k_format) || !has_format(built, job->v_format))
         return BWGMMA_FAULT_FORMAT;
-    if (!job->head_size || job->head_size > BWGMMA_WIDEST_HEAD || value_size > BWGMMA_WIDEST_HEAD)
-        return BWGMMA_FAULT_VALUE;
-    if (!job->queries || (job->queries | heads | batch) >= SIZE_LIMIT) return BWGMMA_FAULT_VALUE;
-    if (job->keys > BWGMMA_MOST_KEYS_IN_ALL || block > BWGMMA_MOST_BLOCK) return BWGMMA_FAULT_VALUE;
-    begin(task, attention_program, BWGMMA_ATTENTION_SIZES);
+    if (!size || size > BWGMMA_WIDEST_HEAD || value_size > BWGMMA_WIDEST_HEAD) return BWGMMA_FAULT_VALUE;
+    if (!queries || (queries | heads | batch) >= SIZE_LIMIT) return BWGMMA_FAULT_VALUE;
+    if (keys > BWGMMA_MOST_KEYS_IN_ALL || block > BWGMMA_MOST_BLOCK) return BWGMMA_FAULT_VALUE;
 
-    array x[4];
-    const bwgmma_strides *strides[4];
-    strides[0] = &job->out_strides, strides[1] = &job->q_strides;
-    strides[2] = &job->k_strides, strides[3] = &job->v_strides;
-    describe(&x[0], job->out, BWGMMA_FP32, job->queries, value_size, strides[0]->row);
-    describe(&x[1], job->q, job->q_format, job->queries, job->head_size, strides[1]->row);
-    describe(&x[2], job->k, job->k_format, job->keys, job->head_size, strides[2]->row);
-    describe(&x[3], job->v, job->v_format, job->keys, value_size, strides[3]->row);
-    for (int span = 0; span < (job->keys ? 4 : 2); span++) {
-        int word = (span + 3) % 4;
-        x[span].counts[INNER] = heads, x[span].strides[INNER] = strides[span]->head;
-        x[span].counts[OUTER] = batch, x[span].strides[OUTER] = strides[span]->batch;
-        int fault = admit(task, span, &x[span], &record[ATTENTION_Q + word]);
-        if (fault) return fault;
-        record[ATTENTION_Q_STRIDE + word] = x[span].strides[ROW];
-        record[ATTENTION_Q_HEAD_STRIDE + word] = x[span].strides[INNER];
-        record[ATTENTION_Q_BATCH_STRIDE + word] = x[span].strides[OUTER];
+    flaws found = {0, false};
+    task->next = NULL, task->program = attention_program, task->sizes = BWGMMA_ATTENTION_SIZES;
+    task->inner = heads, task->outer = batch;
+    record[ATTENTION_Q_BATCH_STRIDE] = record[ATTENTION_K_BATCH_STRIDE] = 0;
+    record[ATTENTION_V_BATCH_STRIDE] = record[ATTENTION_OUT_BATCH_STRIDE] = 0;
+    matrix(&found, task, RESULT, job->out, FP32_LOG, queries, value_size, job->out_strides.row);
+    matrix(&found, task, 0, job->q, FP8_LOG, queries, size, job->q_strides.row);
+    if (keys) {
+        matrix(&found, task, 1, job->k, FP8_LOG, keys, size, job->k_strides.row);
+        matrix(&found, task, 2, job->v, FP8_LOG, keys, value_size, job->v_strides.row);
+    }
+    for (int index = 0; (heads | batch) > 1 && index <= RESULT; index++) {
+        const bwgmma_strides *given = index == 0   ? &job->q_strides
+                                      : index == 1 ? &job->k_strides
+                                      : index == 2 ? &job->v_strides
+                                                   : &job->out_strides;
+        uint32_t log = index == RESULT ? FP32_LOG : FP8_LOG;
+        if (!keys && (index == 1 || index == 2)) continue;
+        if (heads > 1) found = repeat(found, task, index, INNER, log, given->head);
+        if (batch > 1) found = repeat(found, task, index, OUTER, log, given->batch);
     }
     record[ATTENTION_BATCH] = batch, record[ATTENTION_HEADS] = heads;
-    record[ATTENTION_QUERIES] = job->queries, record[ATTENTION_KEYS] = job->keys;
-    record[ATTENTION_HEAD_SIZE] = job->head_size, record[ATTENTION_VALUE_SIZE] = value_size;
+    record[ATTENTION_QUERIES] = queries, record[ATTENTION_KEYS] = keys;
+    record[ATTENTION_HEAD_SIZE] = size, record[ATTENTION_VALUE_SIZE] = value_size;
     record[ATTENTION_Q_FORMAT] = job->q_format, record[ATTENTION_K_FORMAT] = job->k_format;
     record[ATTENTION_V_FORMAT] = job->v_format, record[ATTENTION_BLOCK] = block;
-    record[ATTENTION_SCALE] = or_else(scale.bits, usual_scales[job->head_size - 1]);
-    record[ATTENTION_DIAGONAL] = job->keys - (job->causal ? job->queries : 0);
+    record[ATTENTION_SCALE] = or_else(scale.bits, usual_scales[size - 1]);
+    record[ATTENTION_DIAGONAL] = keys - (job->causal ? queries : 0);
     record[ATTENTION_TMEM_BYTES] = REGISTER(TMEM_BYTES), record[ATTENTION_SMEM_BYTES] = REGISTER(SMEM_BYTES);
-    return 0;
+    record[ATTENTION_MASK] = record[ATTENTION_MASK_STRIDE] = 0;
+    return verdict(found);
 }
 
 int bwgmma_prepare_gemm(bwgmma_task *task, const bwgmma_gemm_job *job) {
@@ -203,13 +206,15 @@ static void hand_over(bwgmma_task *task) {
     if (!bwgmma_hooks.clean) return;
     bwgmma_hooks.clean(task->record, sizeof task->record);
     bwgmma_hooks.clean(task->program, (task->sizes >> 16) * 16);
-    for (int span = 0; span < 4; span++) /* The result's too, or a dirty line could later fall on it. */
-        if (task->spans[span].bytes) bwgmma_hooks.clean(task->spans[span].start, task->spans[span].bytes);
+    for (int index = 0; index <= RESULT; index++) /* The result too, or a dirty line could later fall on it. */
+        if (task->spans[index].start)
+            bwgmma_hooks.clean(task->spans[index].start, extent(task, index));
 }
 
 static void take_back(bwgmma_task *task) {
     if (outcome && on_bus(task->record) == REGISTER(JOB_FAULT_RECORD)) failed = task;
-    if (bwgmma_hooks.invalidate) bwgmma_hooks.invalidate((void *)(uintptr_t)task->spans[0].start, task->spans[0].bytes);
+    if (bwgmma_hooks.invalidate)
+        bwgmma_hooks.invalidate((void *)(uintptr_t)task->spans[RESULT].start, extent(task, RESULT));
 }
 
 int bwgmma_start(bwgmma_task *first) {
@@ -235,7 +240,7 @@ int bwgmma_poll(void) {
     outcome = fault;
     if (fault) failed_place = REGISTER(JOB_FAULT_PLACE);
     BWGMMA_FENCE();
-    for_each_task(first, take_back);
+    if (fault || bwgmma_hooks.invalidate) for_each_task(first, take_back);
     REGISTER(CONTROL) = BWGMMA_ACKNOWLEDGE_JOB;
     running = NULL;
     return fault;
@@ -268,6 +273,7 @@ static int run(bwgmma_task *task) {
     uint32_t interrupts = REGISTER(INTERRUPTS);
     REGISTER(INTERRUPTS) = 0;
     bwgmma_start(task);
+    while (!(REGISTER(STATUS) & BWGMMA_JOB_ENDED)) continue; /* The shortest loop sees the end soonest. */
     int result = bwgmma_finish();
     REGISTER(INTERRUPTS) = interrupts;
     failed = NULL; /* The task goes with this call's stack. */

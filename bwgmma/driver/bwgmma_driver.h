@@ -57,7 +57,8 @@ typedef struct {
     uint32_t block;                       /* Keys at a time: 128 by default, and at most 256. */
 } bwgmma_attention_job;
 
-/* Each returns 0 once the result is in memory, or the cause of a fault. A job that is refused writes nothing. */
+/* Each returns 0 once the result is in memory, or the cause of a fault. A job that is refused writes nothing;
+ * after BWGMMA_FAULT_BUS or BWGMMA_FAULT_RANGE, which the tile finds on its way, the result is undefined. */
 int bwgmma_gemm(const bwgmma_gemm_job *job);
 int bwgmma_attention(const bwgmma_attention_job *job);
 
@@ -66,11 +67,11 @@ typedef struct bwgmma_task {
     uint32_t record[BWGMMA_RECORD_WORDS] BWGMMA_ALIGNED;
     struct bwgmma_task *next; /* Set it, and the tile goes on to that task by itself. The rest is the driver's. */
     const uint32_t *program;
-    uint32_t sizes;
+    uint32_t sizes, inner, outer;
     struct {
         const void *start;
-        size_t bytes;
-    } spans[4]; /* The result, then the operands. */
+        uint32_t rows, row_bytes;
+    } spans[4];
 } bwgmma_task;
 
 /* Each returns 0, or why the job is refused. Unlike the calls above, they refuse a size of 0. */

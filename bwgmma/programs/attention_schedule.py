@@ -1,8 +1,8 @@
 """The schedule of attention, which the sequencer runs.
 
 A *step* takes a strip of 16 queries against one block of keys. The array does a step's scores before the last step's
-P V, which leaves softmax a whole step to finish. A *group* is one strip, or two that share a pass over K and V while
-those are being loaded.
+P V, which leaves softmax a whole step to finish. A *group* is one strip or, where there is room, a *pair* that shares
+a pass over K and V.
 """
 
 from dataclasses import dataclass
@@ -21,12 +21,7 @@ P_FORMAT, SUM_FORMAT = E4M3.port_code, FP32.port_code
 class Attention(Job):
     """For each head of each member of a batch. Sizes are at least 1, and strides count bytes."""
 
-    batch: int
-    heads: int
-    queries: int
-    keys: int
-    head_size: int
-    value_size: int
+    # The C driver relies on the order of the addresses and strides.
     q: int
     k: int
     v: int
@@ -43,6 +38,12 @@ class Attention(Job):
     k_batch_stride: int = 0
     v_batch_stride: int = 0
     out_batch_stride: int = 0
+    batch: int
+    heads: int
+    queries: int
+    keys: int
+    head_size: int
+    value_size: int
     q_format: int
     k_format: int
     v_format: int
@@ -153,8 +154,9 @@ class Attention(Job):
             self.row = self.top
             self.bottom = min(self.queries, self.top + STRIP)
             self.top_reach = self.group_reach = self._reach(self.bottom)
-            to_load = self.top_reach - min(self.loaded, self.kept)
-            if to_load > TILE_K and self.out_toggle and self.bottom < self.queries:
+            # With one buffer of Q, a pair loads it at each step, which pays only while it saves loads of K and V.
+            at_hand = 0 if self.q_toggle else min(self.loaded, self.kept)
+            if self.top_reach > at_hand and self.out_toggle and self.bottom < self.queries:
                 self.is_pair = 1
                 self.bottom = min(self.queries, self.bottom + STRIP)
                 self.group_reach = self._reach(self.bottom)

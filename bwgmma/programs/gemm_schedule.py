@@ -40,10 +40,7 @@ def share_first(left: int, most: int) -> int:
 class Gemm(Job):
     """`d = a @ b + c` for each member of a batch. Sizes are at least 1, and strides count bytes."""
 
-    batch: int
-    m: int
-    n: int
-    k: int
+    # The C driver relies on the order of the addresses and strides.
     a: int
     b: int
     c: int  # 0 starts from +0.
@@ -56,6 +53,10 @@ class Gemm(Job):
     b_batch_stride: int
     c_batch_stride: int
     d_batch_stride: int
+    batch: int
+    m: int
+    n: int
+    k: int
     a_format: int
     b_format: int
     c_format: int

@@ -66,7 +66,8 @@ class Bursts(Block):
 
     def _join(self, m: Module, pieces: stream.Interface) -> None:
         """A burst waits to see the next piece, and takes it in if it fits."""
-        held, is_held = Signal(pieces.payload.shape(), reset_less=True), Signal()
+        held: Any = Signal(pieces.payload.shape(), reset_less=True)
+        is_held = Signal()
         spare = Signal(BURST_BITS, reset_less=True)
         joins = named(m, "joins", is_held & held.touches_next & (pieces.p.length < spare))
         assign(m, self.o.p, **{name: held[name] for name in BURST})
