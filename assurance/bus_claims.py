@@ -6,6 +6,7 @@ from bwgmma.rtl.export.design import Design
 from bwgmma.rtl.tile.engines.copies import LoadEngine, StoreEngine
 from bwgmma.rtl.tile.frontend.control import Control
 from bwgmma.rtl.tile.plan import Plan
+from bwgmma.rtl.tile.sequencer.fetch import JobFetch
 
 TILE = PRESETS["fpga"]
 ADDRESS = ("id", "addr", "len", "size", "burst", "lock", "cache", "prot")
@@ -35,6 +36,11 @@ def _subordinate(design: Design) -> str:
 CLAIMS = {
     "axi-read": Claim(
         exported(lambda: LoadEngine(Plan(TILE))),
+        lambda design: checked(design, _addresses(design, "ar")),
+        (r"= (.*)bus_arready", r"= \g<1>1'b1"),
+    ),
+    "axi-fetch": Claim(
+        exported(JobFetch),
         lambda design: checked(design, _addresses(design, "ar")),
         (r"= (.*)bus_arready", r"= \g<1>1'b1"),
     ),

@@ -21,6 +21,13 @@ def test_python_examples_run(page):
         exec(code, {})
 
 
+def test_the_drivers_example_compiles_and_runs(command):
+    [code] = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "jobs.md").read_text(), re.DOTALL)
+    Path("k.c").write_text(code)
+    command("compile", "k.c", "-o", "k.elf")
+    assert command.json("run", "k.elf")["instructions"] == 1
+
+
 def compile_example(page, config, folder):
     """Icarus warns of an input that floats, and of a port whose width is wrong."""
     [code] = re.findall(r"```verilog\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

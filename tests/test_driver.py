@@ -16,6 +16,8 @@ from bwgmma.model.formats import FORMATS
 from bwgmma.model.matrices import pack
 from bwgmma.model.tile.isa import Fault
 from bwgmma.model.tile.jobs import STOPPED
+from bwgmma.runner.compiler import KERNELS
+from bwgmma.runner.run import run_kernel
 from bwgmma.tb.toolchain import process, tools
 
 RUNNING = -1
@@ -220,9 +222,19 @@ def test_a_chain_names_the_task_that_failed_and_an_endless_one_can_be_stopped(rn
     calls.check(**options)
 
 
+def test_the_example_is_compiled_once_and_gives_the_models_bits_on_every_cpu(command):
+    command("compile", KERNELS / "driver.c", "-o", "k.elf")
+    for options in SYSTEMS.values():
+        result = run_kernel("k.elf", dump=["x", "weights", "qkv", "y", "out"], **options)
+        x, weights, qkv = (np.frombuffer(result.dumps[name], "float8_e4m3fn") for name in ("x", "weights", "qkv"))
+        y = bwgmma.gemm(x.reshape(20, -1)[:, :100], weights.reshape(40, -1)[:, :100].T)
+        out = bwgmma.attention(*qkv.reshape(3, 24, 32), causal=True)
+        assert (result.status, result.dumps["y"], result.dumps["out"]) == (0, y.tobytes(), out.tobytes())
+
+
 HOOKS = """
 uint32_t cleaned, invalidated, late;
-static void clean(const void *start, size_t bytes) { cleaned += (size_t)((const uint8_t *)start - arena) < 1000 ? bytes : 0; }
+static void clean(const void *start, size_t bytes) { cleaned += (uintptr_t)start - (uintptr_t)arena < 999 ? bytes : 0; }
 static void invalidate(void *start, size_t bytes) { invalidated += bytes, late = ((float *)start)[0] == 32; }
 static uint32_t translate(const void *start) { return (uint32_t)start & 0x3FFFFFFF; }
 """

@@ -4,6 +4,8 @@ import contextlib
 
 import numpy as np
 import pytest
+from amaranth.hdl import ClockDomain, Module
+from amaranth.sim import Simulator
 from oracles import same_bits
 from tiles import DEFAULT
 
@@ -15,11 +17,13 @@ from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.registers import ACKNOWLEDGE_JOB, BUSY, JOB_ENDED, STOP_JOB, address_of
 from bwgmma.model.tile.requests import bus_read, bus_write, issue
+from bwgmma.rtl.tile.unit import Tile
 from bwgmma.tb.benches.directed import shape
 from bwgmma.tb.benches.jobs import issuing
 from bwgmma.tb.benches.tile import TINY
 from bwgmma.tb.sim.tile.link import TileLink
 from bwgmma.tb.sim.tile.timing import timing_of
+from examples import own_job
 
 RECORD, PROGRAM, DATA, MISSING = 0x1000, 0x1F80, 0x4000, 0x9_0000  # The program crosses a multiple of 4 KiB.
 WAIT = issue("tcgen05_cp_wait")
@@ -162,3 +166,55 @@ def test_both_simulators_take_the_same_cycles_for_a_job(rng, memory):
     for tile in tiles:
         same_bits(bwgmma.gemm(a, b.T, backend=tile), bwgmma.gemm(a, b.T))
     assert tiles[0].cycles == tiles[1].cycles
+
+
+@both_backends
+def test_the_example_of_a_job_of_ones_own(rng, backend):
+    rows = rng.integers(0, 256, (30, 16), np.uint8)
+    same_bits(own_job.reversed_rows(rows, backend), rows[::-1])
+
+
+def test_axi_attributes_reach_every_burst():
+    tile, seen = Tile(TINY), []
+    lite, bus = tile.s_axil, tile.m_axi
+
+    async def write(context, name, value):
+        for port, word in ((lite.awaddr, address_of(name)), (lite.wdata, value), (lite.wstrb, 15), (lite.bready, 1)):
+            context.set(port, word)
+        for level in (1, 0):
+            context.set(lite.awvalid, level)
+            context.set(lite.wvalid, level)
+            await context.tick().repeat(1 if level else 4)
+
+    async def next_burst(context, channel):
+        valid, ready, cache, prot = (getattr(bus, channel + name) for name in ("valid", "ready", "cache", "prot"))
+        await context.tick().until(valid)
+        before = context.get(cache), context.get(prot)
+        await write(context, "axi_attributes", 0b101_110_0111_1010)  # An offer that stands must not change.
+        seen.append((channel, before, (context.get(cache), context.get(prot))))
+        context.set(ready, 1)
+        await context.tick()
+        context.set(ready, 0)
+
+    async def bench(context):
+        await write(context, "instruction", issue("tcgen05_cb").word)
+        await next_burst(context, "aw")
+        await write(context, "instruction", issue("tcgen05_cb").word)
+        await next_burst(context, "aw")
+        for starts, word in (("instruction", issue("tcgen05_cp").word), ("job_start", job_sizes(1, 1))):
+            context.set(domain.rst, 1)
+            await context.tick()
+            context.set(domain.rst, 0)
+            if starts == "job_start":
+                await write(context, "axi_attributes", 0b010_011_0000_1111)
+            await write(context, starts, word)
+            await next_burst(context, "ar")
+
+    top = Module()
+    top.domains.sync, top.submodules.tile = (domain := ClockDomain()), tile
+    simulator = Simulator(top)
+    simulator.add_clock(1e-8)
+    simulator.add_testbench(bench)
+    simulator.run_until(1e-5)
+    wanted = [("aw", (0b0010, 0)), ("aw", (0b0111, 0b101)), ("ar", (0b0011, 0)), ("ar", (0b1111, 0b011))]
+    assert seen == [(channel, bits, bits) for channel, bits in wanted]

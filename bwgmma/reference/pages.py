@@ -1,4 +1,4 @@
-"""The tables of docs/instructions.md and docs/tile.md. `make docs` rewrites them in place."""
+"""The tables of docs/instructions.md, jobs.md and tile.md. `make docs` rewrites them in place."""
 
 import re
 import sys
@@ -7,9 +7,10 @@ from pathlib import Path
 
 from bwgmma.files.atomic import write_text
 from bwgmma.model.formats import FORMATS
+from bwgmma.model.tile import jobs
 from bwgmma.model.tile.effects import Access
 from bwgmma.model.tile.isa import FAULTS, INSTRUCTIONS, SETTINGS, WORD
-from bwgmma.model.tile.registers import REGISTERS
+from bwgmma.model.tile.registers import REGISTERS, SETTINGS_BASE
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -57,6 +58,11 @@ def tables() -> dict[str, str]:
         for name, each in INSTRUCTIONS.items()
         if each.engine
     ]
+    registers = [
+        (f"`0x{each.offset:03X}`", f"`{name}`", each.access, each.meaning)
+        for name, each in sorted(REGISTERS.items(), key=lambda item: item[1].offset)
+        if each.offset < SETTINGS_BASE
+    ]
     return {
         "effects": _table(("Instruction", "Engine", "Reads", "Writes", "Faults of its own"), effects),
         "instructions": _table(
@@ -72,8 +78,9 @@ def tables() -> dict[str, str]:
         ),
         "registers": _table(
             ("Offset", "Name", "Access", "Meaning"),
-            ((f"`0x{each.offset:03X}`", f"`{name}`", each.access, each.meaning) for name, each in REGISTERS.items()),
+            [*registers, (f"`0x{SETTINGS_BASE:03X}` up", "`setting_NAME`", "r", "the host's settings, in their order")],
         ),
+        "sequencer": _table(("op", "Name", "Effect"), ((int(op), f"`{op.name}`", jobs.MEANINGS[op]) for op in jobs.Op)),
     }
 
 
