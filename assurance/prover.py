@@ -121,12 +121,12 @@ def exported(make: Callable[[], Block]) -> Callable[[], Design]:
 def checked(design: Design, checks: list[str], inputs: str = "", **tied: str) -> str:
     """Each check is an instance of a specification, with `{}` for its output."""
     lines = [
-        check.format(f"failed[{n}]").replace("(clk", f"check{n}(clk", 1).replace("(rst", f"check{n}(rst", 1)
+        check.format(f"broken_checks[{n}]").replace("(clk", f"check{n}(clk", 1).replace("(rst", f"check{n}(rst", 1)
         for n, check in enumerate(checks)
     ]
     body = (
-        f"wire [{len(checks) - 1}:0] failed;\npower_on reset(clk, rst);\n"
+        f"wire [{len(checks) - 1}:0] broken_checks;\npower_on reset(clk, rst);\n"
         + "\n".join(lines)
-        + "\nassign bad = |failed;"
+        + "\nassign bad = |broken_checks;"
     )
     return monitor(design, body, inputs=inputs, tied={"rst": "", **tied})

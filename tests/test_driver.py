@@ -111,6 +111,20 @@ def test_fields_left_at_zero_mean_dense_arrays_and_the_usual_scale(rng):
     calls.check()
 
 
+def test_a_dense_batch_steps_over_the_strides_that_are_given_even_for_one_row_or_head(rng):
+    calls = Checked(rng)
+    a, b, (q, k, v) = calls.fp8(3, 1, 20), calls.fp8(3, 20, 16), calls.fp8(3, 2, 1, 1, 16)
+    d, out = calls.place(np.zeros((3, 1, 16), np.float32)), calls.place(np.zeros(q.shape, np.float32))
+    calls.results += [(d, bwgmma.gemm(a, b)), (out, bwgmma.attention(q, k, v))]
+    sizes = {"m": 1, "n": 16, "k": 20, "batch": 3, "lda": 48}
+    calls.blocking("gemm", sizes | {"a": calls.place(a, [1]), "b": calls.place(b), "d": d})
+    sizes = {"queries": 1, "keys": 1, "head_size": 16, "batch": 2, "v_strides": "{0, 48, 0}"}
+    calls.blocking(
+        "attention", sizes | {"q": calls.place(q), "k": calls.place(k), "v": calls.place(v, [0, 2]), "out": out}
+    )
+    calls.check()
+
+
 def test_c_may_be_d_and_heads_may_lie_side_by_side_in_a_row(rng):
     calls = Checked(rng)
     a, b, c = calls.fp8(70, 40), calls.fp8(40, 200), rng.normal(size=(70, 200)).astype(np.float32)

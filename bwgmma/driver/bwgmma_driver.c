@@ -59,11 +59,12 @@ INLINE uint32_t in_bytes(uint32_t elements, uint32_t log) {
 INLINE void matrix(flaws *found, bwgmma_task *task, int index, const void *start, uint32_t log, uint32_t rows,
                    uint32_t columns, uint32_t given) {
     uint32_t *words = &task->record[ADDRESSES + index], address = on_bus(start), bytes = in_bytes(columns, log);
-    uint32_t stride = rows == 1 ? 0 : given ? in_bytes(given, log) : bytes;
+    uint32_t pitch = given ? in_bytes(given, log) : bytes, stride = rows == 1 ? 0 : pitch;
     found->addresses |= address | stride;
-    found->is_senseless |= !address || (given && (given < columns || given >= STRIDE_LIMIT));
+    found->is_senseless |= !start || !address || (given && (given < columns || given >= STRIDE_LIMIT));
     words[0] = address, words[ROW] = stride, words[INNER] = 0;
-    task->spans[index].start = start, task->spans[index].rows = rows, task->spans[index].row_bytes = bytes;
+    task->spans[index].start = start, task->spans[index].rows = rows;
+    task->spans[index].row_bytes = bytes, task->spans[index].pitch = pitch;
 }
 
 /* The bytes from the array's start to the end of its last row. */
@@ -73,12 +74,13 @@ static uint32_t extent(const bwgmma_task *task, int index) {
     return bytes + (task->inner - 1) * words[INNER] + (task->outer > 1 ? (task->outer - 1) * words[OUTER] : 0);
 }
 
-/* Records the stride along a further axis. Dense is as many whole strides as the nearest axis that has one. */
+/* Records the stride along a further axis. A dense one steps over all the strides of the axes within it. */
 static flaws repeat(flaws found, bwgmma_task *task, int index, int axis, uint32_t log, uint32_t given) {
     uint32_t *words = &task->record[ADDRESSES + index];
-    uint32_t dense = words[ROW] ? words[ROW] * task->spans[index].rows : task->spans[index].row_bytes;
+    uint32_t dense = task->spans[index].pitch * task->spans[index].rows;
     if (axis == OUTER && words[INNER]) dense = words[INNER] * task->inner;
     words[axis] = given == BWGMMA_SHARED ? 0 : given ? in_bytes(given, log) : dense;
+    if ((axis == INNER ? task->inner : task->outer) == 1) return found;
     found.addresses |= words[axis];
     found.is_senseless |= given == BWGMMA_SHARED ? index == RESULT : given >= STRIDE_LIMIT;
     return found;
@@ -164,8 +166,8 @@ static int attention_record(bwgmma_task *task, const bwgmma_attention_job *job) 
                                                    : &job->out_strides;
         uint32_t log = index == RESULT ? FP32_LOG : FP8_LOG;
         if (!keys && (index == 1 || index == 2)) continue;
-        if (heads > 1) found = repeat(found, task, index, INNER, log, given->head);
-        if (batch > 1) found = repeat(found, task, index, OUTER, log, given->batch);
+        found = repeat(found, task, index, INNER, log, given->head);
+        found = repeat(found, task, index, OUTER, log, given->batch);
     }
     record[ATTENTION_BATCH] = batch, record[ATTENTION_HEADS] = heads;
     record[ATTENTION_QUERIES] = queries, record[ATTENTION_KEYS] = keys;

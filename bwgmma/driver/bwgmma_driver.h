@@ -70,7 +70,7 @@ typedef struct bwgmma_task {
     uint32_t sizes, inner, outer;
     struct {
         const void *start;
-        uint32_t rows, row_bytes;
+        uint32_t rows, row_bytes, pitch;
     } spans[4];
 } bwgmma_task;
 

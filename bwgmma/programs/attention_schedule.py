@@ -65,9 +65,8 @@ class Attention(Job):
         self.tile.set_store_stride(self.out_stride)
         if rarely(self.mask):
             self.tile.set_masked(1)
-        self.owed_keys = self.owed_v = self.head = self.top = self.loaded = self.q_loaded = self.state = (
-            self.other_state
-        ) = 0
+        self.owed_keys = self.owed_v = self.state = self.other_state = 0
+        self.head = self.top = self.loaded = self.q_loaded = 0
         self.begins_group = 1
         while True:
             if self.batch:
