@@ -47,8 +47,13 @@ def registers(link, *names):
 
 @pytest.mark.parametrize(
     ("config", "length", "cocotb"),
-    [(DEFAULT, 20_000, True), (SMALL, 4000, False), (EVERYTHING, 8000, False)],
-    ids=["default", "small", "everything"],
+    [
+        pytest.param(DEFAULT, 20_000, False, id="default"),
+        pytest.param(DEFAULT, 3000, True, id="cocotb"),
+        pytest.param(DEFAULT, 20_000, True, id="cocotb at length", marks=pytest.mark.slow),
+        pytest.param(SMALL, 4000, False, id="small"),
+        pytest.param(EVERYTHING, 8000, False, id="everything"),
+    ],
 )
 def test_random_programs(config, length, cocotb):
     result = Run("tile", "verilator", seed=3)

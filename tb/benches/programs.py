@@ -53,7 +53,7 @@ class ProgramWriter:
         kinds: dict[Callable[[], Requests], float] = {
             self._multiply: 5,
             self._copy: 5,
-            self._copy_tiles: 2.5,
+            self._copy_tiles: 2,
             self._fragment: 6,
             self._softmax: 0.7,
             self._online: 0.6,
@@ -196,7 +196,7 @@ class ProgramWriter:
             if self._chance(0.6):
                 yield issue(rng.choice(["bwgmma", "bwgmma", "bwgmma_zero"]), a, b, target)
                 continue
-            counts = [1, 2] if self._brief else [1, 1, 2, 2, 2, 3, rng.randint(1, MOST_TILES)]
+            counts = [1, 2] if self._brief else [*[1, 1, 2, 2, 3] * 3, rng.randint(1, MOST_TILES)]
             yield from self._set(0.6, **{name: rng.choice(counts) for name in ("steps", "columns", "pitch")})
             yield from self._set(0.1, c_format=rng.choice(config.accumulators).port_code)
             yield issue("multiply_tiles", a, b, target, zero=self._chance(0.3))
