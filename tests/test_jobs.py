@@ -7,7 +7,7 @@ import pytest
 from amaranth.hdl import ClockDomain, Module
 from amaranth.sim import Simulator
 from oracles import same_bits
-from tiles import DEFAULT
+from tiles import DEFAULT, SMALL
 
 import bwgmma
 from bwgmma.model.tile import registers
@@ -162,7 +162,7 @@ def test_rows_that_touch_share_bursts_and_no_row_is_cut_at_256_bytes():
 @pytest.mark.parametrize("memory", ["ideal", "dram"])
 def test_both_simulators_take_the_same_cycles_for_a_job(rng, memory):
     a, b = bwgmma.convert(rng.normal(size=(2, 5, 35)))
-    tiles = [bwgmma.Simulator(name, tile=TINY, memory=memory) for name in ("verilator", "icarus")]
+    tiles = [bwgmma.Simulator(name, tile=SMALL, memory=memory) for name in ("verilator", "icarus")]
     for tile in tiles:
         same_bits(bwgmma.gemm(a, b.T, backend=tile), bwgmma.gemm(a, b.T))
     assert tiles[0].cycles == tiles[1].cycles
@@ -211,7 +211,7 @@ def test_axi_attributes_reach_every_burst():
             await next_burst(context, "ar")
 
     top = Module()
-    top.domains.sync, top.submodules.tile = (domain := ClockDomain()), tile
+    top.domains.sync, top.submodules.tile = (domain := ClockDomain("sync")), tile
     simulator = Simulator(top)
     simulator.add_clock(1e-8)
     simulator.add_testbench(bench)

@@ -50,7 +50,7 @@ class JobWriter:
             yield issue("copy_out", SMEM_BASE, record, shape(1, 4 * len(words)))
             sizes = jobs.job_sizes(RECORD_WORDS, len(words) - RECORD_WORDS)
             following = self._spoilt(record, record + 4 * RECORD_WORDS, sizes)
-        if rng.random() < 0.5:
+        if rng.random() < 0.7:
             yield issue("run_job", *following)
         else:
             names = ("job_record", "job_program", "job_start")

@@ -70,8 +70,8 @@ class ProgramWriter:
         while len(requests) < length:
             if self._rng.random() < 0.03:
                 self._hot = self._rng.randrange(self._config.tmem_bytes // KIB) * KIB
-            if self._chance(0.008):  # As it is: a spoilt job might never end.
-                requests += self._jobs.chain(self._rng.choice([10, 40]))
+            if self._chance(0.012):  # As it is: a spoilt job might never end.
+                requests += self._jobs.chain(self._rng.choice([5, 10, 40]))
                 self._settings["store_stride"] = 0
             [kind] = self._rng.choices(list(kinds), list(kinds.values()))
             for request in kind():
@@ -336,7 +336,7 @@ class ProgramWriter:
         if self._chance(0.6):
             yield from (issue("read_register", REGISTERS[name].offset) for name in registers.FAULT)
             yield issue("clear_fault")
-        elif self._chance(0.3):
+        elif self._chance(0.9):
             yield issue(self._rng.choice(["bwgmma_wait", "tcgen05_cp_wait"]))
 
     def _nonsense(self) -> Requests:
