@@ -1,14 +1,18 @@
 """Finding tools, running them, and the cache."""
 
+import dataclasses
 import sys
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from bwgmma import DotConfig
+from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import ToolError
-from bwgmma.tb.toolchain import process, tools
+from bwgmma.tb.toolchain import icarus, process, tools
 from bwgmma.tb.toolchain.cache import cached
 
 
@@ -92,3 +96,13 @@ def test_what_is_never_used_is_deleted_after_an_install(bare_machine, monkeypatc
     monkeypatch.setattr(tools, "_install", install)
     prefix = tools.conda_environment("tool", ("tool==1",), "tool is missing", ("bin/python*", "*/locale"))
     assert [path.name for path in prefix.glob("*/*")] == ["tool"]
+
+
+def test_an_icarus_build_that_was_cut_short_is_not_cached(monkeypatch):
+    plain = design_of(DotConfig())
+    design = dataclasses.replace(plain, text=f"{plain.text}// {uuid.uuid4()}\n")
+    icarus.runner()
+    with monkeypatch.context() as patch, pytest.raises(ToolError, match="stopped before it had compiled"):
+        patch.setattr(process, "run", lambda *_, **__: "")
+        icarus.build(design)
+    assert icarus.build(design).stat().st_size

@@ -130,23 +130,26 @@ class Gemm(Job):
 
     def _plan_few_rows(self) -> None:
         """B is used once or twice, so the bus is the limit: B gets long rows, and A is loaded once if it can be."""
-        if self.b_transposed or self.short_bursts:
-            if self.a_tiles <= self.c_room >> self.a_log:
-                self.width = 2
-                self.c_room = self.quarter
-            if not self.short_bursts:
-                self.depth <<= 1
-        elif self.strips == 1:
+        if (self.b_transposed or self.short_bursts) and self.a_tiles <= self.c_room >> self.a_log:
+            self.width = 2
+            self.c_room = self.quarter
+        elif self.strips == 2:
+            self.width = 12  # Both strips fill the room of C.
+            return
+        elif not self.b_transposed:
             self.width = MOST_TILES
             self.depth = pieces(self.depth, 1)
+            return
+        if not self.short_bursts:
+            self.depth <<= 1
 
     def _fit(self) -> None:
         """Cuts the plan down to the memories. Strips of C take TMEM's quarters in turn: each has banks of its own."""
         self.c_turn = self.quarter
         if rarely(self.has_sides):
             self.depth = min(self.depth, 4)
-        elif rarely(self.width == MOST_TILES):
-            self.c_turn <<= 1
+        elif rarely(self.width > 8):
+            self.c_turn = (self.quarter >> 3) * self.width
         self.width = min(self.tiles, self.width)
         while rarely(self.width << self.c_log > self.c_turn or self.width << self.b_log > self.smem_bytes):
             if self.width == 1:

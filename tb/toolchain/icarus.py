@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from bwgmma.rtl.export.design import Design
+from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import process, tools
 from bwgmma.tb.toolchain.cache import cached, digest
 
@@ -20,6 +21,10 @@ def build(design: Design, *, language: str = "2005", waves: bool = False) -> Pat
         tops = ["-s", design.top, *["-s", "waves"] * waves]
         command = [tool.path, f"-g{language}", *tops, "-o", "design.vvp", "design.v"]
         process.run(command, cwd=folder, env=tool.environment())
+        # If its compiler is killed, `iverilog` can still exit with 0. A whole program ends in its table of files.
+        program = folder / "design.vvp"
+        if not (program.exists() and b"\n:file_names " in program.read_bytes()):
+            raise ToolError(f"iverilog was stopped before it had compiled {design.top}")
 
     return cached(f"icarus/{design.top}-{digest(tool, source, language)}", make) / "design.vvp"
 

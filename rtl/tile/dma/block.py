@@ -42,8 +42,10 @@ class BlockAddresses(Block):
         given, bits = self.i.payload, self._local_bits
         copy: Any = Signal(given.shape(), reset_less=True)
         address, row_start, band_start = (Signal(bits, name=name, reset_less=True) for name in ("at", "row", "band"))
-        fragment, row = Signal(COUNT_BITS, reset_less=True), Signal(COUNT_BITS, name="row_count", reset_less=True)
-        past_fragments, past_rows = Signal(reset_less=True), Signal(reset_less=True)
+        fragment = Signal(COUNT_BITS, reset_less=True)
+        row = Signal(COUNT_BITS, name="row_count", reset_less=True)
+        past_fragments = Signal(reset_less=True)
+        past_rows = Signal(reset_less=True)
         across, down = (_ones(given[name], SETTINGS[name].high) for name in ("tile_width", "tile_height"))
         # Each is one less than its distance, and the adders' carry-in makes that up. A band is a row of tiles.
         distances = {

@@ -63,7 +63,9 @@ class SequencerCore(Block):
         )
 
     def build(self, m: Module) -> None:
-        advance, jumps, target = Signal(), Signal(), Signal(PLACE_BITS)
+        advance = Signal()
+        jumps = Signal()
+        target = Signal(PLACE_BITS)
         flush = named(m, "flush", self.restart | jumps)
         slot = data.StructLayout({"place": PLACE_BITS, "is_past_end": 1})
         slots = [Signal(slot, name=f"slot{n}", reset_less=True) for n in (2, 3, 4)]
@@ -81,14 +83,17 @@ class SequencerCore(Block):
 
         op3 = _field(words[0], "op")
         is_op = {op: Signal(name=f"is_{op.name.lower()}", reset_less=True) for op in Op}
-        subtracts, writes = Signal(reset_less=True), Signal(reset_less=True)
+        subtracts = Signal(reset_less=True)
+        writes = Signal(reset_less=True)
         plain = Mux(op3 >= Op.ADD, op3 & ~jobs.IMMEDIATE, op3)
         with m.If(advance):
             m.d.sync += [flag.eq(plain == op) for op, flag in is_op.items()]
             m.d.sync += subtracts.eq((plain == Op.SUBTRACT) | (op3 < Op.ADD))
             m.d.sync += writes.eq((op3 >= Op.ADD) | (op3 == Op.CONSTANT))
 
-        a, b, result = Signal(32, reset_less=True), Signal(32, reset_less=True), Signal(32)
+        a = Signal(32, reset_less=True)
+        b = Signal(32, reset_less=True)
+        result = Signal(32)
         live = named(m, "live", valid[-1] & ~self.halt)
         retires = named(m, "retires", valid[-1] & writes & advance)
         found = self._registers(m, picked, words, advance, retires, result)
@@ -136,8 +141,9 @@ class SequencerCore(Block):
 
     def _fetch(self, m: Module, advance: Value, jumps: Value, target: Value) -> tuple[Value, Value, Value]:
         """The place of the first stage, whether its word is there, and the second stage's fragment."""
-        fill, pc = self.fill, Signal(PLACE_BITS)
-        m.submodules.program = program = Ram(FRAGMENT_BITS, jobs.MOST_PROGRAM_FRAGMENTS)
+        fill = self.fill
+        pc = Signal(PLACE_BITS)
+        m.submodules.code = program = Ram(FRAGMENT_BITS, jobs.MOST_PROGRAM_FRAGMENTS)
         fetches = named(m, "fetches", pc[WORD_BITS:] < fill.loaded)
         with m.If(self.restart | jumps):
             m.d.sync += pc.eq(Mux(self.restart, 0, target))
@@ -157,7 +163,8 @@ class SequencerCore(Block):
     ) -> list[tuple[Value, Value]]:
         """For a and for b in the third stage: its stored value, and whether the fourth is making a newer one."""
         fill, written = self.fill, _field(words[1], "d")
-        last_result, found = Signal(32, reset_less=True), []
+        last_result = Signal(32, reset_less=True)
+        found = []
         with m.If(advance):
             m.d.sync += last_result.eq(result)
         for name in ("a", "b"):  # A RAM has one read port, so there is a copy for each operand.
@@ -178,7 +185,8 @@ class SequencerCore(Block):
 
     def _multiply(self, m: Module, wanted: Value, advance: Value, a: Signal, b: Signal, total: Value) -> Value:
         """Shifts and adds on the core's own adder, with the product growing in a. Returns whether it needs longer."""
-        begun, multiplier = Signal(), Signal(32, reset_less=True)
+        begun = Signal()
+        multiplier = Signal(32, reset_less=True)
         is_done = named(m, "product_is_done", begun & ~multiplier.any())
         m.d.sync += begun.eq(wanted & ~advance)
         with m.If(wanted & ~begun):
@@ -189,7 +197,8 @@ class SequencerCore(Block):
 
     def _issue(self, m: Module, issues: Value, holds: Value, word: Value, a: Value, b: Value) -> Value:
         """Returns whether an instruction can go out now. One that has gone out is delivered whatever follows."""
-        held, out = Signal(32), Signal(self.o.payload.shape(), reset_less=True)
+        held = Signal(32)
+        out = Signal(self.o.payload.shape(), reset_less=True)
         with m.If(self.restart | holds):
             m.d.sync += held.eq(Mux(self.restart, 0, a))
         assign(m, self.next_job, record=a, program=b, sizes=held)

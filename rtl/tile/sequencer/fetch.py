@@ -56,7 +56,9 @@ class JobFetch(Block):
             Signal.like(self.fill.register, name="register"),
             Signal.like(self.fill.loaded, name="loaded"),
         )
-        in_record, in_program, is_complete = Signal(), Signal(), Signal()
+        in_record = Signal()
+        in_program = Signal()
+        is_complete = Signal()
         writes_register, writes_program = in_record & bus.rvalid, in_program & bus.rvalid
         ends_beat = register[:WORD_BITS].all()
         m.d.comb += [

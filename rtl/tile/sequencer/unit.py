@@ -70,7 +70,8 @@ class Sequencer(Block):
         m.submodules.core = core = SequencerCore()
         m.submodules.fetch = fetch = JobFetch()
         wiring.connect(m, fetch.bus, wiring.flipped(self.bus))
-        job, rank = Signal(JOB, reset_less=True), Signal(range(len(Rank)))
+        job = Signal(JOB, reset_less=True)
+        rank = Signal(range(len(Rank)))
         failed, run_job = named(m, "failed", rank != Rank.NONE), INSTRUCTIONS["run_job"]
         # Once one has failed, jobs are passed over until the host has seen that: they may need its results.
         accepts = fires(self.i) & ((self.i.p.word & run_job.fixed) == run_job.bits) & ~failed
