@@ -93,7 +93,8 @@ class LoadEngine(CopyEngine):
         fork(m, bursts, address_channel(m, bus, "ar", bursts.payload, self.attributes))
 
         # Beats go straight to their place, with no buffer. A bank that is taken holds up the bus through `rready`.
-        beats, needs_beat = stream_of({}).create(), named(m, "needs_beat", steps.valid & steps.p.is_global)
+        beats = stream_of({}).create()
+        needs_beat = named(m, "needs_beat", steps.valid & steps.p.is_global)
         m.d.comb += [beats.valid.eq(bus.rvalid | ~needs_beat), bus.rready.eq(beats.ready & needs_beat)]
         write(m, "beat", steps, beats, only(strobes_of(steps.payload), bus.rdata), self.local, FRAGMENT_SIZE)
         self._report(m, bus.rvalid & bus.rready & bus.rresp[1], steps.p.tag)
