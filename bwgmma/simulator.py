@@ -32,7 +32,7 @@ from bwgmma.tb.sim.launch import SIMULATORS
 from bwgmma.tb.sim.simulation import Simulation
 from bwgmma.tb.sim.tile.link import TileLink
 from bwgmma.tb.sim.tile.protocol import PATIENCE
-from bwgmma.tb.sim.tile.timing import timing_of
+from bwgmma.tb.sim.tile.timing import IDEAL, timing_of
 
 TRANSFERS = 1 << 20  # In one run of a lone unit.
 OPERATIONS = 1 << 18  # In one job.
@@ -66,7 +66,7 @@ class Simulator(Backend):
         tile: TileConfig | str | None = None,
         dot_units: int | None = None,
         lanes: int | None = None,
-        memory: str = "ideal",
+        memory: str = IDEAL.name,
         latency: int | None = None,
         trace: bool = False,
         progress: bool = True,
@@ -77,7 +77,6 @@ class Simulator(Backend):
         self.activity: list[tuple[int, int]] = []
         self._is_pinned, self._traces = tile is not None, truth("trace", trace)
         self._timing = timing_of(memory, latency)
-        self._suits_short_bursts = self._timing.name == "ideal"
         base = tile if isinstance(tile, TileConfig) else PRESETS[one_of("tile", tile or "default", PRESETS)]
         sizes = {key: value for key, value in (("dot_units", dot_units), ("lanes", lanes)) if value is not None}
         self._tile, self._lanes = dataclasses.replace(base, **sizes), lanes or SoftmaxConfig().lanes
@@ -149,7 +148,7 @@ class Simulator(Backend):
         with self._progress("gemm") as progress:
             for part in _parts(progress, batch, m, n, k):
                 some, addend = operands.part(*part), None if c is None else c[part]
-                program = gemm_program(config, some, addend, product, short_bursts=self._suits_short_bursts)
+                program = gemm_program(config, some, addend, product, short_bursts=self._timing.name == IDEAL.name)
                 work = -(-d[part].size * k // (config.dot_units * product.rule.group))
                 d[part] = self._execute(config, program, progress, work)
         self.macs_per_cycle = config.dot_units * product.rule.group

@@ -7,8 +7,8 @@ import numpy as np
 
 from bwgmma import TileConfig
 from bwgmma.model.tile.machine import TileModel
-from bwgmma.model.tile.requests import issue
-from bwgmma.programs.job import Job, shape
+from bwgmma.model.tile.requests import issue, shape
+from bwgmma.programs.job import Job
 from bwgmma.programs.layout import Image
 from bwgmma.tb.sim.tile.link import TileLink
 

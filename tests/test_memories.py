@@ -160,3 +160,13 @@ def test_a_kernel_runs_behind_the_chosen_memory(command):
     command.refuses("run", "k.elf", "--memory", "dram", because="needs an RTL backend")
     command.refuses("run", "k.elf", "--latency", 32, because="needs an RTL backend")
     command.refuses("run", "k.elf", "--backend", "verilator", "--latency", -1, because="latency must be from 1")
+
+
+def test_the_gemm_command_takes_a_memory_and_a_latency(command):
+    np.save("a.npy", np.ones((16, 32), np.float32))
+    np.save("b.npy", np.ones((32, 16), np.float32))
+    words = ("gemm", "a.npy", "b.npy", "-o", "d.npy")
+    choices = [[], ["--memory", "dram"], ["--memory", "dram", "--latency", 300]]
+    ideal, dram, slow = (command.json(*words, "--backend", "verilator", *each)["cycles"] for each in choices)
+    assert ideal < dram < slow and (np.load("d.npy") == 32).all()
+    command.refuses(*words, "--memory", "dram", because="need an RTL backend")

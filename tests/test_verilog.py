@@ -15,6 +15,7 @@ from bwgmma.cli.common import Parser
 from bwgmma.model.builds import PRESETS, UNITS
 from bwgmma.model.config import DotConfig, MmaConfig
 from bwgmma.model.profiles import custom
+from bwgmma.reference.bundle import companions
 from bwgmma.rtl.export.header import described, options_of
 from bwgmma.simulator import FULL_CONVERTER
 from bwgmma.tb.designs import design_of
@@ -59,6 +60,11 @@ def test_sixteen_dot_units_share_one_module():
     text = design_of(MmaConfig()).text
     [dot] = [name for name in modules(text) if "dot_core" in name]
     assert len(re.findall(rf"^  {dot} ", text, re.MULTILINE)) == 16
+
+
+def test_the_driver_and_the_register_map_go_beside_the_tile_alone():
+    for_tile, for_unit = companions("bwgmma_tile", is_tile=True), companions("bwgmma_tile")
+    assert for_tile.keys() - for_unit.keys() == {"bwgmma_driver.h", "bwgmma_driver.c", "bwgmma.rdl"}
 
 
 def test_modules_and_instances_are_named_for_their_roles():

@@ -6,7 +6,7 @@ import numpy as np
 
 from bwgmma.model.formats import FORMATS
 from bwgmma.model.tile import jobs, registers
-from bwgmma.model.tile.constants import MOST_KEYS, SMEM_BASE, Fault, log2
+from bwgmma.model.tile.constants import MOST_KEYS, Fault, log2
 from bwgmma.probabilities import MOST_KEYS_IN_ALL, WIDEST_HEAD
 from bwgmma.programs.attention_schedule import Attention
 from bwgmma.programs.compiler import program_of
@@ -40,21 +40,21 @@ def _array(declaration: str, words: list[int]) -> str:
 
 
 def _private() -> str:
-    limits = {"GLOBAL_END": SMEM_BASE, "MOST_BLOCK": MOST_KEYS, "MOST_KEYS_IN_ALL": MOST_KEYS_IN_ALL}
+    limits = {"MOST_BLOCK": MOST_KEYS, "MOST_KEYS_IN_ALL": MOST_KEYS_IN_ALL, "WIDEST_HEAD": WIDEST_HEAD}
     bits = {name: getattr(registers, name) for name in ("BUSY", "JOB_ENDED", "ACKNOWLEDGE_JOB", "STOP_JOB")}
     offsets = {f"AT_{name}": registers.address_of(name) for name in registers.REGISTERS if "setting_" not in name}
     by_code = sorted(FORMATS.values(), key=lambda fmt: fmt.port_code)
     scales = np.array([size**-0.5 for size in range(1, WIDEST_HEAD + 1)], np.float32).view(np.uint32)
     parts = [
-        *map(defines, (limits | {"WIDEST_HEAD": WIDEST_HEAD}, bits, offsets)),
+        *map(defines, (limits, bits, offsets)),
         _array("uint8_t bits_log[]", [log2(fmt.storage_bits) for fmt in by_code]),
         "/* 1 / sqrt(size) in FP32, from size 1. */\n" + _array("uint32_t usual_scales[]", scales.tolist()),
     ]
     for name, kind in SCHEDULES.items():
         fields, program = kind.field_names(), list(program_of(kind))
-        places = "".join(f"    {name.upper()}_{field.upper()},\n" for field in fields)
+        places = ",\n".join(f"    {name.upper()}_{field.upper()}" for field in fields)
         parts += [
-            f"enum {{\n{places}    {name.upper()}_WORDS\n}};\n",
+            f"enum {{\n{places}\n}};\n",
             defines({f"{name}_SIZES": jobs.job_sizes(len(fields), len(program))}),
             _array(f"uint32_t {name}_program[{_whole_fragments(len(program))}] BWGMMA_ALIGNED", program),
         ]

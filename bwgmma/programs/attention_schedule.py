@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from bwgmma.model.config import TILE_K
 from bwgmma.model.formats import E4M3, FP32
 from bwgmma.model.tile.constants import FRAGMENT, MOST_KEYS, SMEM_BASE, STATE_BYTES
+from bwgmma.model.tile.requests import shape
 from bwgmma.programs.gemm_schedule import STEP_LOG, STRIP, STRIP_LOG
-from bwgmma.programs.job import Job, pieces, rarely, shape
+from bwgmma.programs.job import Job, pieces, rarely
 
 OPERAND_LOG, C_LOG, MASK_KEYS_LOG = 9, 10, 7  # Of a tile's bytes in FP8 and in FP32, and of the keys in a fragment.
 P_FORMAT, SUM_FORMAT = E4M3.port_code, FP32.port_code

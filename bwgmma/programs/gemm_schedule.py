@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from bwgmma.model.config import TILE_K
 from bwgmma.model.tile.constants import FRAGMENT, FRAGMENT_SIZE, MOST_TILES, SMEM_BASE
-from bwgmma.programs.job import Job, pieces, rarely, shape
+from bwgmma.model.tile.requests import shape
+from bwgmma.programs.job import Job, pieces, rarely
 
 STRIP_LOG, STEP_LOG = 4, 5  # Of a tile's 16 rows or columns, and of its 32 of K.
 STRIP = 1 << STRIP_LOG

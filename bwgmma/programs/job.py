@@ -34,10 +34,6 @@ def rarely(condition: object) -> bool:
     return bool(condition)
 
 
-def shape(rows: int, row_bytes: int) -> int:
-    return rows << 16 | row_bytes
-
-
 def pieces(count: int, size_log: int) -> int:
     """How many pieces of `2 ** size_log` it takes to cover the count."""
     return (count + ((1 << size_log) - 1)) >> size_log

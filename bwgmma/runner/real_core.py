@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bwgmma.model.tile.assembler import disassemble
+from bwgmma.model.tile.assembler import shown
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import FAULTS, SMEM_BASE, Fault, instruction_of
 from bwgmma.model.tile.memory import GlobalMemory
@@ -54,21 +54,17 @@ def run_on_core(
     word = _word_at(memory, ending.pc)
     if (ending.why, word, ending.a7) == (End.TRAP, ECALL, EXIT):
         return ending
-    shown = "" if word is None else f" ({_shown(word)})"
-    raise KernelError(f"{name} at pc {ending.pc:#010x}{shown}: {_cause(ending, word, limit, timing)}")
+    what = "" if word is None else f" ({shown(word)})"
+    raise KernelError(f"{name} at pc {ending.pc:#010x}{what}: {_cause(ending, word, limit, timing)}")
 
 
 def _word_at(memory: GlobalMemory, pc: int) -> int | None:
     return int.from_bytes(memory.read(pc, 4).tobytes(), "little") if any(pc in each for each in memory.ranges) else None
 
 
-def _shown(word: int) -> str:
-    return disassemble(word) if instruction_of(word) else f"instruction {word:#010x}"
-
-
 def _fault(ending: Ending) -> str:
     cause, word, index = (ending.registers[name] for name in ("fault", "fault_instruction", "fault_index"))
-    what = _shown(word) if word else "an access to SMEM"
+    what = shown(word) if word else "an access to SMEM"
     return f"at pc {ending.issuers[index]:#010x} ({what}): tile fault {Fault(cause).name}: {FAULTS[Fault(cause)]}"
 
 

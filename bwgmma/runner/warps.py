@@ -4,10 +4,10 @@ from array import array
 from collections import deque
 from dataclasses import dataclass
 
-from bwgmma.model.tile.assembler import FIELDS, disassemble
+from bwgmma.model.tile.assembler import FIELDS, shown
 from bwgmma.model.tile.isa import FAULTS, LANES, SCALAR, SMEM_BASE, TENSOR, Fault, instruction_of
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
-from bwgmma.model.tile.registers import REGISTER_BASE, STOP_JOB, address_of
+from bwgmma.model.tile.registers import ISSUING, REGISTER_BASE, STOP_JOB, address_of
 from bwgmma.model.tile.requests import Kind, Link, Reply, Request, bus_read, bus_write
 from bwgmma.runner.cpu import ECALLS, ILLEGAL_INSTRUCTION, Cpu, Trap
 from bwgmma.runner.elf import Kernel
@@ -19,7 +19,7 @@ WARP_CONTROL, SET_LANES, SPAWN = 0x0B, 0, 1
 SYSTEM, LANE_CSR, WARP_CSR, CORE_CSR = 0x73, 0xCC0, 0xCC1, 0xCC2
 EXIT, A0, A7 = 93, 10, 17
 DRAIN_CYCLES, LEAST_DRAIN_CYCLES = 4096, 1 << 20
-ISSUING_REGISTERS = (address_of("instruction"), address_of("job_start"))
+ISSUING_REGISTERS = tuple(map(address_of, ISSUING))
 
 
 def stacks_for(kernel: Kernel) -> list[range]:
@@ -200,9 +200,7 @@ class Warps:
         return bool(fault) or not job_may_raise_it
 
     def _error(self, warp: int, pc: int, cause: str) -> KernelError:
-        word = self._cpu.word_at(pc)
-        shown = disassemble(word) if instruction_of(word) else f"instruction {word:#010x}"
-        return _Reported(f"warp {warp} at pc {pc:#010x} ({shown}): {cause}")
+        return _Reported(f"warp {warp} at pc {pc:#010x} ({shown(self._cpu.word_at(pc))}): {cause}")
 
 
 class _Reported(KernelError):

@@ -36,6 +36,11 @@ def assemble(line: str) -> int:
     return word | sum(NUMBERS[register] << FIELDS[field] for field, register in zip(fields, registers, strict=True))
 
 
+def shown(word: int) -> str:
+    """For a message about any instruction, the tile's or the CPU's."""
+    return disassemble(word) if instruction_of(word) else f"instruction {word:#010x}"
+
+
 def disassemble(word: int) -> str:
     instruction = instruction_of(word)
     if instruction is None:

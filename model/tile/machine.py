@@ -197,7 +197,12 @@ class TileModel(Engines):
     def _read(self, name: str) -> int:
         held = self.registers
         if name == "status":
-            return (self._job is not None) | bool(held["fault"]) << 1 | self._job_has_ended << 2
+            bits = {
+                registers.BUSY: self._job,
+                registers.FAULTED: held["fault"],
+                registers.JOB_ENDED: self._job_has_ended,
+            }
+            return sum(bit for bit, is_set in bits.items() if is_set)
         if name.startswith("setting_"):
             return (self._host_settings if self._job else self.settings)[name.removeprefix("setting_")] & WORD
         if name.startswith("answer_") and any(through_window for _, through_window in self._behind_job):

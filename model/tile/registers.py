@@ -16,6 +16,7 @@ IDENTITY = 0x4257_4701  # "BWG", and version 1 of this map.
 SETTINGS_BASE = 0x200
 CLEAR_FAULT, ZERO_COUNTERS, ACKNOWLEDGE_JOB, STOP_JOB = 1, 2, 4, 8
 BUSY, FAULTED, JOB_ENDED = 1, 2, 4
+ISSUING = ("instruction", "job_start")  # A write to one of these counts as an instruction.
 # Reads are normal and bufferable. Writes are not bufferable, since a wait promises that they have landed.
 ARCACHE, AWCACHE = 0b0011, 0b0010
 

@@ -44,6 +44,11 @@ def issue(
     )
 
 
+def shape(rows: int, row_bytes: int) -> int:
+    """A copy's rd, and the setting `extent`."""
+    return rows << 16 | row_bytes
+
+
 def bus_write(address: int, value: int, strobes: int = 0xF) -> Request:
     return Request(Kind.WRITE, address, strobes, value)
 

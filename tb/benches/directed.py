@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from bwgmma.model.tile.config import KIB, TileConfig
 from bwgmma.model.tile.isa import FRAGMENT, MOST_KEYS, SMEM_BASE, STATE_BYTES, reset_settings
 from bwgmma.model.tile.requests import Request, issue
+from bwgmma.model.tile.requests import shape as shape
 
 AREA = 2 * KIB  # Enough for any operand of 32 keys.
 MASK, P = 512, 512  # Bytes.
@@ -14,10 +15,6 @@ SETTINGS = (
     *("convert_from", "convert_to", "rounding", "mx", "convert_scale"),
 )
 Requests = Iterator[Request]
-
-
-def shape(rows: int, row_bytes: int) -> int:
-    return rows << 16 | row_bytes
 
 
 class DirectedSequences:

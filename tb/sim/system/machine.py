@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.memory import GlobalMemory
-from bwgmma.model.tile.registers import REGISTER_BASE, address_of
+from bwgmma.model.tile.registers import ISSUING, REGISTER_BASE, address_of
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.sim.system import bench
 from bwgmma.tb.sim.system.cores import Core
@@ -18,7 +18,6 @@ from bwgmma.tb.toolchain import process
 from bwgmma.tb.toolchain.verilator import Companion, VerilatorBuild, power_up_arguments
 
 MAIN = Path(__file__).with_name("machine.cpp")
-ISSUING = ("instruction", "job_start")
 SP, T0 = 2, 5
 LUI, ADDI, JALR = 0x37, 0x13, 0x67
 
