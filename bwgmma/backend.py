@@ -12,18 +12,21 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bwgmma.arguments import integer, truth
-from bwgmma.model import attention, dot, softmax
+from bwgmma.model import attention, dot, linear, quantization, softmax
 from bwgmma.model.attention import Attention
 from bwgmma.model.config import TILE_M
 from bwgmma.model.convert import Conversion, convert_codes
 from bwgmma.model.formats import SCALE_BLOCK, Format
+from bwgmma.model.linear import Linear
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Product
+from bwgmma.model.quantization import Quantization
 from bwgmma.progress import PIECE, Progress, slices
 
 OPERAND_PIECE = 1 << 19
 ATTENTION_PIECE = 1 << 21  # Scores, or elements of K and V.
 COLUMNS = 256
+RESULTS_AT_ONCE = 1 << 22
 WORTH_THREADS = 1 << 24  # MACs.
 Converted = tuple[np.ndarray, np.ndarray | None]
 
@@ -64,6 +67,13 @@ class Backend(ABC):
 
     @abstractmethod
     def attention(self, job: Attention) -> np.ndarray: ...
+
+    def linear(self, job: Linear) -> np.ndarray:
+        raise ValueError(f"the backend {self.name} applies no FP32 scales, bias or activation")
+
+    def quantize(self, job: Quantization) -> tuple[np.ndarray, np.ndarray]:
+        """As `model.quantization.quantize`."""
+        raise ValueError(f"the backend {self.name} finds no FP32 scales")
 
 
 def convert_in_pieces(
@@ -135,6 +145,15 @@ class Model(Backend):
         parts = list(itertools.product(slices(heads, together), slices(queries, height)))
         self._for_each("attention", compute, parts, out.size * job.k.shape[1])
         return out
+
+    def linear(self, job: Linear) -> np.ndarray:
+        y = np.empty(job.shape, job.result.dtype)
+        for rows in slices(len(y), max(RESULTS_AT_ONCE // job.sums_shape[1], 1)):
+            y[rows] = linear.linear(job.rows(rows), self.gemm)
+        return y
+
+    def quantize(self, job: Quantization) -> tuple[np.ndarray, np.ndarray]:
+        return quantization.quantize(job)
 
     def _for_each(self, operation: str, compute: Callable[..., None], parts: list, macs: int) -> None:
         if len(parts) == 1 and macs < WORTH_THREADS:

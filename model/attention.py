@@ -13,8 +13,8 @@ from bwgmma.model.matrices import Matrices, pad
 from bwgmma.model.profiles import Product
 from bwgmma.model.rounding import decode, encode, widen
 from bwgmma.model.softmax import exponential, reciprocal
+from bwgmma.model.vector import NAN, multiply
 
-NAN = np.uint32(FP32.magnitude_mask).view(np.float32)
 NAN_WEIGHT = 480  # What the code of a NaN adds to a sum, read as if it were a number.
 
 
@@ -54,15 +54,8 @@ def softmax_step(scores: np.ndarray, maximum: np.ndarray, total: np.ndarray, sca
 
 
 def rescale(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """Each row times its factor, to nearest even. Subnormals count as zero, in and out, and zero is +0."""
-
-    def flushed(x: np.ndarray) -> np.ndarray:
-        return np.where(np.abs(x) < 2.0**FP32.min_exponent, 0.0, x)
-
-    with np.errstate(invalid="ignore", over="ignore"):
-        half, exponent = np.frexp(flushed(widen(values)) * flushed(widen(factors))[..., None])
-        product = flushed(np.ldexp(widen(half.astype(np.float32)), exponent)).astype(np.float32)
-    return np.where(np.isnan(product), NAN, product)
+    """Each row times its factor."""
+    return multiply(values, factors[..., None])
 
 
 def normalize(values: np.ndarray, total: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ _B200 = DotConfig(profile=PROFILES["b200"])
 _B200_AND_FNUZ = Profile("b200+fnuz", (*_B200.rules.items(), *((fmt, BLACKWELL_FP8) for fmt in FNUZ)))
 
 PRESETS = {
-    "fpga": TileConfig(dot_units=1, dot=DotConfig(fpga=True), lanes=1, generator=False),
+    "fpga": TileConfig(dot_units=1, dot=DotConfig(fpga=True), lanes=1, generator=False, vector=False),
     "default": TileConfig(),
     "fp16": TileConfig(dot=DotConfig((E4M3, FP16)), reset_format=FP16),
     "h100": TileConfig(dot=DotConfig(profile=PROFILES["h100"], accumulators=(FP32, FP16))),

@@ -179,6 +179,17 @@ class SoftmaxConfig:
 
 
 @dataclass(frozen=True)
+class VectorConfig:
+    unit: ClassVar[str] = "vector"
+    lanes: int = 8
+    fpga: bool = False
+
+    def __post_init__(self) -> None:
+        set_switches(self)
+        require("lanes", self.lanes, POWERS_OF_TWO_TO_16)
+
+
+@dataclass(frozen=True)
 class ConvertConfig:
     """The converter. Without `roundings`, it has all that its formats allow."""
 

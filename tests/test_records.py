@@ -51,4 +51,6 @@ def test_a_record_foretells_the_fault_and_all_that_is_read_and_written(rng, conf
                 assert np.array_equal(new[kept], old[kept]), tile.show(request)
                 assert np.array_equal(new[~kept], twins[~kept]), tile.show(request)
             carried_out |= {instruction.name} if not foretold else set()
-    assert carried_out == {name for name, each in INSTRUCTIONS.items() if each.engine}
+    assert carried_out == {
+        name for name, each in INSTRUCTIONS.items() if each.engine and (config.vector or "vector_" not in name)
+    }

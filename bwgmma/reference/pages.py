@@ -1,4 +1,4 @@
-"""The tables of docs/instructions.md, jobs.md and tile.md. `make docs` rewrites them in place."""
+"""The tables of docs/instructions.md, jobs.md, tile.md and vector.md. `make docs` rewrites them in place."""
 
 import re
 import sys
@@ -11,10 +11,15 @@ from bwgmma.model.tile import jobs
 from bwgmma.model.tile.effects import Access
 from bwgmma.model.tile.isa import FAULTS, INSTRUCTIONS, SETTINGS, WORD
 from bwgmma.model.tile.registers import REGISTERS, SETTINGS_BASE
+from bwgmma.model.tile.vector_modes import OPERANDS
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join("| " + " | ".join(map(str, row)) + " |\n" for row in (head, ["---"] * len(head), *rows))
+
+
+def _condition(access: Access) -> str:
+    return f", if `{access.when}`" if isinstance(access.when, str) and access.when else ""
 
 
 def tables() -> dict[str, str]:
@@ -45,7 +50,7 @@ def tables() -> dict[str, str]:
     ]
 
     def spans(accesses: Iterable[Access | None]) -> list[str]:
-        return [f"{each.name}: {each.size.text}" + f", if `{each.when}`" * bool(each.when) for each in accesses if each]
+        return [f"{each.name}: {each.size.text}{_condition(each)}" for each in accesses if each]
 
     effects = [
         (
@@ -79,6 +84,9 @@ def tables() -> dict[str, str]:
         "registers": _table(
             ("Offset", "Name", "Access", "Meaning"),
             [*registers, (f"`0x{SETTINGS_BASE:03X}` up", "`setting_NAME`", "r", "the host's settings, in their order")],
+        ),
+        "operands": _table(
+            ("Code", "Kind", "What the setting holds"), ((int(k), f"`{k.name}`", text) for k, text in OPERANDS.items())
         ),
         "sequencer": _table(("op", "Name", "Effect"), ((int(op), f"`{op.name}`", jobs.MEANINGS[op]) for op in jobs.Op)),
     }

@@ -9,6 +9,7 @@ from bwgmma.model.config import (
     DotConfig,
     MmaConfig,
     SoftmaxConfig,
+    VectorConfig,
     require,
     set_switches,
 )
@@ -26,12 +27,13 @@ class TileConfig:
     dot_units: int = 16
     dot: DotConfig = DotConfig()  # noqa: RUF009
     sparse: bool = False
-    lanes: int = 8  # Of softmax, and of rescaling.
+    lanes: int = 8  # Of softmax, and of the vector engine.
     tmem_kib: int = 32
     smem_kib: int = 64
     reset_format: Format | None = None  # Of A, B and P. None gives the first of the build.
     convert_all: bool = False
     generator: bool = True
+    vector: bool = True  # The vector unit. Without it, its engine only rescales and converts.
 
     def __post_init__(self) -> None:
         set_switches(self)
@@ -84,11 +86,16 @@ class TileConfig:
         return SoftmaxConfig(self.lanes, MOST_KEYS + self.lanes, self.fpga)
 
     @property
+    def vector_unit(self) -> VectorConfig:
+        """It has the converter's lanes, which are at least two, since two FP4 codes make a byte."""
+        return VectorConfig(max(self.lanes, 2), self.fpga)
+
+    @property
     def converter(self) -> ConvertConfig:
         wanted = {*ConvertConfig().formats, *(fmt for fmt in self.dot.formats if fmt != FP32)}
         formats = tuple(fmt for fmt in CONVERTER_FORMATS if fmt in wanted or self.convert_all)
         sources = CONVERTER_FORMATS if self.convert_all else (FP32, *self.dot.accumulators)
-        lanes = min(max(self.lanes, 2), 4)  # Two FP4 codes make a byte.
+        lanes = self.vector_unit.lanes if self.vector else min(max(self.lanes, 2), 4)
         return ConvertConfig(
             lanes, formats, (), self.generator, sources, self.convert_all, packing=True, fpga=self.fpga
         )

@@ -62,10 +62,13 @@ class Access:
     at: str  # The register or the setting that has its address.
     size: Size
     offset: str = ""  # A setting that moves it on by so many fragments.
-    when: str = ""  # A setting that must be 1, or there is no such access.
+    when: str | Formula = ""  # A setting that must be 1, or a condition. Otherwise there is no such access.
     is_built: Callable[[TileConfig], bool] = lambda config: True
     alignment: int = FRAGMENT
     may_be_destination: bool = False  # Whether the destination may start at the same address.
+
+    def is_made(self, x: Operands) -> Any:
+        return self.when(x) if callable(self.when) else x[self.when] if self.when else 1
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,8 @@ class Engines:
 
         state = previous[0].data.view(STATE).copy() if previous else np.array([(-np.inf, 0, 0)] * TILE_M, STATE)
         keys = np.arange(tiles * TILE_K)
-        visible = (keys < settings["keys"]) & (keys <= np.arange(TILE_M)[:, None] + settings["diagonal"])
+        ahead = keys - np.arange(TILE_M)[:, None]
+        visible = (keys < settings["keys"]) & (settings["window_start"] <= ahead) & (ahead <= settings["diagonal"])
         if mask:
             visible &= unpack(mask[0].data.reshape(TILE_M, -1), 1)[:, : len(keys)].astype(bool)
         rows = np.hstack(list(scores.numbers(FP32).reshape(-1, TILE_M, TILE_N)))

@@ -113,15 +113,20 @@ def _lacks_product(x: Operands) -> Any:
     return (reduce(or_, built) == 0) | (x["sparse"] & (not x.config.sparse))
 
 
-def _lacks_conversion(x: Operands) -> Any:
+def lacks_rounding(x: Operands) -> Any:
     built = x.config.converter
     targets = [
         (x["rounding"] == mode)
         & x.is_format("convert_to", [fmt for fmt in built.formats if mode in built.roundings_to(fmt)])
         for mode in Rounding
-        if built.generator or not mode.is_random
+        if x.config.generator or not mode.is_random
     ]
-    lacks = (reduce(or_, targets) & x.is_format("convert_from", built.sources)) == 0
+    return reduce(or_, targets) == 0
+
+
+def _lacks_conversion(x: Operands) -> Any:
+    built = x.config.converter
+    lacks = lacks_rounding(x) | (x.is_format("convert_from", built.sources) == 0)
     return lacks if built.scales else lacks | (x["mx"] != 0) | (x["convert_scale"] != SCALE_BIAS)
 
 

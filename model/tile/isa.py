@@ -7,7 +7,8 @@ The model takes only the encodings, and works out spans and faults by itself, so
 from dataclasses import replace
 from typing import Any
 
-from bwgmma.model.tile import formulas
+from bwgmma.model.config import TILE_K, TILE_N
+from bwgmma.model.tile import formulas, vector_formulas
 from bwgmma.model.tile.constants import (
     FAULT_ANSWER,
     FAULTS,
@@ -20,7 +21,7 @@ from bwgmma.model.tile.constants import (
     WORD,
     Fault,
 )
-from bwgmma.model.tile.effects import Access, Place, Transfer
+from bwgmma.model.tile.effects import Access, Check, Place, Size, Transfer
 from bwgmma.model.tile.instruction import Instruction
 from bwgmma.model.tile.settings import SETTINGS, Setting, reset_settings
 
@@ -117,6 +118,47 @@ _ROWS: dict[str, Any] = {
     "checks": (formulas.COUNT_FITS,),
 }
 _CONVERT: dict[str, Any] = {"rs1": "source: TMEM address", "rs2": "result: TMEM address", "engine": "vector"}
+
+
+def _vector(width: int, result: Size, replaceable: tuple[str, ...], *checks: Check) -> dict[str, Any]:
+    """The record of one that takes its columns up to a multiple of `width`."""
+
+    def source(name: str, at: str, size: Size, **rest: Any) -> Access:
+        in_place = name in replaceable
+        return Access(name, Place.TMEM, at, size, may_be_destination=in_place, is_built=lambda x: x.vector, **rest)
+
+    operands = (
+        source(name, name, vector_formulas.operand(name, width), when=vector_formulas.is_in_memory(name))
+        for name in ("factor", "addend")
+    )
+    return {
+        "rs1": "x: TMEM address",
+        "rs2": "y: TMEM address",
+        "rd": "mode: its fields",
+        "engine": "vector",
+        "sources": (source("x", "rs1", vector_formulas.tiles("x", width)), *operands),
+        "destination": Access("y", Place.TMEM, "rs2", result),
+        "checks": (vector_formulas.IS_BUILT, *checks),
+    }
+
+
+_MAP = _vector(
+    TILE_N,
+    vector_formulas.tiles("y", TILE_N),
+    ("x", "addend"),
+    vector_formulas.MODE_IS_KNOWN,
+    vector_formulas.MAP_IS_SAFE,
+)
+_QUANTIZE = _vector(
+    TILE_K, vector_formulas.CONVERTED, (), vector_formulas.ROUNDING_IS_BUILT, vector_formulas.MODE_IS_KNOWN
+)
+_REDUCE = _vector(
+    TILE_N,
+    vector_formulas.ROW_VALUES,
+    ("addend",),
+    vector_formulas.REDUCING_MODE_IS_KNOWN,
+    vector_formulas.REDUCTION_IS_SAFE,
+)
 
 INSTRUCTIONS = {
     each.name: each
@@ -339,6 +381,20 @@ INSTRUCTIONS = {
             rd="sizes: the program's fragments << 16, plus the record's",
             only_from_host=True,
         ),
+        Instruction("vector_map", TENSOR, OURS, 0x18, "y = function(x) * factor + addend, for each element.", **_MAP),
+        Instruction("vector_convert", TENSOR, OURS, 0x19, "The same, converted into A operands.", **_QUANTIZE),
+        Instruction(
+            "vector_sum", TENSOR, OURS, 0x1A, "The sum of each row of function(x) * factor, and its addend.", **_REDUCE
+        ),
+        Instruction(
+            "vector_max",
+            TENSOR,
+            OURS,
+            0x1C,
+            "Their maximum, or with `magnitude` their largest finite magnitude.",
+            **_REDUCE,
+            flags=(("magnitude", 1),),
+        ),
         Instruction(
             "convert_word",
             TENSOR,
@@ -361,7 +417,7 @@ INSTRUCTIONS = {
                 0x40 + n,
                 f"Sets `{name}`.",
                 rs1="value: the new setting",
-                fp32_operand="rs1" * (name == "scale"),
+                fp32_operand="rs1" * (name in ("scale", "factor", "addend")),
             )
             for n, name in enumerate(SETTINGS)
         ),

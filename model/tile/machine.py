@@ -25,6 +25,8 @@ from bwgmma.model.tile.registers import REGISTER_BASE, REGISTERS
 from bwgmma.model.tile.requests import Answer, Kind, Reply, Request, issue
 from bwgmma.model.tile.sequencer import Sequencer
 from bwgmma.model.tile.spans import Refused, Span, check, require
+from bwgmma.model.tile.vector import VectorInstruction
+from bwgmma.model.vector_constants import Reduction
 
 BY_OFFSET = {register.offset: register for register in REGISTERS.values()}
 WORDS_AT_ONCE = 1 << 16  # Of a job, between two looks at the host's requests. An endless job can then be stopped.
@@ -166,6 +168,14 @@ class TileModel(Engines):
                 self.scale_rows(rs1, rs2, rd, divide=name == "normalize")
             case "convert_tile" | "convert_rows":
                 self.convert(rs1, rs2, rd if name == "convert_rows" else None)
+            case "vector_map":
+                self._vector(request).map()
+            case "vector_convert":
+                self._vector(request).convert()
+            case "vector_sum":
+                self._vector(request).reduce(Reduction.SUM)
+            case "vector_max":
+                self._vector(request).reduce(Reduction.MAGNITUDE if flags["magnitude"] else Reduction.MAXIMUM)
             case "convert_word":
                 return self.convert_word(rs1, rs2, rd, flags)
             case "read_register":
@@ -180,6 +190,9 @@ class TileModel(Engines):
                 require(setting.low <= value <= setting.high, Fault.VALUE)
                 self.settings[setting.name] = value
         return None
+
+    def _vector(self, request: Request) -> VectorInstruction:
+        return VectorInstruction(self.config, self.settings, self.tmem, request.rs1, request.rs2_0, request.rd)
 
     def _access(self, request: Request) -> int | None:
         """One transfer on the AXI4-Lite port."""

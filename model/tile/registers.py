@@ -43,7 +43,7 @@ def _flags(*names: str) -> tuple[tuple[str, int], ...]:
 _BUILD = {
     "identity": (0x000, f"0x{IDENTITY:08X}"),
     "dot_units": (0x004, "dot units in the array"),
-    "lanes": (0x008, "lanes of softmax and rescaling"),
+    "lanes": (0x008, "lanes of softmax and of the vector engine"),
     "tmem_bytes": (0x00C, "the size of TMEM"),
     "smem_bytes": (0x010, "the size of SMEM"),
     "operand_formats": (0x014, "a bit for each format code that A and B may have"),
@@ -51,7 +51,7 @@ _BUILD = {
     "accumulator_formats": (0x01C, "the same for C"),
     "convert_sources": (0x020, "the same for `convert_from`"),
     "convert_targets": (0x024, "the same for `convert_to`"),
-    "features": (0x028, "bit 0 block scales, 1 sparsity, 2 the converter's scales, 3 its generator"),
+    "features": (0x028, "bit 0 block scales, 1 sparsity, 2 the converter's scales, 3 its generator, 4 the vector unit"),
     "reset_format": (0x02C, "the format of A, B and P at reset"),
 }
 _FAULT = {
@@ -165,7 +165,7 @@ def build_registers(config: TileConfig) -> dict[str, int]:
     def bits(formats: Iterable[Format]) -> int:
         return sum(1 << fmt.port_code for fmt in formats)
 
-    features = (config.dot.scales, config.sparse, config.converter.scales, config.generator)
+    features = (config.dot.scales, config.sparse, config.converter.scales, config.generator, config.vector)
     assert config.reset_format is not None
     return {
         "identity": IDENTITY,

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from bwgmma.model.config import TILE_K
+from bwgmma.model.config import TILE_K, TILE_M, TILE_N
 from bwgmma.model.formats import FP32, INT32, PORT_CODE_BITS, SCALE_BIAS
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
 from bwgmma.model.softmax_constants import OUT_SCALE_BITS
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import MOST_KEYS, MOST_TILES, WORD
+from bwgmma.model.vector_constants import MOST_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,14 @@ SETTINGS = {
         Setting("tile_width", 0, 4, 0, "a tile of `load_tiles` and `store_tiles` has rows of 16 << this many bytes"),
         Setting("tile_height", 0, 6, 0, "it has 1 << this many rows"),
         Setting("extent", 0, WORD, 0, "the part of their block that is in global memory: rows << 16, plus bytes"),
+        Setting("window_start", -MOST_KEYS, MOST_KEYS, -MOST_KEYS, "row m sees the keys from m + `window_start` on"),
+        Setting("vector_rows", 1, TILE_M, TILE_M, "rows of a vector instruction"),
+        Setting("vector_columns", 1, MOST_COLUMNS, TILE_N, "its columns"),
+        Setting("factor", 0, WORD, 0, "its factor: an FP32 number or a TMEM address, as its mode says"),
+        Setting("addend", 0, WORD, 0, "its addend, likewise"),
+        Setting(
+            "random_pitch", 0, 0xFFFF, 1, "from one row of `vector_convert` to the next, `random_row` grows by this"
+        ),
     )
 }
 

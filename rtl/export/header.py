@@ -8,7 +8,7 @@ from bwgmma.model.builds import UNITS, UnitConfig
 from bwgmma.model.config import DotConfig
 from bwgmma.model.tile.config import TileConfig
 
-FLAGS = {"generator": "--no-generator", "reset_format": "--format"}
+FLAGS = {"generator": "--no-generator", "vector": "--no-vector", "reset_format": "--format"}
 
 
 def flag(name: str) -> str:

@@ -17,6 +17,7 @@ from bwgmma.tb.benches.directed import DirectedSequences, Requests, shape
 from bwgmma.tb.benches.jobs import JOBS, JobWriter
 from bwgmma.tb.benches.products import products_of
 from bwgmma.tb.benches.records import Numbers, draw_operands
+from bwgmma.tb.benches.vector_programs import VectorWriter
 
 # Copies may write the first two. Between them is a hole; the second crosses a multiple of 2^28.
 WRITABLE = (range(0x1000, 0x3000), range(0x0FFF_F800, 0x1000_0800))
@@ -46,6 +47,7 @@ class ProgramWriter:
         self._products = products_of(config.dot)
         self._directed = DirectedSequences(self._rng, config, SCORES, RECORD)
         self._jobs = JobWriter(self._rng, config, CODES)
+        self._vector = VectorWriter(self._rng, config, SCORES, self._directed.record, brief)
         self._settings = reset_settings(config)  # As the program so far has left them, near enough.
         self._hot = 0  # Most addresses fall near this one.
 
@@ -58,6 +60,7 @@ class ProgramWriter:
             self._softmax: 0.7,
             self._online: 0.6,
             self._convert: 0.5,
+            self._vector.sequence: 1.2 if self._config.vector else 0.05,
             self._word: 3,
             self._bus: 2,
             self._status: 1.5,
@@ -273,6 +276,7 @@ class ProgramWriter:
             yield from self._set(
                 0.5, diagonal=diagonal, masked=rng.randrange(2), mask=self._tmem(512), scale=self._scale()
             )
+            yield from self._set(0.5, window_start=rng.choice([-256, -256, rng.randint(-20, keys), 256]))
             yield from self._fill(scores, size, SCORES, 0.6)
             result = rng.choice([previous, (scores + size) % self._config.tmem_bytes, self._tmem(KIB)])
             yield issue("softmax_next" if turn or self._chance(0.3) else "softmax_first", scores, result, previous)

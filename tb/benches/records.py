@@ -46,7 +46,7 @@ class Numbers:
         return range(start, start + access.alignment * access.size.fragments(self))
 
     def used(self, accesses: Iterable[Access | None]) -> list[Access]:
-        return [each for each in accesses if each and (not each.when or self[each.when])]
+        return [each for each in accesses if each and each.is_made(self)]
 
     def fault_of(self, instruction: Instruction) -> Fault:
         """What the record foretells. It cannot foretell a bus error."""

@@ -21,7 +21,7 @@ from bwgmma.tb.sim.tile.link import TileLink
 
 DUMP = 0x4000_0000
 TINY = TileConfig(1, lanes=1, tmem_kib=8, smem_kib=2)
-SMALL = TileConfig(1, DotConfig((E4M3, FP16)), lanes=1, tmem_kib=8, smem_kib=2, reset_format=FP16)
+SMALL = TileConfig(1, DotConfig((E4M3, FP16)), lanes=1, tmem_kib=8, smem_kib=2, reset_format=FP16, vector=False)
 BETWEEN_CHECKS = 4000
 
 

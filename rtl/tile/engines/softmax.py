@@ -52,7 +52,7 @@ class SoftmaxEngine(Engine):
                 **dict.fromkeys(("scores", "result", "previous", "mask", "stride"), plan.tmem_bits),
                 **dict.fromkeys(("online", "first", "masked"), 1),
                 "last_key": log2(MOST_KEYS),
-                "diagonal": signed(log2(MOST_KEYS) + 2),
+                **dict.fromkeys(("diagonal", "window_start"), signed(log2(MOST_KEYS) + 2)),
                 "scale": 32,
                 "out_scale": signed(OUT_SCALE_BITS),
                 "format": PORT_CODE_BITS,
@@ -66,13 +66,14 @@ class SoftmaxEngine(Engine):
             "result": x.start("tmem_softmax", "p"),
             "last_key": TILE_K - 1,
             "diagonal": MOST_KEYS,
+            "window_start": -MOST_KEYS,
             "format": x["p_format"],
             **{name: x[name] for name in ("stride", "scale", "out_scale")},
         }
         first, start = x.op["softmax_first"], functools.partial(x.start, "softmax_next")
         online = {
             **{name: start(name) for name in ("scores", "result", "mask")},
-            **{name: x[name] for name in ("masked", "diagonal", "scale")},
+            **{name: x[name] for name in ("masked", "diagonal", "window_start", "scale")},
             "stride": SCORE_FRAGMENTS,
             "previous": Mux(first, start("scores"), start("previous")),  # The first block reads that and ignores it.
             "online": 1,
@@ -139,7 +140,7 @@ class SoftmaxEngine(Engine):
             Header(given.masked & is_long, in_bytes(given.mask + 1), mask_stride),
             Header(given.online, in_bytes(given.previous), FRAGMENT),
         ]
-        tag = {name: given[name] for name in (*ROW_SETTINGS, "first", "masked", "last_key", "diagonal")}
+        tag = {name: given[name] for name in (*ROW_SETTINGS, "first", "masked", "last_key", "diagonal", "window_start")}
         return self._addresses(
             m, "score_addresses", None, in_bytes(given.scores), log2(4 * lanes), loops, headers=headers, tag=tag
         )
@@ -167,6 +168,7 @@ class SoftmaxEngine(Engine):
         pipe = StreamPipeline(m, scores, unit)
         key = piece.shift_left(log2(lanes))
         reach = pipe.hold("reach", tag.diagonal + row - key)
+        hidden = pipe.hold("hidden", tag.window_start + row - key)
         left = pipe.hold("left", Mux(is_state, -tag.first, tag.last_key - key))  # The state has one score, or none.
         shown = pipe.hold("shown", Mux(tag.masked & ~is_state, word_at(piece, Cat(mask), lanes), 2**lanes - 1))
         unlimited = pipe.hold("unlimited", is_state)
@@ -174,7 +176,8 @@ class SoftmaxEngine(Engine):
         settings = {name: pipe.hold(name, tag[name]) for name in ROW_SETTINGS}
         pipe.cut()
 
-        visible = [shown.now[n] & (left.now >= n) & (unlimited.now | (reach.now >= n)) for n in range(lanes)]
+        in_window = [unlimited.now | ((hidden.now <= n) & (reach.now >= n)) for n in range(lanes)]
+        visible = [shown.now[n] & (left.now >= n) & in_window[n] for n in range(lanes)]
         masked = pipe.hold(
             "masked", Cat(Mux(seen, words.now.word_select(n, 32), MINUS_INFINITY) for n, seen in enumerate(visible))
         )

@@ -181,7 +181,7 @@ class Decoder(Block):
             address, size = x.address(access), Value.cast(access.size.fragments(x))
             outside = address.outside | size[bits:].any()
             span = Cat(resized(address.start, bits), resized(size, bits), address.misaligned, outside)
-            choices.append((chosen & x[access.when] if access.when else chosen, span))
+            choices.append((chosen & access.is_made(x), span))
         layout = data.StructLayout({"start": bits, "size": bits, "misaligned": 1, "outside": 1})
         return pipe.hold(name, layout(one_hot_select(choices)))
 
