@@ -5,7 +5,7 @@ from bwgmma import moved as moved
 from bwgmma.backend import Backend, Model
 from bwgmma.conversion import convert, dequantize_mx, quantize, quantize_mx
 from bwgmma.model.builds import PRESETS
-from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig
+from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig, VectorConfig
 from bwgmma.model.profiles import custom
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.packing import compress, pack, prune, unpack
@@ -26,6 +26,7 @@ __all__ = [
     "SoftmaxConfig",
     "TileConfig",
     "ToolError",
+    "VectorConfig",
     "attention",
     "compress",
     "convert",

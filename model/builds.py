@@ -1,13 +1,13 @@
 """The units that can be generated, and named builds of the tile."""
 
-from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig
+from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig, VectorConfig
 from bwgmma.model.formats import E4M3, FP16, FP32
 from bwgmma.model.profiles import BLACKWELL_FP8, FNUZ, PROFILES, Profile
 from bwgmma.model.tile.config import TileConfig
 
-UnitConfig = DotConfig | MmaConfig | SoftmaxConfig | ConvertConfig | TileConfig
+UnitConfig = DotConfig | MmaConfig | SoftmaxConfig | ConvertConfig | VectorConfig | TileConfig
 UNITS: dict[str, type[UnitConfig]] = {
-    config.unit: config for config in (DotConfig, MmaConfig, SoftmaxConfig, ConvertConfig, TileConfig)
+    config.unit: config for config in (DotConfig, MmaConfig, SoftmaxConfig, ConvertConfig, VectorConfig, TileConfig)
 }
 
 _B200 = DotConfig(profile=PROFILES["b200"])

@@ -1,7 +1,7 @@
 """From a configuration to its hardware."""
 
 from bwgmma.model.builds import UnitConfig
-from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig
+from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig, VectorConfig
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.rtl.convert.unit import Convert
 from bwgmma.rtl.dot.unit import Dot
@@ -9,6 +9,7 @@ from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.mma.unit import Mma
 from bwgmma.rtl.softmax.unit import Softmax
 from bwgmma.rtl.tile.unit import Tile
+from bwgmma.rtl.vector.unit import Vector
 
 
 def make_unit(config: UnitConfig) -> Block:
@@ -21,5 +22,7 @@ def make_unit(config: UnitConfig) -> Block:
             return Softmax(config)
         case ConvertConfig():
             return Convert(config)
+        case VectorConfig():
+            return Vector(config)
         case TileConfig():
             return Tile(config)

@@ -6,6 +6,8 @@ from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 
+COMPARED_BITS = 8
+
 
 def named(m: Module, name: str, value: Any) -> Any:
     """A wire for the value. Amaranth would otherwise build an expression again at each use."""
@@ -50,6 +52,14 @@ def count_ones(m: Module, name: str, bits: Sequence[Value]) -> Value:
     width = len(bits).bit_length()
     first, second = carry_save(m, name, bits, down_to=2, width=width)
     return named(m, name, (first + second)[:width])
+
+
+def is_less(x: Value, y: Value) -> Value:
+    """`x < y` for unsigned values of one width, as a tree. Synthesis would turn a wide comparison into a ripple."""
+    if len(x) <= COMPARED_BITS:
+        return x < y
+    half = len(x) // 2
+    return Mux(x[half:] == y[half:], is_less(x[:half], y[:half]), is_less(x[half:], y[half:]))
 
 
 def leading_zeros(m: Module, name: str, value: Value) -> Value:
@@ -104,6 +114,15 @@ def clamp(value: Value, bits: int) -> Value:
 def word_at(index: Value, value: Value, width: int) -> Value:
     """One of the `2^len(index)` words in a value."""
     return select(index, [value[n * width : (n + 1) * width] for n in range(1 << len(index))])
+
+
+def look_up(index: Value, table: Sequence[int]) -> Value:
+    """As `select`, for constants of which long runs are equal."""
+    if len(set(table)) == 1:
+        return Const(table[0])
+    low, high = table[: len(table) // 2], table[len(table) // 2 :]
+    first = look_up(index[:-1], low)
+    return first if low == high else Mux(index[-1], look_up(index[:-1], high), first)
 
 
 def select(index: Value, choices: Sequence[Value]) -> Value:

@@ -39,6 +39,19 @@ def join(
     ]
 
 
+def join_if(
+    m: Module, name: str, each: stream.Interface, shared: stream.Interface, needs: Value, release: Value | int = 1
+) -> stream.Interface:
+    """The handshake of a `join` in which only some transfers of `each` need one of `shared`."""
+    sink = stream_of({}).create(path=(name,))
+    m.d.comb += [
+        sink.valid.eq(each.valid & (shared.valid | ~needs)),
+        each.ready.eq(fires(sink)),
+        shared.ready.eq(fires(sink) & needs & release),
+    ]
+    return sink
+
+
 def join_all(m: Module, sink: stream.Interface, *sources: stream.Interface) -> None:
     """One transfer of each source makes one of the sink."""
     m.d.comb += sink.valid.eq(Cat(source.valid for source in sources).all())

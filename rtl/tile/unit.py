@@ -1,5 +1,6 @@
 """The tile's top level."""
 
+from collections.abc import Iterable
 from typing import Any, cast
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
@@ -75,8 +76,8 @@ class Tile(Block):
             m,
             plan,
             tmem={
-                "reads": [*(getattr(array, name) for name in array.tmem_reads), softmax.scores, vector.source],
-                "writes": [array.d, softmax.p, softmax.state, *(getattr(vector, name) for name in vector.tmem_writes)],
+                "reads": [*_ports(array, array.tmem_reads), softmax.scores, *_ports(vector, vector.tmem_reads)],
+                "writes": [array.d, softmax.p, softmax.state, *_ports(vector, vector.tmem_writes)],
             },
             smem={"reads": [array.b], "writes": []},
             either={"reads": [store.local, scalar.source], "writes": [load.local, scalar.target]},
@@ -150,6 +151,10 @@ class Tile(Block):
             bus_read_wait=load.waiting,
             bus_write_wait=store.waiting,
         )
+
+
+def _ports(engine: Any, names: Iterable[str]) -> list[Any]:
+    return [getattr(engine, name) for name in names]
 
 
 def _drive(m: Module, port: Any, manager: Any) -> None:

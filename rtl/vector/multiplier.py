@@ -6,14 +6,13 @@ from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.formats import FP32
 from bwgmma.rtl.lib import formats
-from bwgmma.rtl.lib.adder import split_increment, split_product
+from bwgmma.rtl.lib.adder import split_product
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.pipeline import Pipeline
-from bwgmma.rtl.lib.rounder import rounds_up_to_even
-from bwgmma.rtl.softmax.layouts import SCORE
+from bwgmma.rtl.vector.numbers import NUMBER, Rounded
 
-FACTOR = data.StructLayout({"value": SCORE, "clears": 1})
+FACTOR = data.StructLayout({"value": NUMBER, "clears": 1})
 
 
 class Multiplier(Block):
@@ -26,7 +25,7 @@ class Multiplier(Block):
     y: Signal
 
     def __init__(self) -> None:
-        super().__init__({"advance": In(1), "x": In(SCORE), "factor": In(FACTOR), "y": Out(FP32.bits)})
+        super().__init__({"advance": In(1), "x": In(NUMBER), "factor": In(FACTOR), "y": Out(FP32.bits)})
 
     def build(self, m: Module) -> None:
         pipe = Pipeline(m, self.advance)
@@ -51,17 +50,10 @@ class Multiplier(Block):
 
         above_two = top.now[-1]
         bits = named(m, "bits", Mux(above_two, top.now[1:-1], top.now[:-2]))  # A guard bit and the fraction.
-        up = pipe.hold("up", rounds_up_to_even(bits[1], bits[0], sticky.now | (above_two & top.now[0])))
-        unrounded = named(m, "unrounded", Cat(bits[1:], (field.now + above_two)[: FP32.exp_bits + 2]))
-        rounded = split_increment(pipe, "rounded", unrounded)
+        rounded = Rounded(pipe, bits, sticky.now | (above_two & top.now[0]), field.now + above_two)
         pipe.cut()
 
-        result = rounded.join(up.now)
-        exponent = result[FP32.frac_bits :].as_signed()
-        overflows = infinite.now | (exponent >= 2**FP32.exp_bits - 1)
-        number = Cat(Mux(overflows, FP32.overflow_code, result[: FP32.magnitude_bits]), sign.now)
-        vanishes = zero.now | (~infinite.now & (exponent <= 0))
-        word = pipe.hold("y", Mux(nan.now, FP32.magnitude_mask, Mux(vanishes, 0, number)))
+        word = pipe.hold("y", rounded.word(sign=sign.now, zero=zero.now, infinite=infinite.now, nan=nan.now))
         pipe.cut()
 
         m.d.comb += self.y.eq(word.now)

@@ -1,0 +1,87 @@
+"""FP32 adders."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.model.formats import FP32
+from bwgmma.rtl.lib import formats, logic
+from bwgmma.rtl.lib.adder import SplitSum
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.pipeline import Pipeline, StreamPipeline
+from bwgmma.rtl.lib.streams import assign, stream_of
+from bwgmma.rtl.vector.numbers import FIELD_BITS, NUMBER, Rounded, flushed_significand, numbers
+
+EXTRA_BITS = 3  # Guard, round and sticky.
+WIDTH = EXTRA_BITS + FP32.frac_bits + 2
+
+
+class Adder(Block):
+    """To nearest even. Subnormals count as zero, in and out, and zero is +0."""
+
+    latency = 5
+    advance: Signal
+    x: data.View
+    addend: data.View
+    y: Signal
+
+    def __init__(self) -> None:
+        super().__init__({"advance": In(1), "x": In(NUMBER), "addend": In(NUMBER), "y": Out(FP32.bits)})
+
+    def build(self, m: Module) -> None:
+        pipe, x, y = Pipeline(m, self.advance), self.x, self.addend
+        swaps = named(m, "swaps", logic.is_less(Cat(x.frac, x.exp), Cat(y.frac, y.exp)))
+        large, small = (
+            NUMBER(named(m, name, Mux(swaps, *pair))) for name, pair in (("large", (y, x)), ("small", (x, y)))
+        )
+        subtracts = pipe.hold("subtracts", x.sign ^ y.sign)
+        nan = pipe.hold("nan", formats.is_nan(x) | formats.is_nan(y) | (x.exp.all() & y.exp.all() & subtracts.now))
+        sign, field = pipe.hold("sign", large.sign), pipe.hold("field", large.exp)
+        larger, smaller = pipe.hold("larger", large.frac), pipe.hold("smaller", flushed_significand(small))
+        gap = named(m, "gap", Mux(swaps, (y.exp - x.exp)[:-1], (x.exp - y.exp)[:-1]))
+        distance = pipe.hold("distance", logic.clamp(Cat(gap, 0), WIDTH.bit_length()))
+        pipe.cut()
+
+        aligned, lost = logic.shift_right_sticky(m, "aligned", smaller.now.shift_left(EXTRA_BITS - 1), distance.now)
+        term = logic.invert_if(subtracts.now, logic.resized(Cat(lost, aligned), WIDTH))
+        first = Cat(Const(0, EXTRA_BITS), larger.now, 1, 0)
+        blocks = SplitSum(pipe, "sum", first, named(m, "term", term), width=WIDTH, block=7)
+        pipe.cut()
+
+        total = pipe.hold("total", blocks.join(subtracts.now))
+        zeros = pipe.hold("zeros", logic.leading_zeros(m, "lead", total.now))
+        pipe.cut()
+
+        normal, sticky = logic.shift_left_sticky(m, "normal", total.now, zeros.now, FP32.frac_bits + 2)
+        zero, infinite = pipe.hold("zero", ~total.now.any() | ~field.now.any()), pipe.hold("infinite", field.now.all())
+        rounded = Rounded(pipe, normal[:-1], sticky, logic.resized(field.now + 1, FIELD_BITS) - zeros.now)
+        pipe.cut()
+
+        word = pipe.hold("y", rounded.word(sign=sign.now, zero=zero.now, infinite=infinite.now, nan=nan.now))
+        pipe.cut()
+
+        m.d.comb += self.y.eq(word.now)
+        pipe.finish(self.latency)
+
+
+class Adders(Block):
+    latency = Adder.latency
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, lanes: int, tag: Any) -> None:
+        result = {"y": numbers(lanes), "tag": tag}
+        super().__init__({"i": In(stream_of({"addend": numbers(lanes), **result})), "o": Out(stream_of(result))})
+
+    def build(self, m: Module) -> None:
+        pipe = StreamPipeline(m, self.i, self.o)
+        tag, lanes = pipe.hold("tag", self.i.p.tag), [Adder() for _ in self.i.p.y]
+        for n, lane in enumerate(lanes):
+            m.submodules[f"lane{n}"] = lane
+            m.d.comb += [lane.advance.eq(pipe.advance), lane.x.eq(self.i.p.y[n]), lane.addend.eq(self.i.p.addend[n])]
+        pipe.cut(Adder.latency)
+        assign(m, self.o.p, y=Cat(lane.y for lane in lanes), tag=tag.now)
+        pipe.finish(self.latency)
