@@ -10,6 +10,7 @@ from bwgmma.model import profiles
 from bwgmma.model.formats import (
     BF16,
     CONVERTER_FORMATS,
+    E2M1,
     E4M3,
     E5M2,
     FORMATS,
@@ -23,7 +24,7 @@ from bwgmma.model.formats import (
     Format,
 )
 from bwgmma.model.modes import Rounding
-from bwgmma.model.profiles import Aligned, Exact, Integer, Product, Profile, Rule, profile_of
+from bwgmma.model.profiles import Aligned, Exact, Integer, Product, Profile, Rule, Runs, ScaleFormat, profile_of
 
 # One BWGMMA operation is C[M][N] += A[M][K] @ B[K][N].
 TILE_M, TILE_N, TILE_K = 16, 16, 32
@@ -117,6 +118,27 @@ class DotConfig:
     def operand_bits(self) -> int:
         """The width of A and of B: one group of the format that needs most."""
         return max(rule.group * fmt.storage_bits for fmt, rule in self.rules.items())
+
+    def tile_k(self, fmt: Format) -> int:
+        """The products that one BWGMMA operation adds to each C."""
+        return max(self.rules[fmt].group, TILE_K)
+
+    def scale_formats(self, fmt: Format) -> tuple[ScaleFormat, ...]:
+        """The block scales that the build takes beside operands of this format."""
+        rule = self.rules[fmt]
+        if isinstance(rule, Runs):
+            return tuple(ScaleFormat)
+        if isinstance(rule, Exact):
+            return (ScaleFormat.E4M3,) * (self.scales and fmt == E2M1)
+        return (ScaleFormat.E8M0,) * (self.scales and rule.takes_scales)
+
+    def has_runs(self, fmt: Format) -> bool:
+        """Whether each 16 products are summed first, and have scales of their own."""
+        return ScaleFormat.E4M3 in self.scale_formats(fmt)
+
+    def scale_count(self, fmt: Format) -> int:
+        """The scales of a row of A, or of a column of B, in one operation."""
+        return self.tile_k(fmt) // Runs.run if self.has_runs(fmt) else 1
 
     @property
     def has_integers(self) -> bool:

@@ -1,7 +1,10 @@
 """The rules by which products are summed, as records. docs/numerics.md states each and its evidence."""
 
+import enum
 from dataclasses import dataclass
 from typing import ClassVar
+
+import numpy as np
 
 from bwgmma.model.formats import (
     BF16,
@@ -18,6 +21,8 @@ from bwgmma.model.formats import (
     INT8,
     INT32,
     OPERAND_FORMATS,
+    SCALE_BIAS,
+    SCALE_DTYPE,
     TF32,
     UINT8,
     Format,
@@ -28,6 +33,26 @@ FLOATS = tuple(fmt for fmt in OPERAND_FORMATS if not fmt.is_integer)
 TENSOR_FLOATS = tuple(fmt for fmt in FLOATS if fmt not in (FP32, FP64))
 OCP_FP8, FNUZ, FP6_FP4, HALVES = (E4M3, E5M2), (E4M3FNUZ, E5M2FNUZ), (E2M3, E3M2, E2M1), (FP16, BF16)
 BYTES = (INT8, UINT8)
+
+
+class ScaleFormat(enum.IntEnum):
+    """Of block scales. An E4M3 scale's sign is ignored."""
+
+    E8M0 = 0
+    E4M3 = 1
+
+    @classmethod
+    def of(cls, scales: np.ndarray) -> "ScaleFormat":
+        return cls.E8M0 if scales.dtype == SCALE_DTYPE else cls.E4M3
+
+    @property
+    def dtype(self) -> np.dtype:
+        return (SCALE_DTYPE, E4M3.dtype)[self]
+
+    @property
+    def one(self) -> int:
+        """The code of 1."""
+        return (SCALE_BIAS, E4M3.bias << E4M3.frac_bits)[self]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from bwgmma.model.config import TILE_K, TILE_M, TILE_N
 from bwgmma.model.formats import BY_PORT_CODE, E4M3, FP32, SCALE_BIAS, SCALE_DTYPE, SOFTMAX_FORMATS, UE5M3, Format
 from bwgmma.model.matrices import Matrices, pack, unpack
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
+from bwgmma.model.profiles import ScaleFormat
 from bwgmma.model.softmax_constants import RUNNING_SUM_BITS
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import FRAGMENT, MOST_ROWS, SMEM_BASE, STATE_BYTES, Fault, reset_settings
@@ -54,10 +55,11 @@ class Engines:
         c_format = self._format("c_format", config.accumulators)
         product = config.dot.product(a_format, b_format, c_format, bool(settings["integer_saturate"]))
         scaled, sparse = settings["scaled"], settings["sparse"]
+        scale_format = ScaleFormat(settings["scale_format"])
         if (
             not product
             or (sparse and not config.sparse)
-            or (scaled and not (config.dot.scales and product.rule.takes_scales))
+            or (scaled and scale_format not in config.dot.scale_formats(a_format))
         ):
             raise Refused(Fault.FORMAT)
         step, column = np.ogrid[:steps, :columns]

@@ -104,11 +104,13 @@ def _lacks_product(x: Operands) -> Any:
     dot, built = x.config.dot, []
     for rule in dict.fromkeys(dot.rules.values()):
         served = [fmt for fmt in dot.formats if dot.rules[fmt] == rule]
+        scales = dot.scale_formats(served[0])
+        takes_scales = x["scale_format"] == scales[0] if len(scales) == 1 else bool(scales)
         built.append(
             x.is_format("a_format", served)
             & x.is_format("b_format", served)
             & x.is_format("c_format", [fmt for fmt in x.config.accumulators if fmt in rule.accumulators])
-            & ((x["scaled"] == 0) | (dot.scales and rule.takes_scales))
+            & ((x["scaled"] == 0) | takes_scales)
         )
     return (reduce(or_, built) == 0) | (x["sparse"] & (not x.config.sparse))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N
 from bwgmma.model.formats import FP32, INT32, PORT_CODE_BITS, SCALE_BIAS
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
+from bwgmma.model.profiles import ScaleFormat
 from bwgmma.model.softmax_constants import OUT_SCALE_BITS
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import MOST_KEYS, MOST_TILES, WORD
@@ -74,6 +75,7 @@ SETTINGS = {
         Setting(
             "random_pitch", 0, 0xFFFF, 1, "from one row of `vector_convert` to the next, `random_row` grows by this"
         ),
+        Setting("scale_format", 0, max(ScaleFormat), ScaleFormat.E8M0, "the block scales: 0 E8M0, 1 E4M3"),
     )
 }
 
