@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -16,8 +16,10 @@ from bwgmma.model.builds import PRESETS, UnitConfig
 from bwgmma.model.config import LONGEST_ROW, TILE_K, TILE_M, TILE_N, ConvertConfig, DotConfig, SoftmaxConfig
 from bwgmma.model.convert import Conversion
 from bwgmma.model.formats import CONVERTER_FORMATS, FP32, SCALE_BLOCK, SCALE_DTYPE, Format
+from bwgmma.model.linear import Linear
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Product, Profile
+from bwgmma.model.quantization import Quantization
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import FAULTS, Fault
 from bwgmma.model.tile.registers import ARRAY_IDLE, COUNTERS, REGISTERS, address_of
@@ -25,6 +27,8 @@ from bwgmma.model.tile.requests import bus_read, issue
 from bwgmma.programs.attention import attention_program
 from bwgmma.programs.gemm import gemm_program
 from bwgmma.programs.layout import Program
+from bwgmma.programs.linear import linear_program
+from bwgmma.programs.quantize import quantize_programs
 from bwgmma.progress import Progress
 from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.sim import operations
@@ -38,6 +42,7 @@ TRANSFERS = 1 << 20  # In one run of a lone unit.
 OPERATIONS = 1 << 18  # In one job.
 CYCLES_AT_ONCE = {"verilator": 8192, "icarus": 64}
 LATENCIES_OF_PATIENCE = 1000  # The array can wait for that many bursts, one after another.
+WATCHED = ("array_busy", "vector_busy")
 FULL_CONVERTER = ConvertConfig(formats=CONVERTER_FORMATS, sources=CONVERTER_FORMATS, scales=True, packing=True)
 
 
@@ -150,7 +155,7 @@ class Simulator(Backend):
                 some, addend = operands.part(*part), None if c is None else c[part]
                 program = gemm_program(config, some, addend, product, short_bursts=self._timing.name == IDEAL.name)
                 work = -(-d[part].size * k // (config.dot_units * product.rule.group))
-                d[part] = self._execute(config, program, progress, work)
+                [d[part]] = self._execute(config, [program], progress, work)
         self.macs_per_cycle = config.dot_units * product.rule.group
         return d
 
@@ -162,27 +167,53 @@ class Simulator(Backend):
             for part in _parts(progress, heads, queries, job.k.shape[1], width + job.v.shape[2]):
                 macs = out[part][..., 0].size * job.k.shape[1] * (width + job.v.shape[2])
                 work = -(-macs // (config.dot_units * job.scores.rule.group))
-                out[part] = self._execute(config, attention_program(config, job.part(*part)), progress, work)
+                [out[part]] = self._execute(config, [attention_program(config, job.part(*part))], progress, work)
         self.macs_per_cycle = config.dot_units * job.scores.rule.group
         return out
 
-    def _execute(self, config: TileConfig, program: Program, progress: Progress, work: int) -> np.ndarray:
-        """Counts the cycles from the job's start until its results have landed. `work` is the array's share."""
+    def linear(self, job: Linear) -> np.ndarray:
+        (m, n), y = job.sums_shape, np.empty(job.shape, job.result.dtype)
+        k = job.source.a.shape[2] if isinstance(job.source, Matrices) else 0
+        config = self._tile_for([job.product]) if k else self._tile
+        if job.result.bits == 8 and job.result not in config.converter.formats:
+            raise ValueError(f"this tile's converter was built without {job.result.name}")
+        with self._progress("gemm") as progress:
+            for _, rows in _parts(progress, 1, m, n, max(k, 1)):
+                work = -(-len(y[rows]) * n * k // (config.dot_units * job.product.rule.group))
+                [y[rows]] = self._execute(config, [linear_program(config, job.rows(rows))], progress, work)
+        if k:
+            self.macs_per_cycle = config.dot_units * job.product.rule.group
+        return y
+
+    def quantize(self, job: Quantization) -> tuple[np.ndarray, np.ndarray]:
+        lacks_format = job.how.fmt not in self._tile.converter.formats
+        config = (
+            dataclasses.replace(self._tile, convert_all=True) if lacks_format and not self._is_pinned else self._tile
+        )
+        with self._progress("quantize") as progress:
+            [codes], [scales] = self._execute(config, quantize_programs(config, job), progress, 0)
+        return codes, scales
+
+    def _execute(
+        self, config: TileConfig, results: Sequence[Program], progress: Progress, work: int
+    ) -> list[np.ndarray]:
+        """Counts the cycles from a job's start until its results have landed. `work` is the array's share."""
+        program = results[0]
         with (
             program.image.load() as memory,
             TileLink(config, self.name, memory, traces=self._traces, timing=self._timing) as link,
         ):
             # This answers once the job has ended, however long the looks at its progress take.
             answers = link.exchange([program.start, issue("read_register", REGISTERS["cycles"].offset)]).answers
-            done = last_change = 0
+            seen, last_change = [], 0
             while not answers:
                 answers += link.exchange([], cycles=CYCLES_AT_ONCE[self.name]).answers
-                answers += (look := link.exchange([bus_read(address_of("array_busy"))])).answers
-                if look.bus[0] != done:
-                    done, last_change = look.bus[0] or 0, link.cycles
+                answers += (look := link.exchange([bus_read(address_of(name)) for name in WATCHED])).answers
+                if look.bus != seen:
+                    seen, last_change = look.bus, link.cycles
                 elif link.cycles - last_change > PATIENCE + LATENCIES_OF_PATIENCE * self._timing.latency:
                     raise SimulationError(f"the tile hangs at cycle {last_change:,}")
-                progress.report(min(done / work, 1))
+                progress.report(min((look.bus[0] or 0) / max(work, 1), 1))
             cycles, names = answers[0][0], ("job_fault", "job_fault_place", *COUNTERS)
             fault, place, *counts = link.exchange([bus_read(address_of(name)) for name in names]).bus
             if fault:
@@ -190,7 +221,7 @@ class Simulator(Backend):
             self.activity += [(self.cycles + cycle, bits) for cycle, bits in link.activity]
             self.cycles += cycles
             self.counters.update(counters_at(cycles, counts))
-            return program.read_result(memory)
+            return [each.read_result(memory) for each in results]
 
 
 def _parts(progress: Progress, batch: int, m: int, n: int, k: int) -> Iterator[tuple[slice, slice]]:

@@ -1,6 +1,7 @@
 """A job with its data in global memory."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,11 @@ from bwgmma.model.tile.memory import PAGE, GlobalMemory
 from bwgmma.model.tile.requests import Request, issue
 from bwgmma.programs.compiler import program_of
 from bwgmma.programs.job import Job
+
+
+def fp32_bits(value: float) -> int:
+    """As a word of a record."""
+    return int(np.float32(value).view(np.uint32))
 
 
 class Matrix(NamedTuple):
@@ -38,6 +44,7 @@ class Image:
 
     contents: dict[int, np.ndarray] = field(default_factory=dict)
     end: int = PAGE
+    programs: dict[type[Job], int] = field(default_factory=dict)
 
     def reserve(self, shape: tuple[int, ...]) -> Matrix:
         """Room for bytes [batch, rows, bytes]."""
@@ -50,11 +57,24 @@ class Image:
         self.contents[matrix.address] = pad(data, FRAGMENT, fill=0xFF)  # NaNs, which the tile must not read.
         return matrix
 
+    def place_numbers(self, values: np.ndarray) -> Matrix:
+        """One row of any dtype, or one matrix."""
+        return self.place(np.ascontiguousarray(values).reshape(1, -1, values.shape[-1]).view(np.uint8))
+
     def place_job(self, job: Job) -> Request:
         """Its record and its program. Returns the instruction that starts it."""
-        parts = job.record(), program_of(type(job))
-        record, program = (self.place(np.array([[words]], "<u4").view(np.uint8)).address for words in parts)
-        return issue("run_job", record, program, job_sizes(*map(len, parts)))
+        program, record = program_of(type(job)), job.record()
+        at = self.place_numbers(np.array(record, "<u4")).address
+        if type(job) not in self.programs:
+            self.programs[type(job)] = self.place_numbers(np.array(program, "<u4")).address
+        return issue("run_job", at, self.programs[type(job)], job_sizes(len(record), len(program)))
+
+    def place_chain(self, jobs: Sequence[Job]) -> Request:
+        """Each goes on to the next by itself."""
+        start = self.place_job(jobs[-1])
+        for job in reversed(jobs[:-1]):
+            start = self.place_job(replace(job, next_record=start.rs1, next_program=start.rs2_0, next_sizes=start.rd))
+        return start
 
     def load(self) -> GlobalMemory:
         memory = GlobalMemory([range(PAGE, self.end)])
