@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from bwgmma.model.tile import jobs
 from bwgmma.model.tile.jobs import Op
+from bwgmma.programs.allocation import Use, allocate
 
 IMMEDIATE_BITS, CONSTANT_BITS = (len(jobs.FIELDS[name]) for name in ("immediate", "constant"))
 
@@ -28,13 +29,23 @@ def _fits(value: int, bits: int) -> bool:
     return -(2 ** (bits - 1)) <= value < 2 ** (bits - 1)
 
 
-class Assembly:
-    """Lasting registers count up from 0, so the first ones hold the record. Temporary ones count down from the top."""
+def _use(word: Word, place: int, places: dict[Label, int]) -> Use:
+    op, fields, target = word
+    registers = {name: each.number for name, each in fields.items() if isinstance(each, Register)}
+    written, onward = registers.pop("d", None), [] if op in (Op.JUMP, Op.END) else [place + 1]
+    return Use(written, set(registers.values()), onward + ([] if target is None else [places[target]]))
 
-    def __init__(self) -> None:
+
+class Assembly:
+    """There are as many registers as are asked for, and `words` lets them share the sequencer's.
+
+    The first `record_words` lasting ones hold the record.
+    """
+
+    def __init__(self, record_words: int) -> None:
         self._lines: list[Word | Label] = []
         self._sections = [self._lines]
-        self._lasting, self._temporary, self._deepest = 0, jobs.SEQUENCER_REGISTERS, jobs.SEQUENCER_REGISTERS
+        self._record_words, self._lasting, self._temporary = record_words, 0, 0
 
     def lasting_register(self) -> Register:
         self._lasting += 1
@@ -43,7 +54,6 @@ class Assembly:
     def temporary(self) -> Register:
         """It is free again when the present scope ends."""
         self._temporary -= 1
-        self._deepest = min(self._deepest, self._temporary)
         return Register(self._temporary)
 
     @contextlib.contextmanager
@@ -99,8 +109,6 @@ class Assembly:
         return target
 
     def words(self) -> tuple[int, ...]:
-        if (needed := self._lasting + jobs.SEQUENCER_REGISTERS - self._deepest) > jobs.SEQUENCER_REGISTERS:
-            raise ValueError(f"the program needs {needed} registers, past the limit of {jobs.SEQUENCER_REGISTERS}")
         words, places = list[Word](), dict[Label, int]()
         for line in itertools.chain(*self._sections):
             if isinstance(line, Label):
@@ -109,11 +117,14 @@ class Assembly:
                 words.append(line)
         if len(words) > jobs.PROGRAM_WORDS:
             raise ValueError(f"the program has {len(words):,} words, past the limit of {jobs.PROGRAM_WORDS:,}")
+        numbers = allocate([_use(word, place, places) for place, word in enumerate(words)], self._record_words)
+        if (needed := max(numbers.values()) + 1) > jobs.SEQUENCER_REGISTERS:
+            raise ValueError(f"the program needs {needed} registers, past the limit of {jobs.SEQUENCER_REGISTERS}")
         return tuple(
             jobs.encode(
                 op,
                 target=None if target is None else places[target],
-                **{name: each.number if isinstance(each, Register) else each for name, each in fields.items()},
+                **{name: numbers[each.number] if isinstance(each, Register) else each for name, each in fields.items()},
             )
             for op, fields, target in words
         )

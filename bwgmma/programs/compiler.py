@@ -47,6 +47,13 @@ def program_of(kind: type[Job]) -> tuple[int, ...]:
     return _Compiler(kind).program()
 
 
+@functools.cache
+def _tree_of(function: Any) -> ast.FunctionDef:
+    [tree] = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    assert isinstance(tree, ast.FunctionDef)
+    return tree
+
+
 @dataclass
 class _Call:
     function: Any
@@ -58,7 +65,7 @@ class _Call:
 
 class _Compiler:
     def __init__(self, kind: type[Job]) -> None:
-        self._kind, self._code, self._calls = kind, Assembly(), list[_Call]()
+        self._kind, self._code, self._calls = kind, Assembly(len(kind.field_names())), list[_Call]()
         self._attributes = {name: self._code.lasting_register() for name in kind.field_names()}
         self._zero, self._assigned = self._code.lasting_register(), set(self._attributes.values())
 
@@ -75,8 +82,7 @@ class _Compiler:
         raise ValueError(f"{self._calls[-1].function.__qualname__}: {why}: {ast.unparse(node).splitlines()[0]}")
 
     def _expand(self, function: Any, arguments: Sequence[Operand], result: Register | None) -> None:
-        [tree] = ast.parse(textwrap.dedent(inspect.getsource(function))).body
-        assert isinstance(tree, ast.FunctionDef)
+        tree = _tree_of(function)
         parameters = [each.arg for each in tree.args.args if each.arg != "self"]
         stored = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
         is_method = len(parameters) < len(tree.args.args)
