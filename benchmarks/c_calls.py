@@ -36,7 +36,7 @@ class Placed(NamedTuple):
     dtype: np.dtype
 
     def __str__(self) -> str:
-        return f"arena + {self.offset}"
+        return f"(void *)(arena + {self.offset})"
 
     def within(self, arena: np.ndarray) -> np.ndarray:
         size = self.dtype.itemsize

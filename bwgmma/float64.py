@@ -60,17 +60,28 @@ def as_batch(result: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, view: Visibility, scale: float) -> Blocks:
     """Blocks of whole rows of the result, with their places."""
-    batch, keys = view.shape[:-2], view.shape[-1]
-    q, k, v = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (q, k, v))
+    batch = view.shape[:-2]
+    q = np.broadcast_to(q, batch + q.shape[-2:])
+
+    def of_heads(x: np.ndarray, heads: tuple[slice, ...], keys: slice) -> np.ndarray:
+        if not batch:
+            return widen(x[keys])
+        count = x.shape[-3] if x.ndim > 2 else 1
+        shared = np.arange(heads[-1].start, heads[-1].stop) // (batch[-1] // count)
+        return widen(np.broadcast_to(x, (*batch[:-1], count, *x.shape[-2:]))[(*heads[:-1], shared, keys)])
+
     for rows in blocks(view.shape[:-1], SIDE // 16):
-        queries, top, total, out = widen(q[rows]), np.array(-np.finfo(float).max), 0.0, np.array(0.0)
-        for span in slices(keys, SIDE):
-            visible, some = view.pairs((*rows, span)), (*rows[:-1], span)
+        queries, keys = widen(q[rows]), view.reach(rows[-1])
+        top, total, out = np.array(-np.finfo(float).max), 0.0, np.zeros((*queries.shape[:-1], v.shape[-1]))
+        for first in keys[::SIDE]:
+            span = slice(first, min(first + SIDE, keys.stop))
+            visible = view.pairs(part := (*rows, span))
             with np.errstate(all="ignore"):
-                scores = np.where(visible, scale * (queries @ widen(k[some]).mT), -np.inf)
+                scores = scale * (queries @ of_heads(k, rows[:-1], span).mT) + view.added(part)
+                scores = np.where(visible, scores, -np.inf)
                 top, before = np.maximum(top, scores.max(axis=-1, keepdims=True)), top
                 weights, kept = np.exp(scores - top), np.exp(before - top)
-                values = np.where(np.expand_dims(visible.any(axis=-2), -1), widen(v[some]), 0)
+                values = np.where(np.expand_dims(visible.any(axis=-2), -1), of_heads(v, rows[:-1], span), 0)
                 total, out = total * kept + weights.sum(axis=-1, keepdims=True), out * kept + weights @ values
         yield rows, out / np.maximum(total, 1)
 

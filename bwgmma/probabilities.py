@@ -1,19 +1,22 @@
 """Softmax and attention."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bwgmma import arguments
 from bwgmma.backend import Backend
-from bwgmma.model.attention import Attention
+from bwgmma.model.attention import Attention, Bias
 from bwgmma.model.config import LONGEST_ROW
 from bwgmma.model.formats import E4M3, FP32, FP64, SOFTMAX_FORMATS
 from bwgmma.model.profiles import Product, Profile
 from bwgmma.model.softmax_constants import RUNNING_SUM_BITS, RUNNING_SUM_FRACTION_BITS
+from bwgmma.progress import PIECE, pieces_of
 from bwgmma.simulator import backend_of
 from bwgmma.visibility import Visibility, zeroed
 
-WIDEST_HEAD = 128
+WIDEST_HEAD = 256
 MOST_KEYS_IN_ALL = 2 ** (RUNNING_SUM_BITS - RUNNING_SUM_FRACTION_BITS) - 1
 
 
@@ -52,18 +55,23 @@ def attention(
     *,
     causal: bool = False,
     mask: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    window: int | None = None,
     scale: float | None = None,
     block: int = 128,
     profile: str | Profile = "exact",
     backend: str | Backend = "model",
 ) -> np.ndarray:
-    """`softmax(scale * q @ k.T) @ v` in float32, for FP8 arrays [..., length, d] whose leading axes broadcast.
+    """`softmax(scale * q @ k.T + bias) @ v` in float32, for FP8 arrays [..., length, d] whose leading axes broadcast.
 
+    k and v may also have fewer heads than q, on axis -3: query head h then uses their head `h // group`.
     `scale` defaults to `1 / sqrt(d)`. Keys are taken in blocks of `block`.
 
     With `causal`, the last query sees the last key; torch's `is_causal` pairs the first with the first, which differs
-    unless there are as many queries as keys. `mask` is boolean, True where a key is visible. A query that sees no
-    key gives +0, and a key that no query sees has no effect.
+    unless there are as many queries as keys. `window` implies `causal`, and leaves a query only that many keys, its
+    own included. `mask` is boolean, True where a key is visible. `bias` is rounded to FP32, and hides a key where it
+    is -Inf. Both broadcast to [..., Lq, Lk]. A query that sees no key gives +0, and a key that no query sees has no
+    effect.
     """
     engine = backend_of(backend)
     arrays = {name: arguments.floats(name, x) for name, x in (("q", q), ("k", k), ("v", v))}
@@ -76,19 +84,54 @@ def attention(
     products = Product.of(profile, q_fmt, k_fmt, FP32), Product.of(profile, E4M3, v_fmt, FP32)
     scale = softmax_scale(queries.shape[-1] ** -0.5 if scale is None else scale)
     block = arguments.integer("block", block, 1, LONGEST_ROW)
-    view = Visibility.of(shape, lengths[1], causal, mask)
+    view = Visibility.of(shape, lengths[1], causal, mask, window, bias)
     if not np.prod(shape) or not lengths[1]:
         return np.zeros(shape, np.float32)
 
-    def by_head(x: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:])
+    def by_head(x: np.ndarray, count: int) -> np.ndarray:
+        """With that many heads for each member of the batch."""
+        if x.ndim > 2 and 1 < x.shape[-3] < count:
+            x = np.repeat(x, count // x.shape[-3], axis=-3)
+        return np.broadcast_to(x, (*batch[:-1], count, *x.shape[-2:])).reshape(-1, *x.shape[-2:])
 
-    # A probability of 0 times a NaN is a NaN, so the rows of V that a head never sees are not sent as they are.
-    values = zeroed(np.broadcast_to(values, batch + values.shape[-2:]), view.seen_keys)
-    q_codes, k_codes, v_codes = (by_head(x.view(np.uint8)) for x in (queries, keys, values))
-    masks = None if view.mask is None else by_head(view.mask)
-    job = Attention(q_codes, k_codes, v_codes, masks, view.diagonal, scale, block, *products)
+    heads, key_heads = _heads(shape), math.lcm(_heads(keys.shape), _heads(values.shape))
+    if not view.seen_keys.all() and not _is_finite(values):
+        # A probability of 0 times a NaN is a NaN, so the rows of V that a head never sees are not sent as they are.
+        values = zeroed(values, view.seen_keys)
+        if not _is_finite(values):  # Another head of the group may see such a row.
+            values = zeroed(by_head(values, heads).reshape(batch + values.shape[-2:]), view.seen_keys)
+            key_heads = heads
+    visible = view.mask
+    if view.bias_hides and not (_is_finite(queries) and _is_finite(keys)):  # NaN - Inf would hide nothing.
+        arguments.check_size("the mask that hides NaNs where the bias is -Inf", view.shape)
+        visible = view.pairs(tuple(slice(0, size) for size in view.shape))
+    job = Attention(
+        by_head(queries.view(np.uint8), heads),
+        by_head(keys.view(np.uint8), key_heads),
+        by_head(values.view(np.uint8), key_heads),
+        None if visible is None else by_head(visible, heads),
+        view.diagonal,
+        scale,
+        block,
+        *products,
+        window=view.window,
+        bias=None if view.bias is None else _shared_by_heads(view.bias, view.shape),
+    )
     return engine.attention(job).reshape(shape)
+
+
+def _heads(shape: tuple[int, ...]) -> int:
+    return shape[-3] if len(shape) > 2 else 1
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    return all(np.isfinite(piece).all() for piece in pieces_of(values, PIECE))
+
+
+def _shared_by_heads(bias: np.ndarray, shape: tuple[int, ...]) -> Bias:
+    matrices = bias.reshape(-1, *bias.shape[-2:])
+    of_head = np.broadcast_to(np.arange(len(matrices)).reshape(bias.shape[:-2]), shape[:-2]).reshape(-1)
+    return Bias(np.broadcast_to(matrices, (*matrices.shape[:2], shape[-1])), of_head)
 
 
 def attention_shape(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> tuple[int, ...]:
@@ -100,12 +143,20 @@ def attention_shape(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) 
         raise ValueError(f"the head size is {max(q[-1], v[-1])}, past the limit of {WIDEST_HEAD}")
     if k[-2] > MOST_KEYS_IN_ALL:
         raise ValueError(f"there are {k[-2]:,} keys, past the limit of {MOST_KEYS_IN_ALL:,}")
+
+    def is_grouped(each: tuple[int, ...]) -> bool:
+        return 1 < _heads(each) < _heads(q) and not _heads(q) % _heads(each)
+
     try:
-        batch = np.broadcast_shapes(q[:-2], k[:-2], v[:-2])
+        batch = np.broadcast_shapes(*((*each[:-3], 1) if is_grouped(each) else each[:-2] for each in (q, k, v)))
     except ValueError:
-        raise ValueError(f"the leading axes of q {q}, k {k} and v {v} do not broadcast") from None
+        raise ValueError(
+            f"the leading axes of q {q}, k {k} and v {v} do not broadcast; "
+            "for grouped queries, q's heads (axis -3) must be a multiple of k's and of v's"
+        ) from None
     for name, each in (("q", q), ("k", k), ("v", v)):
-        arguments.check_size(f"{name}, repeated over the heads,", batch + each[-2:])
+        repeated = batch[:-1] + each[-3:] if is_grouped(each) else batch + each[-2:]
+        arguments.check_size(f"{name}, repeated over the heads,", repeated)
     arguments.check_size("the result", shape := (*batch, q[-2], v[-1]))
     return shape
 

@@ -1,6 +1,6 @@
 """Online softmax, and attention made of it, bit for bit as the tile computes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from bwgmma.model.matrices import Matrices, pad
 from bwgmma.model.profiles import Product
 from bwgmma.model.rounding import decode, encode, widen
 from bwgmma.model.softmax import exponential, reciprocal
-from bwgmma.model.vector import NAN, multiply
+from bwgmma.model.vector import NAN, mapped, multiply
 
 NAN_WEIGHT = 480  # What the code of a NaN adds to a sum, read as if it were a number.
 
@@ -66,9 +66,25 @@ def normalize(values: np.ndarray, total: np.ndarray) -> np.ndarray:
     return np.where(sums[..., None] < 1, np.float32(0), quotient)
 
 
+class Bias(NamedTuple):
+    """Heads share its matrices, and a matrix of one row serves all queries."""
+
+    matrices: np.ndarray  # float32 [count, queries or 1, keys]
+    of_head: np.ndarray  # The number of each head's matrix.
+
+    def part(self, heads: slice, queries: slice) -> "Bias":
+        return Bias(self.matrices if self.matrices.shape[1] == 1 else self.matrices[:, queries], self.of_head[heads])
+
+    def block(self, queries: slice, keys: slice) -> np.ndarray:
+        return self.part(slice(None), queries).matrices[self.of_head, :, keys]
+
+
 @dataclass(frozen=True)
 class Attention:
-    """Codes q [heads, queries, d], k [heads, keys, d] and v [heads, keys, dv], and a mask [heads, queries, keys]."""
+    """Codes q [heads, queries, d], k [key heads, keys, d] and v [key heads, keys, dv]; a mask [heads, queries, keys].
+
+    Query head h uses key head `h // (heads // key heads)`.
+    """
 
     q: np.ndarray
     k: np.ndarray
@@ -79,18 +95,39 @@ class Attention:
     block: int
     scores: Product
     values: Product
+    window: int = 0  # Unless it is 0, only the last so many of those. It needs a diagonal of at most keys - queries.
+    bias: Bias | None = None
+    cut_groups: np.ndarray | None = None  # The key heads of a part, which may begin and end within a group.
+
+    @property
+    def key_heads(self) -> np.ndarray:
+        """Of each query head."""
+        return np.arange(len(self.q)) // (len(self.q) // len(self.k)) if self.cut_groups is None else self.cut_groups
 
     def part(self, heads: slice, queries: slice) -> "Attention":
         """The queries start at a multiple of 16."""
-        mask = None if self.mask is None else self.mask[heads, queries]
-        diagonal = None if self.diagonal is None else self.diagonal + queries.start
-        operands = self.q[heads, queries], self.k[heads], self.v[heads]
-        return Attention(*operands, mask, diagonal, self.scale, self.block, self.scores, self.values)
+        key_heads = self.key_heads[heads]
+        used = slice(key_heads[0], key_heads[-1] + 1)
+        return replace(
+            self,
+            q=self.q[heads, queries],
+            k=self.k[used],
+            v=self.v[used],
+            mask=None if self.mask is None else self.mask[heads, queries],
+            diagonal=None if self.diagonal is None else self.diagonal + queries.start,
+            bias=self.bias and self.bias.part(heads, queries),
+            cut_groups=key_heads - key_heads[0],
+        )
+
+    def in_reach(self, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """Whether the diagonal and the window let each of these queries see each of these keys."""
+        behind = queries[:, None] + (self.k.shape[1] if self.diagonal is None else self.diagonal) - keys
+        return (behind >= 0) & (behind < self.window) if self.window else behind >= 0
 
 
 def attention(job: Attention) -> np.ndarray:
     heads, queries, _ = job.q.shape
-    keys = job.k.shape[1]
+    keys, key_heads = job.k.shape[1], job.key_heads
     diagonal = keys if job.diagonal is None else job.diagonal
     maximum, total = np.full((heads, queries), -np.inf, np.float32), np.zeros((heads, queries), np.uint64)
     out = np.zeros((heads, queries, job.v.shape[2]), np.float32)
@@ -99,20 +136,29 @@ def attention(job: Attention) -> np.ndarray:
         """The tile skips keys for 16 queries at a time."""
         return max(key - diagonal, 0) // TILE_M * TILE_M
 
-    for start in range(0, min(keys, queries + diagonal), job.block):
-        rows, stop = slice(first_row_to_reach(start), None), min(start + job.block, keys)
-        q, k = pad(job.q[:, rows], TILE_K), pad(job.k[:, start:stop], TILE_K)
+    def first_row_past(key: int) -> int:
+        """The window of that row's 16 queries holds no earlier key."""
+        return -(-(key - diagonal + job.window - 1) // TILE_M) * TILE_M if job.window else queries
+
+    hidden = max(diagonal - job.window + 1, 0) // job.block * job.block if job.window else 0
+    for start in range(hidden, min(keys, queries + diagonal), job.block):
+        stop = min(start + job.block, keys)
+        rows = slice(first_row_to_reach(start), min(first_row_past(stop), queries))
+        q, k = pad(job.q[:, rows], TILE_K), pad(job.k[key_heads, start:stop], TILE_K)
         scores = gemm(Matrices(q, k.mT), np.zeros((*q.shape[:2], stop - start), np.float32), job.scores)
-        visible = np.arange(start, stop) <= np.arange(queries)[rows, None] + diagonal
+        if job.bias:
+            scores = mapped(scores, job.scale, job.bias.block(rows, slice(start, stop)))
+        visible = job.in_reach(np.arange(rows.start, rows.stop), np.arange(start, stop))
         if job.mask is not None:
             visible = visible & job.mask[:, rows, start:stop]
         scores = pad(np.where(visible, scores, np.float32(-np.inf)), TILE_K, fill=-np.inf)
         p, maximum[:, rows], correction, total[:, rows] = softmax_step(
-            scores, maximum[:, rows], total[:, rows], job.scale
+            scores, maximum[:, rows], total[:, rows], 1.0 if job.bias else job.scale
         )
         out[:, rows] = rescale(out[:, rows], correction)
-        v = pad(job.v[:, start:stop], TILE_K, 1)
-        for key in range(0, min(stop, queries + diagonal) - start, TILE_K):
-            first, chunk = first_row_to_reach(start + key), slice(key, key + TILE_K)
-            out[:, first:] = gemm(Matrices(p[:, first - rows.start :, chunk], v[:, chunk]), out[:, first:], job.values)
+        v = pad(job.v[key_heads, start:stop], TILE_K, 1)
+        for key in range(0, min(stop, rows.stop + diagonal) - start, TILE_K):
+            some, chunk = slice(first_row_to_reach(start + key), rows.stop), slice(key, key + TILE_K)
+            weights = p[:, some.start - rows.start :, chunk]
+            out[:, some] = gemm(Matrices(weights, v[:, chunk]), out[:, some], job.values)
     return normalize(out, total)

@@ -133,7 +133,7 @@ def test_backends_give_the_models_bits(rng, backend):
         (lambda: bwgmma.attention(FP8, FP8, FP8[:1]), "must have the shapes"),
         (lambda: bwgmma.attention(FP8, FP8, FP8, mask=F32), "mask must be boolean"),
         (lambda: bwgmma.attention(FP8, FP8, FP8, block=0), "block must be from 1"),
-        (lambda: bwgmma.attention(*[np.ones((2, 129), FP8.dtype)] * 3), "limit of 128"),
+        (lambda: bwgmma.attention(*[np.ones((2, 257), FP8.dtype)] * 3), "limit of 256"),
         (lambda: bwgmma.gemm(FP8, FP8[:1]), "2 columns, but b \\(1, 2\\) has 1 rows"),
         (lambda: bwgmma.gemm(FP8, FP8, np.ones(3, np.float32)), "does not broadcast"),
         (lambda: bwgmma.gemm(FP8, FP8, F32.astype(np.int32)), "c must be float32"),

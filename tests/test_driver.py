@@ -65,14 +65,25 @@ class Checked(Calls):
             fields |= {name: placed, f"ld{name}": placed.strides[1], f"{name}_batch_stride": placed.strides[0]}
         return fields | ({"b_batch_stride": "BWGMMA_SHARED"} if shares_b else {})
 
-    def attention(self, queries, keys, size, value_size, *, batch=1, heads=1, **options):
-        q, k, v = (self.fp8(batch, heads, *shape) for shape in ((queries, size), (keys, size), (keys, value_size)))
+    def attention(self, queries, keys, size, value_size, *, batch=1, heads=1, key_heads=0, bf16=False, **options):
+        q = self.fp8(batch, heads, queries, size)
+        k, v = (self.fp8(batch, key_heads or heads, keys, width) for width in (size, value_size))
         arrays = {"q": self.spread(q), "k": self.spread(k), "v": self.spread(v)}
-        arrays["out"] = self.result(bwgmma.attention(q, k, v, **options))
-        fields = {"queries": queries, "keys": keys, "head_size": size, "value_size": value_size}
+        out = bwgmma.attention(q, k, v, **options)
+        arrays["out"] = self.result(out.astype(FORMATS["bf16"].dtype) if bf16 else out)
+        fields = {"queries": queries, "keys": keys, "head_size": size, "value_size": value_size, **options}
         for name, placed in arrays.items():
             fields |= {name: placed, f"{name}_strides": "{{{2}, {1}, {0}}}".format(*placed.strides)}
-        return fields | {"batch": batch, "heads": heads} | options
+        if "bias" in options:
+            bias = self.spread(options["bias"])
+            strides = (x if count > 1 else "BWGMMA_SHARED" for count, x in zip(bias.shape, bias.strides, strict=True))
+            fields |= {"bias": bias, "bias_strides": "{{{2}, {1}, {0}}}".format(*strides)}
+        return fields | {
+            "batch": batch,
+            "heads": heads,
+            "key_heads": key_heads,
+            "out_format": "BWGMMA_BF16" * bf16 or 0,
+        }
 
     def blocking(self, kind, fields, status=0):
         self.expect(f"bwgmma_{kind}({self.job(kind, fields)})", status)
@@ -98,6 +109,18 @@ def test_ragged_jobs_on_operands_as_they_lie_change_only_their_results(rng, opti
     calls.blocking("attention", calls.attention(37, 150, 50, 21, causal=True))
     calls.blocking("attention", calls.attention(40, 21, 20, 33, batch=2, heads=3, causal=True, block=7, scale=0.3))
     calls.check(**options)
+
+
+@pytest.mark.parametrize("system", ["model", "vexriscv"])
+def test_attention_with_groups_windows_and_biases(rng, system):
+    calls = Checked(rng)
+    calls.blocking("attention", calls.attention(1, 150, 32, 40, batch=2, heads=6, key_heads=2, window=20, bf16=True))
+    calls.blocking("attention", calls.attention(20, 40, 256, 200, heads=2, key_heads=1, window=99))
+    calls.blocking("attention", calls.attention(2, 0, 5, 6, heads=2, key_heads=1, bf16=True))
+    for queries, shape in ((3, (2, 1, 3, 45)), (3, (1, 4, 1, 45)), (20, (2, 4, 20, 45)), (20, (1, 1, 1, 45))):
+        options = {"bias": rng.normal(size=shape).astype(np.float32), "causal": True, "block": 20}
+        calls.blocking("attention", calls.attention(queries, 45, 16, 16, batch=2, heads=4, key_heads=2, **options))
+    calls.check(**SYSTEMS[system])
 
 
 def test_fields_left_at_zero_mean_dense_arrays_and_the_usual_scale(rng):
@@ -186,12 +209,19 @@ def test_a_refused_job_writes_nothing_and_the_next_one_is_right(rng, options):
     ]:
         calls.blocking("gemm", gemm | change, cause)
     for change, cause in [
-        ({"head_size": 129}, Fault.VALUE),
+        ({"head_size": 257}, Fault.VALUE),
         ({"head_size": 0}, Fault.VALUE),
         ({"keys": 300, "block": 257}, Fault.VALUE),
         ({"scale": -1}, Fault.VALUE),
         ({"k_strides": "{24, 0, 0}"}, Fault.MISALIGNED),
         ({"v_format": 1}, Fault.FORMAT),
+        ({"out_format": "BWGMMA_FP16"}, Fault.FORMAT),
+        ({"heads": 7, "key_heads": 2}, Fault.VALUE),
+        ({"key_heads": 4}, Fault.VALUE),
+        ({"bias": attention["k"], "scale": -1}, Fault.VALUE),
+        ({"bias": attention["k"], "bias_strides": "{16, 0, 0}"}, Fault.VALUE),
+        ({"bias": attention["k"], "bias_strides": "{22, 0, 0}"}, Fault.MISALIGNED),
+        ({"bias": attention["k"], "block": 7}, Fault.MISALIGNED),
     ]:
         calls.blocking("attention", attention | change, cause)
     calls.blocking("gemm", calls.gemm(20, 20, 20))

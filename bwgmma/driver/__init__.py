@@ -1,4 +1,4 @@
-"""The C driver. Its two files here have a line into which the tables and the compiled schedules go."""
+"""The C driver. Its sources here are joined into one file, into which the tables and the compiled schedules go."""
 
 from pathlib import Path
 
@@ -9,18 +9,23 @@ from bwgmma.model.tile import jobs, registers
 from bwgmma.model.tile.constants import MOST_KEYS, Fault, log2
 from bwgmma.probabilities import MOST_KEYS_IN_ALL, WIDEST_HEAD
 from bwgmma.programs.attention_schedule import Attention
+from bwgmma.programs.attention_variants import BiasedAttention
 from bwgmma.programs.compiler import program_of
 from bwgmma.programs.gemm_schedule import Gemm
 from bwgmma.reference.c_header import defines
 
-SCHEDULES = {"gemm": Gemm, "attention": Attention}
+SCHEDULES = {"gemm": Gemm, "attention": Attention, "biased_attention": BiasedAttention}
+SOURCES = ("records.c", "tasks.c", "gemm.c", "attention.c")
 MARK = "/* generated */\n"
 WORDS_A_LINE = 8
 
 
 def driver_files() -> dict[str, str]:
-    parts = {"bwgmma_driver.h": _public(), "bwgmma_driver.c": _private()}
-    return {name: Path(__file__).with_name(name).read_text().replace(MARK, text) for name, text in parts.items()}
+    header, *sources = (Path(__file__).with_name(name).read_text() for name in ("bwgmma_driver.h", *SOURCES))
+    return {
+        "bwgmma_driver.h": header.replace(MARK, _public()),
+        "bwgmma_driver.c": "\n".join(sources).replace(MARK, _private()),
+    }
 
 
 def _whole_fragments(words: int) -> int:

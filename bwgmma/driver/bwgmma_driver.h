@@ -43,7 +43,7 @@ typedef struct {
     uint32_t row, head, batch;
 } bwgmma_strides;
 
-/* out = softmax(scale q k^T) v, from FP8 to FP32. */
+/* out = softmax(scale q k^T + bias) v, from FP8. Where only `window` or `bias` hides a key, its K and V must be finite. */
 typedef struct {
     uint32_t queries, keys, head_size;
     const void *q, *k, *v;
@@ -55,6 +55,11 @@ typedef struct {
     uint8_t q_format, k_format, v_format; /* BWGMMA_E4M3 by default. */
     float scale;                          /* 1 / sqrt(head_size) by default. */
     uint32_t block;                       /* Keys at a time: 128 by default, and at most 256. */
+    uint32_t key_heads;                   /* Of k and v, `heads` by default. Head h uses h / (heads / key_heads). */
+    uint32_t window;                      /* A query sees only so many keys, up to its own. It implies `causal`. */
+    const float *bias;                    /* [batch][heads][queries][keys]. It needs a `block` that 4 divides. */
+    bwgmma_strides bias_strides;          /* Even its rows may be BWGMMA_SHARED. */
+    uint8_t out_format;                   /* BWGMMA_FP32 by default, or BWGMMA_BF16. */
 } bwgmma_attention_job;
 
 /* Each returns 0 once the result is in memory, or the cause of a fault. A job that is refused writes nothing;
@@ -67,11 +72,16 @@ typedef struct bwgmma_task {
     uint32_t record[BWGMMA_RECORD_WORDS] BWGMMA_ALIGNED;
     struct bwgmma_task *next; /* Set it, and the tile goes on to that task by itself. The rest is the driver's. */
     const uint32_t *program;
-    uint32_t sizes, inner, outer;
+    uint32_t sizes, outer, other_count;
     struct {
         const void *start;
-        uint32_t rows, row_bytes, pitch;
+        uint32_t rows, row_bytes, pitch, inner;
     } spans[4];
+    struct {
+        const void *start;
+        uint32_t bytes;
+        bool is_written;
+    } others[8];
 } bwgmma_task;
 
 /* Each returns 0, or why the job is refused. Unlike the calls above, they refuse a size of 0. */
