@@ -21,7 +21,7 @@ LATENCY_NOTES = {
     "mma": " from the transfer of a row",
     "softmax": " for a row of one transfer, and 2 more for each further transfer",
     "convert": ", and an MX block's wait for its scale",
-    "vector": " for a product alone; a function or a sum adds 5, and a reduction 9",
+    "vector": " for a product alone; a sum adds 5, a reduction 9, and a function 4 and one for each of up to 4 lanes",
     "tile": " from a wait on an idle tile to its answer",
 }
 

@@ -34,7 +34,7 @@ def random_linear(rng, may_pair=True):
         return value if rng.random() < chance else None
 
     pairing = Pairing(rng.choice([0, 0, 1, 2]) * may_pair)
-    m, k = (int(rng.choice(each)) for each in ([1, 16, 17, 40, 70, 100], [0, 5, 128, 200, 576, 770, 1100]))
+    m, k = (int(rng.choice(each)) for each in ([1, 16, 17, 40, 70, 100], [0, 5, 128, 200, 330, 576, 770, 1100, 1344]))
     n = 64 * int(rng.integers(1, 4)) if pairing else int(rng.choice([1, 16, 40, 64, 150, 530 if m < 20 else 70]))
     a, b = (numbers(rng, *shape, dtype=E4M3.dtype).view(np.uint8) for shape in ((1, m, k), (1, k, n)))
     is_blocked = k > 128 and rng.random() < 0.4

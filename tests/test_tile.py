@@ -261,7 +261,7 @@ def test_assembly_round_trips():
             assemble(line)
 
 
-@pytest.mark.parametrize("page", ["instructions.md", "jobs.md", "tile.md"])
+@pytest.mark.parametrize("page", ["instructions.md", "jobs.md", "tile.md", "vector.md"])
 def test_the_reference_pages_follow_the_tables(page):
     text = (ROOT / "docs" / page).read_text()
     assert "<!-- table" in text and refreshed(text) == text, "run `make docs`"

@@ -1,11 +1,11 @@
 """The schedule of a linear layer, which the sequencer runs. `model.linear` says what it computes.
 
-Panels have 64 columns and chunks 128 of K. If a panel of B leaves room in SMEM, the strips go one at a time, each
-finished by the vector unit while the array works on the next, and the next panel is loaded meanwhile. Otherwise a
-group of strips shares a pass over the panel, of which as much stays as can.
+Panels have 64 columns and chunks 128 or 192 of K. If a panel of B leaves room in SMEM, the strips go one at a time,
+each finished by the vector unit while the array works on the next, and the next panel is loaded meanwhile. Otherwise
+a group of strips shares a pass over the panel, of which as much stays as can.
 
-TMEM's last quarter is a ring for A. The others have two *slots* each, of a strip of a panel: one for the scales and
-such rows of numbers, and the rest for sums and for scratch.
+The top of TMEM is a ring for A. Each quarter below has two *slots*, of a strip of a panel. One holds the scales and
+such rows of numbers, and the rest are for sums and for scratch.
 """
 
 from dataclasses import dataclass
@@ -38,8 +38,8 @@ from bwgmma.programs.vector_job import (
     VectorJob,
 )
 
-BLOCK_LOG = 7
-SLOT, HALF_SLOT, A_PIECE = 4 * STRIP * PAIR, 4 * STRIP * HALF_PAIR, STRIP * BLOCK  # Bytes.
+BLOCK_LOG, LONG_CHUNK = 7, 192
+SLOT, HALF_SLOT = 4 * STRIP * PAIR, 4 * STRIP * HALF_PAIR  # Bytes.
 MOST_ROWS_WITH_MAXIMA = 256
 GATED, ROTARY = Pairing.GATED, Pairing.ROTARY
 AS_FP32, AS_BF16 = FP32.port_code, BF16.port_code
@@ -113,41 +113,76 @@ class Linear(VectorJob):
         self.quarter = self.tmem_bytes >> 2
         self.slot = min(min(self.quarter, self.smem_bytes) >> 1, SLOT)
         self.width = self.slot >> STRIP_LOG + 2
-        self.chunk_bytes = self.slot << 1
-        self.kept = self.panel_bytes = pieces(self.k, BLOCK_LOG) * self.width << BLOCK_LOG
-        self.height = STRIP
-        self.prefetch_room = min(self.smem_bytes - self.panel_bytes, self.panel_bytes)
-        if self.m > STRIP and self.prefetch_room << 1 < self.panel_bytes:
-            self.height = (4 - self.is_blocked) << STRIP_LOG
-            self.prefetch_room = 0
-            if self.panel_bytes > self.smem_bytes:
-                self.kept = self.passing_at = max(self.smem_bytes - self.chunk_bytes * 3, 0)
-        self.smem_mask = self.smem_bytes - 1
         self.b_start = SMEM_BASE
+        self.height = STRIP
+        self.chunk = BLOCK
+        if rarely(self.k & BLOCK - 1 and self.slot == SLOT and self.smem_bytes > SLOT << 2 and not self.is_blocked):
+            self._lengthen_chunks()
+        while True:
+            self.chunk_bytes = self.chunk * self.width if self.chunk > BLOCK else self.slot << 1
+            self.kept = self.panel_bytes = pieces(self.k, BLOCK_LOG) * self.width << BLOCK_LOG
+            self.b_room = self.smem_bytes
+            if self.chunk > BLOCK:
+                self._measure_ring()
+            self.prefetch_room = min(self.b_room - self.panel_bytes, self.panel_bytes)
+            if self.m <= STRIP or self.prefetch_room << 1 >= self.panel_bytes:
+                return
+            if self.chunk == BLOCK:
+                break
+            self.chunk = BLOCK
+        self.height = (4 - self.is_blocked) << STRIP_LOG
+        self.prefetch_room = 0
+        if self.panel_bytes > self.smem_bytes:
+            self.kept = self.passing_at = max(self.smem_bytes - self.chunk_bytes * 3, 0)
+
+    def _lengthen_chunks(self) -> None:
+        """A short last chunk has short bursts, too few of which are in flight to cover the memory's latency."""
+        rest = self.k
+        while rest > LONG_CHUNK:
+            rest -= LONG_CHUNK
+        if rest >= BLOCK:
+            self.chunk = LONG_CHUNK
+
+    def _measure_ring(self) -> None:
+        self.kept = self.b_room = 0
+        while self.kept < self.k << STRIP_LOG + 2:
+            self.kept += self.chunk_bytes
+        self.panel_bytes = self.kept
+        while self.b_room + self.chunk_bytes <= self.smem_bytes:
+            self.b_room += self.chunk_bytes
 
     def _plan(self) -> None:
-        """The rest, once the first load is under way. A ring goes from its `first` slot by `step` up to its `end`."""
+        """The rest, once the first load is under way.
+
+        A ring goes from its `first` slot up to its `end`. What is in use together lies in different quarters of TMEM,
+        as far as there are enough: each has banks of its own.
+        """
         self.is_planned = 1
-        self.a_first = self.a_at = self.sums_end = self.tmem_bytes - self.quarter
-        self.sums_first = self.sums_at = self.slot
-        self.scratch_first = 0
+        self.a_first = self.sums_end = self.tmem_bytes - self.quarter
+        self.sums_first = self.sums_at = self.scratch_first = self.spare = 0
         self.scratch_step = self.quarter
-        self.scratch_end = self.quarter << 1
-        if self.height > STRIP:
-            self.sums_first = 0
-            if not self.is_blocked:
-                self.scratch_first = self.quarter
-                self.scratch_end = self.quarter + self.slot
-                self.scratch_step = self.slot if self.pairing else self.slot >> self.c_bf16
-        elif self.is_blocked:  # The array must not wait for a part to be added, so those get three slots.
-            self.sums_first = self.sums_at = 0
+        self.lines_at = self.scratch_end = self.quarter << 1
+        if self.height == STRIP and self.is_blocked:  # The array must not wait for a part, so those get three slots.
             self.sums_end = self.scratch_end
             self.scratch_first = self.slot
             self.scratch_end = self.a_first
+        elif not self.is_blocked:
+            self.scratch_first = self.quarter
+            self.scratch_step = self.slot if self.pairing or self.d_format < AS_BF16 else self.slot >> self.c_bf16
+            if self.height == STRIP:
+                self.scratch_first = self.lines_at
+                self.scratch_step = self.slot >> self.c_bf16
+                self.lines_at = self.slot
+                self.spare = self.quarter + self.slot
+                if self.c or self.chunk > BLOCK:
+                    self.sums_end = self.scratch_first
+                    self.a_first -= self.slot
+            self.scratch_end = self.scratch_first + self.slot
+        self.a_at = self.a_first
+        self.a_piece = self.chunk << STRIP_LOG
         self.scratch = self.scratch_first
         # Two panels' scales, biases and weights; four strips' or chunks' scales; and the maxima.
         self.line = self.width << 2
-        self.lines_at = self.quarter << 1
         self.lines_toggle = self.line * 3
         self.sides_first = self.sides_at = self.lines_at + (self.lines_toggle << 1)
         self.maxima_at = self.sides_first + (self.line + ROW_VALUES << 2)
@@ -194,7 +229,7 @@ class Linear(VectorJob):
             self.angle = 0
         self.lines_at ^= self.lines_toggle
         if self.height == STRIP:
-            self.b_first += self.panel_bytes
+            self.b_first = self.b_next
 
     def _group(self) -> None:
         left = self.m - self.top
@@ -202,8 +237,9 @@ class Linear(VectorJob):
             left = pieces(left, STRIP_LOG + 1) << STRIP_LOG
         self.bottom = self.top + min(left, self.height)
         self.depth = self.b_offset = 0
+        self.b_next = self.b_first
         while True:
-            self.chunk_k = min(self.k - self.depth, BLOCK)
+            self.chunk_k = min(self.k - self.depth, self.chunk)
             self._chunk()
             self.depth += self.chunk_k
             self.b_offset += self.chunk_bytes
@@ -211,7 +247,8 @@ class Linear(VectorJob):
                 break
 
     def _chunk(self) -> None:
-        self.b_at = self.b_first + self.b_offset & self.smem_mask
+        self.b_at = self.b_next
+        self.b_next = self._after(self.b_next)
         if rarely(self.b_offset >= self.kept and self.k):
             self.b_at = self.passing_at
             self.passing_at += self.chunk_bytes
@@ -241,6 +278,10 @@ class Linear(VectorJob):
             if self.row >= self.bottom:
                 break
 
+    def _after(self, place: int) -> int:
+        place += self.chunk_bytes
+        return place if place < self.b_room else 0
+
     def _pass_sums(self) -> None:
         self.sums_at += self.quarter
         if self.sums_at >= self.sums_end:
@@ -255,14 +296,17 @@ class Linear(VectorJob):
         """One more chunk of the next panel."""
         column = self.column + self.width
         if self.prefetched < self.prefetch_room and column < self.n and self.top < self.m:
-            place = self.b_first + self.panel_bytes + self.prefetched & self.smem_mask
-            self._load_b(self.b_start + place, column, self.prefetched_k if self.prefetched else 0)
-            self.prefetched_k = self.prefetched_k + BLOCK if self.prefetched else BLOCK
+            if not self.prefetched:
+                self.ahead_at = self.b_next
+                self.ahead_k = 0
+            self._load_b(self.b_start + self.ahead_at, column, self.ahead_k)
+            self.ahead_at = self._after(self.ahead_at)
+            self.ahead_k += self.chunk
             self.prefetched += self.chunk_bytes
 
     def _load_b(self, place: int, column: int, depth: int) -> None:
         n = min(self.n - column, self.width)
-        k = min(self.k - depth, BLOCK)
+        k = min(self.k - depth, self.chunk)
         whole_n = pieces(n, STRIP_LOG) << STRIP_LOG
         whole_k = pieces(k, STEP_LOG) << STEP_LOG
         self.tile.set_load_stride(self.b_stride)
@@ -293,8 +337,8 @@ class Linear(VectorJob):
             self.tile.multiply_tiles(self.a_at, self.b_at, self.sums_at)
         else:
             self.tile.multiply_tiles(self.a_at, self.b_at, self.sums_at, zero=1)
-        self.a_at += A_PIECE
-        if self.a_at == self.tmem_bytes:
+        self.a_at += self.a_piece
+        if self.a_at + self.a_piece > self.tmem_bytes:
             self.a_at = self.a_first
 
     def _load_row_scales(self, scales: int) -> None:
@@ -387,11 +431,14 @@ class Linear(VectorJob):
             self._note_maxima(x)
         self._store(x)
 
+    def _spare(self) -> int:
+        return self.spare if self.spare else self.scratch + HALF_SLOT
+
     def _rotate(self, p: int) -> None:
         if self.column < self.rotated:
             q = p + HALF_SLOT
             sines = self.scratch + (HALF_SLOT >> 1)
-            spare = self.scratch + HALF_SLOT
+            spare = self._spare()
             self.tile.set_vector_columns(HALF_PAIR)
             self.tile.set_factor(sines)
             self.tile.vector_map(q, spare, BY_EACH | FACTOR_BF16 | NEGATE)
@@ -421,8 +468,8 @@ class Linear(VectorJob):
     def _store(self, x: int) -> None:
         width_log = self.d_log
         if not self.d_log:
-            self.tile.vector_convert(x, self.scratch, 0)
-            x = self.scratch
+            self.tile.vector_convert(x, self._spare(), 0)
+            x = self._spare()
             width_log = 1
         row_bytes = self.result_n << self.d_log
         whole = row_bytes + (STRIP << width_log) - 1 & -(STRIP << width_log)

@@ -51,7 +51,7 @@ class ThreefryCore(Block):
 
 
 def _add(pipe: Pipeline, name: str, x: Value, y: Value) -> SplitSum:
-    return SplitSum(pipe, name, x, y, width=32, block=11)
+    return SplitSum(pipe, name, x, y, width=32, block=8)
 
 
 def _key(seed: Held, n: int) -> Value:

@@ -78,6 +78,15 @@ def count_up(m: Module, counter: Signal, limit: int, when: Value) -> None:
         m.d.sync += counter.eq(Mux(counter == limit - 1, 0, counter + 1))
 
 
+def gathered(m: Module, name: str, part: Value, count: int, when: Value) -> Value:
+    """The last `count` parts, with the present one on top."""
+    earlier = Signal(len(part) * (count - 1), name=name, reset_less=True)
+    whole = Cat(earlier, part)
+    with m.If(when):
+        m.d.sync += earlier.eq(whole[len(part) :])
+    return whole
+
+
 class Queue(Block):
     """First in, first out, in a RAM. Latency 2; `i.ready` and `o.valid` are registers."""
 

@@ -15,11 +15,12 @@ from bwgmma.rtl.lib.adder import split_product
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named, one_hot_select
 from bwgmma.rtl.lib.pipeline import Pipeline, StreamPipeline
-from bwgmma.rtl.lib.streams import assign, stream_of
+from bwgmma.rtl.lib.streams import assign, count_up, fires, gathered, route, stream_of
 from bwgmma.rtl.vector.numbers import FIELD_BITS, NUMBER, numbers
 
 FUNCTION_BITS = max(Function).bit_length()
 PLACE_BITS = const.GATE_INDEX_BITS + const.PAST_BITS
+PARTS = 4
 KNOT_BITS = const.VALUE_BITS + 1
 
 
@@ -107,21 +108,35 @@ def _as_number(m: Module, function: Value, x: data.View, value: Value, field_of_
 
 
 class Functions(Block):
-    latency = FunctionLane.latency
+    """A transfer passes in up to four parts, one a cycle. A product needs at most one function for each result."""
+
     i: stream.Interface
     o: stream.Interface
 
     def __init__(self, lanes: int, tag: Any) -> None:
+        self._parts = min(lanes, PARTS)
+        self._lanes, self.latency = lanes // self._parts, FunctionLane.latency + self._parts - 1
         given = {"x": numbers(lanes), "tag": tag}
         result = {"y": numbers(lanes), **given}
         super().__init__({"i": In(stream_of({"function": FUNCTION_BITS, **given})), "o": Out(stream_of(result))})
 
     def build(self, m: Module) -> None:
-        pipe, given = StreamPipeline(m, self.i, self.o), self.i.payload
-        tag, lanes = pipe.hold("tag", given.tag), [FunctionLane() for _ in given.x]
+        given, part = self.i.payload, Signal(range(self._parts))
+        parts, results = (stream_of({}).create(path=(name,)) for name in ("parts", "results"))
+        pipe = StreamPipeline(m, parts, results)
+        count_up(m, part, self._parts, fires(parts))
+        tag, is_last = pipe.hold("tag", given.tag), pipe.hold("is_last", part == self._parts - 1)
+        m.d.comb += [parts.valid.eq(self.i.valid), self.i.ready.eq(parts.ready & is_last.now)]
+        x = named(m, "x", logic.word_at(part, given.x.as_value(), FP32.bits * self._lanes))
+        lanes = [FunctionLane() for _ in range(self._lanes)]
         for n, lane in enumerate(lanes):
             m.submodules[f"lane{n}"] = lane
-            m.d.comb += [lane.advance.eq(pipe.advance), lane.function.eq(given.function), lane.x.eq(given.x[n])]
+            m.d.comb += [lane.advance.eq(pipe.advance), lane.function.eq(given.function)]
+            m.d.comb += lane.x.eq(x.word_select(n, FP32.bits))
         pipe.cut(FunctionLane.latency)
-        assign(m, self.o.p, y=Cat(lane.y for lane in lanes), x=Cat(lane.argument for lane in lanes), tag=tag.now)
-        pipe.finish(self.latency)
+
+        y = gathered(m, "earlier_y", Cat(lane.y for lane in lanes), self._parts, fires(results))
+        arguments = gathered(m, "earlier_x", Cat(lane.argument for lane in lanes), self._parts, fires(results))
+        assign(m, self.o.p, y=y, x=arguments, tag=tag.now)
+        route(m, results, (self.o, is_last.now))
+        pipe.finish(FunctionLane.latency)

@@ -31,7 +31,7 @@ class Times(enum.IntEnum):
 
 
 class Vector(Block):
-    """`y = function(x) * factor + addend` in each lane, at a transfer a cycle. docs/units.md describes the ports.
+    """`y = function(x) * factor + addend` in each lane, at a transfer a cycle, or with a function one in four.
 
     `tag` is the shape of something that goes along. Unless it is `complete`, the unit only multiplies.
     """

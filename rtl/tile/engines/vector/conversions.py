@@ -18,7 +18,7 @@ from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.formats import per_format
 from bwgmma.rtl.lib.logic import named, resized
 from bwgmma.rtl.lib.pipeline import StreamPipeline
-from bwgmma.rtl.lib.streams import assign, count_up, fires, fork, join_if, queue_of, route, stream_of
+from bwgmma.rtl.lib.streams import assign, count_up, fires, fork, gathered, join_if, queue_of, route, stream_of
 from bwgmma.rtl.tile.engines.vector.commands import conversion_fields, last_block, picked
 from bwgmma.rtl.tile.plan import Plan
 
@@ -113,12 +113,10 @@ class RandomPieces(Block):
         m.submodules.generator = generator = RandomWords(at_once)
         self._count(m, generator.i, at_once)
         parts, found = self._lanes // at_once, generator.o
-        part, earlier = Signal(range(parts)), Signal(32 * (self._lanes - at_once), reset_less=True)
+        part = Signal(range(parts))
         count_up(m, part, parts, fires(found))
-        with m.If(fires(found)):
-            m.d.sync += earlier.eq(self.o.p.words[32 * at_once :])
         route(m, found, (self.o, part == parts - 1))
-        m.d.comb += self.o.p.words.eq(Cat(earlier, found.p.words))
+        m.d.comb += self.o.p.words.eq(gathered(m, "earlier", found.p.words.as_value(), parts, fires(found)))
 
     def _count(self, m: Module, indices: stream.Interface, at_once: int) -> None:
         """Indices are counted in blocks of 32."""
