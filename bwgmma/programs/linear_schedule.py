@@ -103,7 +103,6 @@ class Linear(VectorJob):
                 self._group()
                 self.top = self.bottom
                 self.at_hand = self.kept
-                self._prefetch()
             self._pass_panel()
         if self.maxima:
             self._store_numbers(self.maxima_at, self.maxima, self.m)
@@ -269,6 +268,8 @@ class Linear(VectorJob):
                 self._load_strip(self.sums_at, self.a + self.a_stride * self.row + (self.column << 2), self.a_stride, 2)
             else:
                 self._multiply()
+            if rarely(not self.depth | self.row):
+                self._load_lines()
             if rarely(self.depth + self.chunk_k == self.k):
                 self._finish_strip()
                 self._pass_sums()
@@ -293,9 +294,12 @@ class Linear(VectorJob):
             self.scratch = self.scratch_first
 
     def _prefetch(self) -> None:
-        """One more chunk of the next panel."""
+        """One more chunk of the next panel, after every other one of the last strips, so that A can catch up."""
         column = self.column + self.width
-        if self.prefetched < self.prefetch_room and column < self.n and self.top < self.m:
+        left = self.m - self.row - 1 >> STRIP_LOG
+        if self.m > STRIP and not (self.prefetched < self.prefetch_room and left & 1 and left < 8 and self.row):
+            return
+        if column < self.n and self.k:
             if not self.prefetched:
                 self.ahead_at = self.b_next
                 self.ahead_k = 0
@@ -377,16 +381,17 @@ class Linear(VectorJob):
         self.tile.set_extent(shape(self.rows, self.panel_n << size_log))
         self.tile.load_tiles(place, address, shape(STRIP, self.columns << size_log + STRIP_LOG), keep=1)
 
-    def _load_sides(self) -> None:
+    def _load_lines(self) -> None:
         offset = self.column << 2
-        if rarely(not self.row):
-            if self.b_scales and not self.is_blocked:
-                self._load_numbers(self.lines_at, self.b_scales + offset, self.panel_n)
-            if self.bias:
-                self._load_numbers(self.lines_at + self.line, self.bias + offset, self.panel_n)
-            if self.maxima_weights:
-                self._load_numbers(self.lines_at + (self.line << 1), self.maxima_weights + offset, self.panel_n)
-        if self.row_pass & BY_ROW:
+        if self.b_scales and not self.is_blocked:
+            self._load_numbers(self.lines_at, self.b_scales + offset, self.panel_n)
+        if self.bias:
+            self._load_numbers(self.lines_at + self.line, self.bias + offset, self.panel_n)
+        if self.maxima_weights:
+            self._load_numbers(self.lines_at + (self.line << 1), self.maxima_weights + offset, self.panel_n)
+
+    def _load_sides(self) -> None:
+        if self.row_pass & BY_ROW and (self.m > STRIP or not self.column):
             self._load_row_scales(self.a_scales)
         column = self.angle if self.pairing == ROTARY else self.column
         if self.c and (self.pairing != ROTARY or self.column < self.rotated):
@@ -400,6 +405,7 @@ class Linear(VectorJob):
 
     def _finish_strip(self) -> None:
         self._load_sides()
+        self._prefetch()
         x = self.sums_at
         self.tile.set_vector_rows(self.rows)
         self.tile.set_vector_columns(self.panel_n)
