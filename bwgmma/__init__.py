@@ -3,7 +3,7 @@
 from bwgmma import _startup as _startup
 from bwgmma import moved as moved
 from bwgmma.backend import Backend, Model
-from bwgmma.conversion import convert, dequantize_mx, quantize, quantize_mx
+from bwgmma.conversion import convert, dequantize_mx, quantize_mx
 from bwgmma.model.builds import PRESETS
 from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig, VectorConfig
 from bwgmma.model.profiles import custom
@@ -11,6 +11,8 @@ from bwgmma.model.tile.config import TileConfig
 from bwgmma.packing import compress, pack, prune, unpack
 from bwgmma.probabilities import attention, softmax
 from bwgmma.products import dot, gemm
+from bwgmma.recipes import quantize
+from bwgmma.scaled_array import Quantized
 from bwgmma.simulator import Simulator
 from bwgmma.tb.errors import SimulationError, ToolError
 
@@ -21,6 +23,7 @@ __all__ = [
     "DotConfig",
     "MmaConfig",
     "Model",
+    "Quantized",
     "SimulationError",
     "Simulator",
     "SoftmaxConfig",

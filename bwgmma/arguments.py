@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bwgmma.model.config import truth as truth
-from bwgmma.model.formats import FORMATS, FP64, Format, format_of
+from bwgmma.model.formats import FORMATS, FP32, FP64, Format, format_of
 from bwgmma.model.rounding import narrow_to_odd, widen
 from bwgmma.progress import PIECE, blocks, pieces_of
 
@@ -51,14 +51,30 @@ def real(name: str, value: Any) -> float:
         return math.inf
 
 
-def power_of_two(name: str, value: object) -> int:
-    """Its exponent. A `Fraction` reaches beyond the range of a float."""
+def exponent_of(name: str, value: object) -> int | None:
+    """Of a positive power of two, and otherwise None. A `Fraction` reaches beyond the range of a float."""
     if isinstance(value, Fraction) and value > 0 and value.numerator.bit_count() == value.denominator.bit_count() == 1:
         return value.numerator.bit_length() - value.denominator.bit_length()
     half, exponent = math.frexp(real(name, value))
-    if half != 0.5:
+    return exponent - 1 if half == 0.5 else None
+
+
+def power_of_two(name: str, value: object) -> int:
+    """Its exponent."""
+    if (exponent := exponent_of(name, value)) is None:
         raise ValueError(f"{name} must be a positive power of two, not {value}")
-    return exponent - 1
+    return exponent
+
+
+def factor(name: str, value: Any) -> Fraction:
+    """A number within FP32's range, or any power of two. A checkpoint may hold it as an array of one."""
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.reshape(())
+    if (exponent := exponent_of(name, value)) is not None:
+        return Fraction(2) ** exponent
+    if not abs(number := real(name, value)) <= FP32.largest:
+        raise ValueError(f"{name} must be a finite FP32 number, or a power of two, not {value}")
+    return Fraction(number)
 
 
 def check_size(name: str, shape: Sequence[int]) -> None:
@@ -118,6 +134,19 @@ def as_float32(values: np.ndarray, fmt: Format) -> np.ndarray:
         return narrow.reshape(values.shape)
     with np.errstate(invalid="ignore"):
         return values.astype(np.float32, copy=False)
+
+
+def float32s(name: str, value: Any) -> np.ndarray:
+    """Floats that float32 holds, as that. Python's own numbers have no format, and are rounded."""
+    values = array(name, value)
+    if values.dtype.kind in "if" and (isinstance(value, float) or not isinstance(value, np.ndarray | np.generic)):
+        if (np.isfinite(values) & (np.abs(values) > FP32.largest)).any():
+            raise ValueError(f"{name} holds values beyond the range of float32")
+        return values.astype(np.float32)
+    values, fmt = floats(name, values)
+    if fmt == FP64:
+        raise TypeError(f"{name} is float64, and the tile reads float32 at most; round it first")
+    return as_float32(values, fmt)
 
 
 def broadcast(name: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

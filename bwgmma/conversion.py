@@ -52,7 +52,7 @@ def convert(
     engine = backend_of(backend)
     values, source = arguments.floats("x", x)
     fmt = arguments.named_format("to", to, CONVERTER_FORMATS)
-    how = _conversion(fmt, rounding, saturate, random, seed, offset, values.size)
+    how = checked_conversion(fmt, rounding, saturate, random, seed, offset, values.size)
     words = None if random is None else _random_words(random, values.shape)
     scales, exponent = _scale_codes(scale, values.shape)
     if fmt.nan_code is None and any(map(_holds_nan, (values, *([] if scales is None else [scales])))):
@@ -107,7 +107,7 @@ class _Source:
             return (exact.astype(np.float32) if self.how.fmt == FP32 else narrow_to_odd(exact)).view(np.uint32)
 
 
-def _conversion(
+def checked_conversion(
     fmt: Format, rounding: str, saturate: str, random: object, seed: int | None, offset: int, size: int
 ) -> Conversion:
     mode = arguments.named_mode("rounding", rounding, Rounding)
@@ -173,7 +173,7 @@ def quantize(
     """
     fmt = arguments.named_format("to", to, (*NARROW_FORMATS, FP16, BF16))
     engine, (values, source) = backend_of(backend), arguments.floats("x", x)
-    how = _conversion(fmt, rounding, "finite", random, seed, offset, values.size)
+    how = checked_conversion(fmt, rounding, "finite", random, seed, offset, values.size)
     words = None if random is None else _random_words(random, values.shape)
     largest, holds_infinity = 0.0, False
     for piece in map(widen, pieces_of(values, PIECE)):
@@ -200,24 +200,27 @@ def quantize_mx(
     scale_rounding: str = "floor",
     rounding: str = "nearest_even",
     seed: int | None = None,
+    offset: int = 0,
     backend: str | Backend = "model",
 ) -> tuple[np.ndarray, np.ndarray]:
     """`(codes, scales)` with one E8M0 scale for each 32 elements along `axis`.
 
     A block with a NaN has a NaN scale. So has one with an Inf, if the format has no code for that.
     `scale_rounding` is `floor`, OCP's rule, under which the largest values may saturate, or `up`. With a seed,
-    indices count along `axis` first, with a short last block filled up.
+    indices count from `offset` along `axis` first, with a short last block filled up.
     """
     engine = backend_of(backend)
     values, source = arguments.floats("x", x)
     fmt = arguments.named_format("to", to, NARROW_FORMATS)
     scaling = BlockScaling[arguments.one_of("scale_rounding", scale_rounding, ("floor", "up")).upper()]
-    rows = np.moveaxis(values, _axis(axis, values.ndim), -1)
+    rows = np.moveaxis(values, checked_axis(axis, values.ndim), -1)
     arguments.check_size(
         "x, filled up to whole blocks,", (*rows.shape[:-1], -(-rows.shape[-1] // SCALE_BLOCK) * SCALE_BLOCK)
     )
     blocks = pad(rows.view(source.code_dtype), SCALE_BLOCK).view(source.dtype)
-    how = dataclasses.replace(_conversion(fmt, rounding, "finite", None, seed, 0, blocks.size), blocks=scaling)
+    how = dataclasses.replace(
+        checked_conversion(fmt, rounding, "finite", None, seed, offset, blocks.size), blocks=scaling
+    )
     codes, scales = _run(engine, _Source(blocks.reshape(-1), source, how), None, None)
     assert scales is not None
     codes = codes.view(fmt.dtype).reshape(blocks.shape)[..., : rows.shape[-1]]
@@ -239,14 +242,14 @@ def dequantize_mx(
 def spread_scales(scales: np.ndarray, shape: tuple[int, ...], axis: int) -> np.ndarray:
     """Each block's scale for each of its elements."""
     wanted = list(shape)
-    wanted[axis] = -(-shape[_axis(axis, len(shape))] // SCALE_BLOCK)
+    wanted[axis] = -(-shape[checked_axis(axis, len(shape))] // SCALE_BLOCK)
     if scales.shape != tuple(wanted):
         raise ValueError(f"the scales of an array {shape} must have the shape {tuple(wanted)}, not {scales.shape}")
     spread = np.repeat(scales, min(SCALE_BLOCK, shape[axis]), axis)
     return spread[tuple(map(slice, shape))]
 
 
-def _axis(axis: int, ndim: int) -> int:
+def checked_axis(axis: int, ndim: int) -> int:
     if not ndim:
         raise ValueError("blocks need an array with at least one axis")
     return arguments.integer("axis", axis, -ndim, ndim - 1)

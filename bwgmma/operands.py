@@ -1,5 +1,7 @@
 """The operands of a product: checked, converted, and brought to one shape."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -31,15 +33,19 @@ def product_shape(a: tuple[int, ...], b: tuple[int, ...], *, sparse: bool = Fals
     return shape
 
 
+def stacked(x: np.ndarray, a: tuple[int, ...], b: tuple[int, ...], *, is_a: bool) -> np.ndarray:
+    """An operand of the product of these shapes, or something that goes with it, with one batch axis."""
+    if len(b) == 2:  # One B for all, so the batch is just more rows.
+        return x.reshape(1, math.prod(x.shape[:-1]), x.shape[-1]) if is_a else x[None]
+    batch = np.broadcast_shapes(a[:-2], b[:-2])
+    return np.broadcast_to(x, batch + x.shape[-2:]).reshape(math.prod(batch), *x.shape[-2:])
+
+
 def batched(
     a: np.ndarray, b: np.ndarray, scales: tuple[np.ndarray, np.ndarray] | None, positions: np.ndarray | None, block: int
 ) -> Matrices:
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-
     def flat(x: np.ndarray, is_a: bool) -> np.ndarray:
-        if b.ndim == 2:  # One B for all, so the batch is just more rows.
-            return x.reshape(1, -1, x.shape[-1]) if is_a else x[None]
-        return np.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:])
+        return stacked(x, a.shape, b.shape, is_a=is_a)
 
     scales = scales and (flat(scales[0], True), flat(scales[1], False))
     return Matrices(

@@ -1,22 +1,28 @@
 """Dot products and matrix products."""
 
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bwgmma import arguments
 from bwgmma.backend import Backend
-from bwgmma.model.formats import BF16, FP16, FP32, FP64, INT32, SCALE_BLOCK, SCALE_DTYPE, Format
+from bwgmma.epilogue import Epilogue, fp32_scales
+from bwgmma.model.formats import BF16, E2M1, FP16, FP32, FP64, INT32, SCALE_BLOCK, SCALE_DTYPE, Format
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import FP4, Product, Profile, profile_of
 from bwgmma.operands import batched, block_scales, in_format, operand, product_shape, sparse_positions
 from bwgmma.progress import blocks
+from bwgmma.recipes import quantize
+from bwgmma.scaled_array import FP8, RECIPES, Quantized, recipe_of
 from bwgmma.scaling import ScaledProduct
 from bwgmma.simulator import backend_of
 
 RESULT_FORMATS = (FP32, FP16, BF16)
+ALL_RESULTS = (*RESULT_FORMATS, *FP8, E2M1)
 RESULTS_AT_ONCE = 1 << 24
+MOST_SCALE = 2**1000  # A float holds it, and it overflows any result.
 
 
 def dot(
@@ -54,8 +60,8 @@ def dot(
 
 
 def gemm(
-    a: ArrayLike,
-    b: ArrayLike,
+    a: ArrayLike | Quantized,
+    b: ArrayLike | Quantized,
     c: ArrayLike | None = None,
     *,
     scale: float | Fraction = 1.0,
@@ -64,54 +70,135 @@ def gemm(
     b_format: str | None = None,
     a_scales: ArrayLike | None = None,
     b_scales: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    activation: str | None = None,
     positions: ArrayLike | None = None,
     saturate: bool = False,
     accumulate: str | None = None,
     to: str | None = None,
+    to_recipe: str | None = None,
     rescue: bool | None = None,
     backend: str | Backend = "model",
-) -> np.ndarray:
-    """`scale * (a @ b) + c`, with the shapes of `numpy.matmul`; `c` broadcasts.
+) -> Any:
+    """`activation(scales * (a @ b) + c + bias)`, with the shapes of `numpy.matmul`; `c` broadcasts.
 
-    - `scale` is a power of two, and `c / scale` is what enters the accumulator. An element for which that, or the
-      unscaled sum, leaves the accumulator's range is rescued: it is summed in FP32 from zero, scaled, added to `c`
-      and rounded once. `rescue` is on unless `scale` is 1 or `accumulate` is fp16, where a GPU overflows too.
+    - `a` and `b` are arrays, or what `quantize` gives for a recipe, which brings its scales along.
+    - `scale` is any finite FP32 number, or any power of two.
+    - Float32 `a_scales` are one number, [..., M, 1], or [..., M, blocks] for blocks of 128 along K. `b_scales` are
+      one number, [..., 1, N], [..., blocks, N] or [..., blocks, ceil(N / 128)]. Either may be left out.
+    - E8M0 or E4M3 `a_scales` [..., M, blocks] and `b_scales` [..., blocks, N] are MX's or NVFP4's.
+    - `bias` is [N], and `activation` is relu, gelu, gelu_tanh or silu.
     - `a_format` and `b_format` round a wider operand to that format, unscaled, or read float32 as `tf32`.
-    - `a_scales` [..., M, blocks] and `b_scales` [..., blocks, N] are block scales, as from `quantize_mx`.
     - With `positions`, `a` is 2:4 sparse, as from `compress`.
     - Integers wrap, unless `saturate`.
-    - The sum is kept in c's format (float32 for BF16 or without c; int32 for integers), or in `accumulate`.
-      The result has c's dtype, or is converted `to` fp32, fp16 or bf16.
+    - The result has c's dtype, or is converted `to` fp32, fp16 or bf16. With an FP8 format or e2m1 it is a
+      `Quantized`, ready to be the next `a`: in `to_recipe`, or by default in the operands' recipe.
+
+    With a power-of-two `scale` and no float32 scales, bias or activation, `c / scale` enters the accumulator, which
+    has c's format (float32 for BF16 or without c; int32 for integers), or `accumulate`. An element for which that, or
+    the unscaled sum, leaves the accumulator's range is rescued: it is summed in FP32 from zero, scaled, added to `c`
+    and rounded once. `rescue` is on unless `scale` is 1 or `accumulate` is fp16, where a GPU overflows too.
+    Every other call sums from zero, in FP32 or in `accumulate`, and the vector unit does the rest in FP32.
     """
-    engine = backend_of(backend)
-    exponent = arguments.power_of_two("scale", scale)
-    rescue = exponent != 0 and accumulate != FP16.name if rescue is None else arguments.truth("rescue", rescue)
-    a, b = arguments.array("a", a), arguments.array("b", b)
+    engine, factor = backend_of(backend), arguments.factor("scale", scale)
+    named_recipe = a.recipe if isinstance(a, Quantized) else None
+    (a, a_scales, a_factor), (b, b_scales, b_factor) = _parts("a", a, a_scales), _parts("b", b, b_scales)
+    factor *= a_factor * b_factor
+    exponent = arguments.exponent_of("scale", factor)
+    rescue = None if rescue is None else arguments.truth("rescue", rescue)
     places = None if positions is None else sparse_positions(positions, a.shape)
     shape = product_shape(a.shape, b.shape, sparse=places is not None)
     (left, a_fmt), (right, b_fmt) = operand("a", a, a_format, engine), operand("b", b, b_format, engine)
+    left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
     given, c_fmt = arguments.numbers(
         "c", np.zeros((), np.int32 if a_fmt.is_integer else np.float32) if c is None else c
     )
-    kept = c_fmt if accumulate is None else arguments.named_format("accumulate", accumulate, (FP32, FP16))
-    result_fmt = (kept if c is None else c_fmt) if to is None else arguments.named_format("to", to, RESULT_FORMATS)
+
+    wide, scales, block = (None, None), None, SCALE_BLOCK
+    if _is_narrow("a_scales", a_scales) or _is_narrow("b_scales", b_scales):
+        stored_b = (*right.shape[:-2], left.shape[-1], right.shape[-1])
+        scales, block = block_scales(a_scales, b_scales, left.shape, stored_b, -2)
+    else:
+        dense_a = (*a.shape[:-1], right.shape[-2])
+        wide = fp32_scales("a_scales", a_scales, dense_a), fp32_scales("b_scales", b_scales, b.shape)
+    has_epilogue = exponent is None or any(each is not None for each in (*wide, bias, activation))
+
+    kept = FP32 if has_epilogue and c_fmt == FP16 else c_fmt
+    kept = kept if accumulate is None else arguments.named_format("accumulate", accumulate, (FP32, FP16))
+    result_fmt = (kept if c is None else c_fmt) if to is None else arguments.named_format("to", to, ALL_RESULTS)
+    if has_epilogue and (sum_fmt := INT32 if a_fmt.is_integer else c_fmt) in (INT32, FP64):
+        raise ValueError(
+            f"a sum in {sum_fmt.name} takes no FP32 scales, bias or activation" + "; make c float32" * (sum_fmt == FP64)
+        )
     if (INT32 in (c_fmt, kept) and (exponent or to or accumulate)) or (c_fmt == FP64 and (to or accumulate)):
         raise ValueError(f"a sum in {c_fmt.name} takes no {'scale, ' * c_fmt.is_integer}`accumulate` or `to`")
-    left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
-    stored_b = (*right.shape[:-2], left.shape[-1], right.shape[-1])
-    scales, block = block_scales(a_scales, b_scales, left.shape, stored_b, -2)
+    if has_epilogue and rescue and kept == FP16:
+        raise ValueError("rescue needs a power-of-two scale, and no FP32 scales, bias or activation")
     product = _product(profile, a_fmt, b_fmt, kept, saturate, scales, block)
     arguments.broadcast("c", given, shape)
-    if not np.prod(shape) or not left.shape[-1]:
-        return np.broadcast_to(in_format(given, result_fmt, engine), shape).copy()
+    recipe = _result_recipe(result_fmt, to_recipe, named_recipe or _implied_recipe(left, right, scales, wide))
+    fmt = FP32 if recipe else result_fmt
 
     operands = batched(left, right, scales, places, block)
-    d = np.empty((*operands.a.shape[:2], operands.b.shape[2]), result_fmt.dtype)
+    d = np.empty((*operands.a.shape[:2], operands.b.shape[2]), fmt.dtype)
     addend = None if c is None else np.broadcast_to(given, shape).reshape(d.shape)
-    for part in blocks(d.shape, RESULTS_AT_ONCE):
-        scaled = ScaledProduct(engine, operands.part(*part), product, exponent)
-        d[part] = scaled.plus(None if addend is None else addend[part], result_fmt, rescue=rescue and kept != INT32)
-    return d.reshape(shape)
+    if exponent is None or has_epilogue:
+        number = float(min(max(factor, -MOST_SCALE), MOST_SCALE))
+        epilogue = Epilogue.of(left.shape, right.shape, number, wide, bias, activation)
+        if d.size:
+            epilogue.apply(engine, operands, product, addend, d)
+    elif not d.size or not left.shape[-1]:
+        d.reshape(shape)[...] = in_format(given, fmt, engine)
+    else:
+        rescue = kept != INT32 and (exponent != 0 and accumulate != FP16.name if rescue is None else rescue)
+        for part in blocks(d.shape, RESULTS_AT_ONCE):
+            scaled = ScaledProduct(engine, operands.part(*part), product, exponent)
+            d[part] = scaled.plus(None if addend is None else addend[part], fmt, rescue=rescue)
+    if recipe is None:
+        return d.reshape(shape)
+    return quantize(d.reshape(shape), result_fmt.name, recipe=recipe if shape else "tensor", backend=engine)
+
+
+def _parts(name: str, value: Any, scales: ArrayLike | None) -> tuple[np.ndarray, ArrayLike | None, Fraction]:
+    """An operand's codes, its array of scales and its one scale."""
+    if not isinstance(value, Quantized):
+        return arguments.array(name, value), scales, Fraction(1)
+    if scales is not None:
+        raise ValueError(f"{name} brings its own scales, so leave out {name}_scales, or pass {name}.codes")
+    codes = arguments.array(name, value.codes)
+    wanted = -2 if name == "b" and codes.ndim > 1 else -1
+    if value.axis not in (None, wanted):
+        raise ValueError(
+            f"{name} was quantised along the axis {value.axis}, but the product sums over {wanted}: "
+            f"give quantize axis={wanted}, or pass {name}.T if it is stored transposed"
+        )
+    return codes, value.scales, arguments.factor(f"{name}.scale", value.scale)
+
+
+def _is_narrow(name: str, scales: ArrayLike | None) -> bool:
+    return scales is not None and arguments.array(name, scales).itemsize == 1
+
+
+def _implied_recipe(a: np.ndarray, b: np.ndarray, narrow: tuple | None, wide: tuple) -> str:
+    if narrow:
+        return recipe_of(a, narrow[0], -1)
+    found = {
+        recipe_of(codes, scales, axis)
+        for codes, scales, axis in zip((a, b), wide, (-1, -2), strict=True)
+        if scales is not None and scales.size != 1
+    }
+    return next((each for each in ("block128", "rowwise") if each in found), "tensor")
+
+
+def _result_recipe(fmt: Format, wanted: str | None, inputs: str) -> str | None:
+    """The operands' recipe if it has this format, and otherwise the nearest that does."""
+    possible = [name for name, formats in RECIPES.items() if fmt in formats]
+    if wanted is not None:
+        if not possible:
+            raise ValueError("to_recipe needs `to` to be an FP8 format or e2m1")
+        return arguments.one_of(f"to_recipe, for {fmt.name},", wanted, possible)
+    nearest = (inputs, "mxfp8" if inputs.startswith("mx") else "tensor", *possible)
+    return next((each for each in nearest if each in possible), None)
 
 
 def _product(
