@@ -98,7 +98,7 @@ def gemm(
     has c's format (float32 for BF16 or without c; int32 for integers), or `accumulate`. An element for which that, or
     the unscaled sum, leaves the accumulator's range is rescued: it is summed in FP32 from zero, scaled, added to `c`
     and rounded once. `rescue` is on unless `scale` is 1 or `accumulate` is fp16, where a GPU overflows too.
-    Every other call sums from zero, in FP32 or in `accumulate`, and the vector unit does the rest in FP32.
+    Every other call sums from zero, in FP32 or in `accumulate`, with no rescue, and the vector unit does the rest.
     """
     engine, factor = backend_of(backend), arguments.factor("scale", scale)
     named_recipe = a.recipe if isinstance(a, Quantized) else None
@@ -132,11 +132,9 @@ def gemm(
         )
     if (INT32 in (c_fmt, kept) and (exponent or to or accumulate)) or (c_fmt == FP64 and (to or accumulate)):
         raise ValueError(f"a sum in {c_fmt.name} takes no {'scale, ' * c_fmt.is_integer}`accumulate` or `to`")
-    if has_epilogue and rescue and kept == FP16:
-        raise ValueError("rescue needs a power-of-two scale, and no FP32 scales, bias or activation")
     product = _product(profile, a_fmt, b_fmt, kept, saturate, scales, block)
     arguments.broadcast("c", given, shape)
-    recipe = _result_recipe(result_fmt, to_recipe, named_recipe or _implied_recipe(left, right, scales, wide))
+    recipe = result_recipe(result_fmt, to_recipe, named_recipe or _implied_recipe(left, right, scales, wide))
     fmt = FP32 if recipe else result_fmt
 
     operands = batched(left, right, scales, places, block)
@@ -190,7 +188,7 @@ def _implied_recipe(a: np.ndarray, b: np.ndarray, narrow: tuple | None, wide: tu
     return next((each for each in ("block128", "rowwise") if each in found), "tensor")
 
 
-def _result_recipe(fmt: Format, wanted: str | None, inputs: str) -> str | None:
+def result_recipe(fmt: Format, wanted: str | None, inputs: str) -> str | None:
     """The operands' recipe if it has this format, and otherwise the nearest that does."""
     possible = [name for name, formats in RECIPES.items() if fmt in formats]
     if wanted is not None:

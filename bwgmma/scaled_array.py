@@ -11,6 +11,7 @@ from bwgmma.model.profiles import Runs
 FP8 = (E4M3, E5M2, E4M3FNUZ, E5M2FNUZ)
 # The formats that each recipe's codes can have. The first is its default.
 RECIPES = {"tensor": FP8, "rowwise": FP8, "block128": FP8, "mxfp8": (E4M3, E5M2), "mxfp4": (E2M1,), "nvfp4": (E2M1,)}
+FP32_RECIPES = ("tensor", "rowwise", "block128")
 NARROW_SCALES = {SCALE_DTYPE: SCALE_BLOCK, E4M3.dtype: Runs.run}  # The elements to a scale of each type.
 
 
@@ -24,11 +25,11 @@ class Quantized(tuple):
 
     codes: Any
     scales: Any
-    scale: float
+    scale: Any  # A float, or a Fraction for a power of two beyond its range.
     recipe: str
     axis: int | None
 
-    def __new__(cls, codes: Any, scales: Any, scale: float, recipe: str, axis: int | None) -> Self:
+    def __new__(cls, codes: Any, scales: Any, scale: Any, recipe: str, axis: int | None) -> Self:
         parts = {"tensor": (scale,), "nvfp4": (scales, scale)}.get(recipe, (scales,))
         self = super().__new__(cls, (codes, *parts))
         self.codes, self.scales, self.scale, self.recipe, self.axis = codes, scales, scale, recipe, axis

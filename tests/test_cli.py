@@ -81,7 +81,7 @@ def test_softmax_warns_when_a_row_is_lost(command):
         ("gemm a.npy none.npy -o d.npy", "cannot read none.npy: No such file"),
         ("gemm a.npy b.csv -o none/d.npy", "does not exist"),
         ("gemm a.npy b.csv -o d.mat", "is not a .npy"),
-        ("gemm a.npy b.csv -o d.npy --scale 3", "power of two"),
+        ("gemm a.npy b.csv -o d.npy --scale 1e39", "finite FP32 number"),
         ("gemm a.npy b.csv -o d.npy --backend fpga", "invalid choice"),
         ("gemm a.npy b.csv", "required"),
         ("gemm many.npz b.csv -o d.npy", "FILE:NAME"),

@@ -303,7 +303,6 @@ def test_a_quantised_result_is_the_next_operand(rng, recipe):
         (lambda: bwgmma.gemm(FP8[:0], FP8, activation="tanh"), "activation must be one of relu"),
         (lambda: bwgmma.gemm(FP8, FP8, 1.0, scale=3), "make c float32"),
         (lambda: bwgmma.gemm(*[F32.astype(np.int8)] * 2, bias=F32[0]), "a sum in int32 takes no"),
-        (lambda: bwgmma.gemm(FP8, FP8, scale=3, accumulate="fp16", rescue=True), "rescue needs"),
         (lambda: bwgmma.gemm(FP8, FP8, to_recipe="rowwise"), "to_recipe needs"),
         (lambda: bwgmma.gemm(FP8, FP8, to="e4m3", to_recipe="nvfp4"), "for e4m3, must be one of"),
         (lambda: bwgmma.gemm(bwgmma.quantize(F32, recipe="tensor"), FP8, a_scales=2.0), "its own scales"),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bwgmma import arguments, files
-from bwgmma.cli.common import Options, Parser, format_name, names, note
+from bwgmma.cli.common import Options, Parser, format_name, names, note, warn
 from bwgmma.files.csv import TableOptions
 from bwgmma.files.outputs import Outputs, is_same_file
 from bwgmma.model.formats import FLOAT_FORMATS, FORMATS, FP64, SCALE_DTYPE
@@ -97,6 +97,8 @@ class Inputs:
     def __init__(self, options: Options) -> None:
         self._options, self._elements = options, 0
         self._paths: list[Path] = []
+        self._read: set[tuple[Path, str]] = set()
+        self._scales: dict[tuple[Path, str], str] = {}  # Those that lie beside what was read, and beside what.
 
     def count(self, name: str, shape: tuple[int, ...]) -> None:
         arguments.check_size(name, shape)
@@ -113,7 +115,15 @@ class Inputs:
             for file, _ in getattr(self._options, name):
                 if file and not any(is_same_file(Path(file), path) for path in self._paths):
                     raise ValueError(f"--{name.replace('_', '-')} names {file}, which is not an input")
+        for (path, name), location in self._scales.items():
+            if (path, name) not in self._read:
+                warn(f"{location}: {name} lies beside it, and was not used")
         return Outputs(self._paths)
+
+    def read_companion(self, path: Path, name: str) -> np.ndarray:
+        """A scale beside an input. The caller says whether it was used."""
+        self._read.add((path.resolve(), name))
+        return arguments.array(name, files.read(f"{path}:{name}", check_shape=lambda shape: self.count(name, shape)))
 
     def read(self, location: str) -> np.ndarray:
         self._paths.append(path := files.locate(location)[0])
@@ -125,6 +135,9 @@ class Inputs:
         values = files.read(location, note, table, lambda shape: self.count("the array", shape))
         if not values.size:
             raise ValueError(f"{location} holds no values: its shape is {values.shape}")
+        _, own_name, beside = files.companions(location)
+        self._read.add((path.resolve(), own_name))
+        self._scales |= {(path.resolve(), name): location for name in beside}
         return arguments.array(location, values)
 
     def read_codes(self, location: str, fmt: str | None, is_packed: bool, options: tuple[str, str]) -> np.ndarray:
@@ -150,8 +163,12 @@ class Inputs:
         return values
 
     def read_floats(self, location: str) -> np.ndarray:
+        stored = self.read_codes(location, self._options.source, self._options.from_packed, ("--from", "--from-packed"))
+        return self.as_source(location, stored)
+
+    def as_source(self, location: str, stored: np.ndarray) -> np.ndarray:
+        """As floats, in the format that `--from` names if it names one."""
         source = self._options.source
-        stored = self.read_codes(location, source, self._options.from_packed, ("--from", "--from-packed"))
         values = as_floats(location, stored, source, "--from")
         if source is not None and values.dtype != FORMATS[source].dtype:
             raise ValueError(f"{location} holds {format_name(stored)} numbers, not {source} codes; leave out --from")
@@ -162,11 +179,16 @@ class Inputs:
         stored = self.read(location)
         if stored.itemsize == 1:
             return stored.view(SCALE_DTYPE) if holds_codes(stored) else stored
-        with np.errstate(all="ignore"):
-            scales = stored.astype(np.float32).astype(SCALE_DTYPE)
-        if not _equal(scales, stored):
+        if (scales := as_powers_of_two(stored)) is None:
             raise ValueError(f"{location} must hold E8M0 codes as bytes, or powers of two from 2^-127 to 2^127")
         return scales
+
+
+def as_powers_of_two(values: np.ndarray) -> np.ndarray | None:
+    """As E8M0, if that holds them all."""
+    with np.errstate(all="ignore"):
+        scales = values.astype(np.float32).astype(SCALE_DTYPE)
+    return scales if _equal(scales, values) else None
 
 
 def holds_codes(values: np.ndarray) -> bool:

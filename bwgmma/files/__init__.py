@@ -4,13 +4,15 @@ import functools
 import zipfile
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
+from bwgmma import checkpoints
 from bwgmma.arguments import check_size
 from bwgmma.files import csv, npy, safetensors
 from bwgmma.files.csv import TableOptions
-from bwgmma.files.locations import locate
+from bwgmma.files.locations import CONTAINERS, locate
 from bwgmma.files.outputs import Outputs
 
 
@@ -44,9 +46,20 @@ def read(
         raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
 
 
+def companions(location: str) -> tuple[Path, str, list[str]]:
+    """For an array that `read` has read: its file, its name, and the names of the scales beside it."""
+    path, name = locate(location)
+    if path.suffix.lower() not in CONTAINERS:
+        return path, "", []
+    names = npy.members(path) if path.suffix.lower() == ".npz" else safetensors.members(path)
+    name = _pick(names, name)
+    return path, name, checkpoints.companions(name, names)
+
+
 def _pick(names: list[str], name: str | None) -> str:
-    if name is None and len(names) == 1:
-        return names[0]
+    """One array with its scales counts as one."""
+    if name is None and names and len(checkpoints.companions(first := min(names, key=len), names)) == len(names) - 1:
+        return first
     if name in names:
         return name
     listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

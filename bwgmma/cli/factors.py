@@ -1,0 +1,144 @@
+"""The two operands of `bwgmma gemm`, each with whatever scales it has or gets."""
+
+import dataclasses
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from bwgmma import files
+from bwgmma.cli import common
+from bwgmma.cli.inputs import Inputs, as_floats, as_powers_of_two, holds_codes, without_float64
+from bwgmma.cli.operands import operand_from, read_stored
+from bwgmma.cli.scales import with_scales_beside
+from bwgmma.epilogue import fp32_scales
+from bwgmma.model.formats import E4M3, FP32, SCALE_DTYPE, format_of
+from bwgmma.model.profiles import Product, profile_of
+from bwgmma.operands import block_scales
+from bwgmma.quantized import Operand
+from bwgmma.recipes import quantize
+from bwgmma.scaled_array import FP32_RECIPES
+from bwgmma.simulator import smallest_dot
+
+TRANSPOSED_HINT = "checkpoints store a weight as [N, K], which --b-transposed reads"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An operand as its files give it."""
+
+    values: np.ndarray
+    scales: np.ndarray | None = None
+    scale: float = 1.0
+    recipe: str | None = None  # Of the scales that lay beside it.
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """`operand.codes * 2^operand.exponent * scales * scale`. With `is_ours`, `operand.given` needs no scales."""
+
+    operand: Operand
+    scales: np.ndarray | None
+    scale: float
+    is_ours: bool = False
+
+    @property
+    def factor(self) -> Fraction:
+        return Fraction(self.scale) * Fraction(2) ** self.operand.exponent
+
+
+def read_factor(inputs: Inputs, options: common.Options, name: str) -> Stored:
+    location, named = getattr(options, name), getattr(options, f"{name}_scales")
+    is_transposed = name == "b" and options.b_transposed
+    stored = Stored(values := read_stored(inputs, options, name))
+    if named:
+        stored = Stored(values, _named_scales(inputs, named, options.recipe))
+    else:
+        axis, hint = (-1, "") if name == "a" or is_transposed else (-2, f"; {TRANSPOSED_HINT}")
+        if found := with_scales_beside(inputs, location, values, axis, hint):
+            stored = Stored(found.codes, found.scales, found.scale, found.recipe)
+    if not is_transposed:
+        is_weight = name == "b" and (files.locate(location)[1] or "").endswith("weight")
+        if is_weight and values.ndim > 1 and values.shape[-1] == values.shape[-2]:
+            common.note(f"{location}: read as [K, N]; {TRANSPOSED_HINT}")
+        return stored
+    values, scales = (each if each is None or each.ndim < 2 else each.mT for each in (stored.values, stored.scales))
+    return dataclasses.replace(stored, values=values, scales=scales)
+
+
+def _named_scales(inputs: Inputs, location: str, recipe: str | None) -> np.ndarray:
+    stored = inputs.read(location)
+    if stored.itemsize == 1:
+        return stored.view(E4M3.dtype if recipe == "nvfp4" else SCALE_DTYPE) if holds_codes(stored) else stored
+    return stored
+
+
+def factors_from(options: common.Options, a: Stored, b: Stored) -> tuple[Scaled, Scaled]:
+    """An operand without scales is quantised in the recipe that the option names, or else in the other's."""
+    left, right = (
+        _scaled(options, name, each, options.recipe or other.recipe) for name, each, other in (("a", a, b), ("b", b, a))
+    )
+    if options.recipe and not any(each.is_ours or each.scales is not None for each in (left, right)):
+        common.warn(f"--recipe {options.recipe} quantised nothing: both operands have a format already")
+    scales = _as_mx(options, left, right) or [
+        _as_fp32(getattr(options, f"{name}_scales"), each.scales) for name, each in (("a", left), ("b", right))
+    ]
+    return dataclasses.replace(left, scales=scales[0]), dataclasses.replace(right, scales=scales[1])
+
+
+def _scaled(options: common.Options, name: str, stored: Stored, recipe: str | None) -> Scaled:
+    location, values = getattr(options, name), stored.values
+    is_free = stored.scales is None and not getattr(options, f"{name}_format")
+    if not (recipe and is_free and values.itemsize > 1):
+        return Scaled(operand_from(options, name, values), stored.scales, stored.scale)
+    values = as_floats(location, values, None, f"--{name}-format")
+    found = quantize(values, recipe=recipe, axis=-2 if name == "b" and values.ndim > 1 else -1)
+    fmt = format_of(found.codes.dtype)
+    assert fmt is not None
+    common.note(f"{location}: quantised to {fmt.name} in the recipe {recipe}")
+    return Scaled(Operand(values, found.codes, fmt), found.scales, found.scale, is_ours=True)
+
+
+def _as_fp32(location: str | None, scales: np.ndarray | None) -> np.ndarray | None:
+    if not location or scales is None or scales.itemsize == 1:
+        return scales
+    return without_float64(location, as_floats(location, scales, None, "`convert --from FORMAT --to fp32`"))
+
+
+def _as_mx(options: common.Options, a: Scaled, b: Scaled) -> list[np.ndarray] | None:
+    """Files of numbers as E8M0, if they are all powers of two and MX is what they can mean."""
+    if a.scales is None or b.scales is None or not (options.a_scales or options.b_scales):
+        return None
+    left, right = (each if each.itemsize == 1 else as_powers_of_two(each) for each in (a.scales, b.scales))
+    if left is None or right is None:
+        return None
+    if 1 in (a.scales.itemsize, b.scales.itemsize):
+        return [left, right]
+    if options.recipe in FP32_RECIPES or not (options.a_scales and options.b_scales):
+        return None
+    try:
+        fp32_scales("a_scales", a.scales.astype(np.float32), a.operand.codes.shape)
+        fp32_scales("b_scales", b.scales.astype(np.float32), b.operand.codes.shape)
+    except ValueError:
+        return [left, right]
+    try:
+        mx_scales(options, a.operand.codes, b.operand.codes, left, right)
+        rule = profile_of(options.profile).rule(a.operand.fmt)
+        if options.backend != "model" and not options.c:  # Without an addend both readings give the same sums.
+            smallest_dot([Product(a.operand.fmt, b.operand.fmt, FP32, rule)], scales=True)
+    except ValueError:
+        return None
+    if options.bias or options.activation or not rule.takes_scales:
+        return None
+    common.note("the scales are powers of two, and are read as MX's; --recipe rowwise reads them as FP32 scales")
+    return [left, right]
+
+
+def mx_scales(
+    options: common.Options, a: np.ndarray, b: np.ndarray, a_scales: np.ndarray | None, b_scales: np.ndarray | None
+) -> tuple[tuple[np.ndarray, np.ndarray] | None, int]:
+    """As `block_scales`, for a dense `a` and with its block in a's elements."""
+    length, columns = a.shape[-1] >> options.sparse, b[:, None] if b.ndim == 1 else b
+    shapes = (*np.atleast_2d(a).shape[:-1], length), (*columns.shape[:-2], length, columns.shape[-1])
+    scales, block = block_scales(a_scales, b_scales, *shapes, -2)
+    return scales, block << options.sparse
