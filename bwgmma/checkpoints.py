@@ -8,7 +8,7 @@ from bwgmma import arguments
 from bwgmma.model.formats import E2M1, E4M3, NARROW_FORMATS, SCALE_DTYPE, format_of
 from bwgmma.model.linear import BLOCK
 from bwgmma.packing import unpack
-from bwgmma.scaled_array import NARROW_SCALES, Quantized, recipe_of
+from bwgmma.scaled_array import FP8, NARROW_SCALES, Quantized, recipe_of
 
 # Each multiplies the codes. `_scale_inv` is named for the scale by which the weights were multiplied.
 SCALE, INVERSE, SECOND = "_scale", "_scale_inv", "_scale_2"
@@ -33,7 +33,9 @@ def scaled_tensor(codes: np.ndarray, scales: np.ndarray, second: np.ndarray | No
         scales = scales.view(SCALE_DTYPE if second is None else E4M3.dtype)
     block = NARROW_SCALES.get(scales.dtype)
     if codes.dtype == np.uint8 and codes.ndim and scales.ndim and block:
-        if scales.shape[-1] * block == 2 * codes.shape[-1] and (second is not None or scales.shape[-1] > 1):
+        is_one_block = scales.shape[-1] == 1  # Which single codes could fill too.
+        may_be_pairs = not is_one_block or (second is not None and (codes >> E2M1.bits).any())
+        if may_be_pairs and scales.shape[-1] * block == 2 * codes.shape[-1]:
             codes = unpack(codes, E2M1.name)
         elif second is not None:
             codes = arguments.floats("the tensor", codes.view(E2M1.dtype))[0]
@@ -56,6 +58,8 @@ def scaled_tensor(codes: np.ndarray, scales: np.ndarray, second: np.ndarray | No
         rows = (*batch[:-1], -(-batch[-1] // BLOCK))
         square = {(*rows, -(-length // BLOCK)): None}
         shapes = {(*batch[:-1], 1, length): -2, (*rows, length): -2, (*batch, 1): -1} | shapes | square
+    if scales.shape not in shapes and scales.dtype == SCALE_DTYPE and codes.dtype in [fmt.dtype for fmt in FP8]:
+        return scaled_tensor(codes, scales.astype(np.float32), second)  # Blocks of 128 may have E8M0 scales too.
     if scales.shape not in shapes:
         raise ValueError(f"scales {scales.shape} fit no recipe for a tensor {codes.shape}")
     if not block:

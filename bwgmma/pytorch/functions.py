@@ -12,12 +12,23 @@ import torch  # pyright: ignore[reportMissingImports]
 import bwgmma
 from bwgmma.probabilities import attention_shape
 from bwgmma.pytorch.gradients import as_quantized, attention_formula, wants_gradient, widened, with_gradient_of
-from bwgmma.pytorch.tensors import FP4_PAIRS, to_numpy, to_torch, untraced
+from bwgmma.pytorch.tensors import FP4_PAIRS, QuantizedTensor, to_numpy, to_torch, untraced
 from bwgmma.quantized import Operand, scaled_attention
+from bwgmma.scaled_array import Quantized
 from bwgmma.visibility import Visibility
+
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": torch.relu,
+    "silu": torch.nn.functional.silu,
+    "gelu": torch.nn.functional.gelu,
+    "gelu_tanh": functools.partial(torch.nn.functional.gelu, approximate="tanh"),
+}
 
 
 def _inward(value: Any) -> Any:
+    if isinstance(value, QuantizedTensor):
+        return value.to_numpy()
     return to_numpy(value) if isinstance(value, torch.Tensor) else value
 
 
@@ -27,10 +38,15 @@ def _on_tensors(function: Callable[..., Any], formula: Callable[..., Any] = lamb
     @untraced
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)]
+        given = (each.codes if isinstance(each, Quantized) else each for each in (*args, *kwargs.values()))
+        tensors = [each for each in given if isinstance(each, torch.Tensor)]
         device = tensors[0].device if tensors else "cpu"
 
         def outward(value: Any) -> Any:
+            if isinstance(value, Quantized):
+                return QuantizedTensor(
+                    outward(value.codes), outward(value.scales), value.scale, value.recipe, value.axis
+                )
             if isinstance(value, tuple):
                 return tuple(map(outward, value))
             return to_torch(value).to(device) if isinstance(value, np.ndarray) else value
@@ -54,6 +70,7 @@ def _on_tensors(function: Callable[..., Any], formula: Callable[..., Any] = lamb
 def _numbers(*values: Any) -> list[Any]:
     """As tensors of one float type, on the device of the first that wants a gradient."""
     device = next((each.device for each in values if wants_gradient(each)), None)
+    values = tuple(each.dequantize() if isinstance(each, Quantized) else each for each in values)
     tensors = [
         widened(each)
         if isinstance(each, torch.Tensor) and each.dtype != FP4_PAIRS
@@ -73,9 +90,14 @@ def _dot(a: Any, b: Any, c: Any, **options: Any) -> Any:
     return (a * b).sum(-1) + c if _is_plain(options) else None
 
 
-def _gemm(a: Any, b: Any, c: Any = None, scale: Any = 1.0, **options: Any) -> Any:
-    a, b, c = _numbers(a, b, 0.0 if c is None else c)
-    return float(scale) * (a @ b) + c if _is_plain(options) else None
+def _gemm(a: Any, b: Any, c: Any = None, scale: Any = 1.0, bias: Any = None, **options: Any) -> Any:
+    if not _is_plain(options):
+        return None
+    scale = scale if isinstance(scale, torch.Tensor) else float(scale)
+    a, b, c, bias = _numbers(a, b, *(0.0 if each is None else each for each in (c, bias)))
+    product = a @ b
+    bias = bias.reshape(-1 if bias.numel() > 1 else ())
+    return ACTIVATIONS[options.get("activation")]((scale * product).reshape(product.shape) + c + bias)
 
 
 def _softmax(scores: Any, scale: float = 1.0, out_scale: float = 1.0, **_: Any) -> Any:

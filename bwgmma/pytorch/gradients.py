@@ -8,6 +8,7 @@ import torch  # pyright: ignore[reportMissingImports]
 from bwgmma.model.rounding import widen
 from bwgmma.pytorch.tensors import to_torch
 from bwgmma.quantized import Operand
+from bwgmma.scaled_array import Quantized
 from bwgmma.visibility import Visibility
 
 
@@ -33,9 +34,11 @@ def widened(tensor: Any) -> Any:
     return tensor if tensor.dtype == torch.float64 else tensor.float()
 
 
-def as_quantized(tensor: Any, operand: Operand) -> Any:
+def as_quantized(tensor: Any, operand: Operand | Quantized) -> Any:
     """The numbers that the product saw, with a gradient that goes on to `tensor` unchanged."""
     wide = widened(tensor)
+    if isinstance(operand, Quantized):
+        return with_gradient_of(wide, to_torch(operand.dequantize()).to(wide))
     with np.errstate(over="ignore"):
         return with_gradient_of(wide, to_torch(np.ldexp(widen(operand.codes), operand.exponent)).to(wide))
 

@@ -4,6 +4,7 @@ A layer stays the same object and only changes its class. So its parameters, hoo
 it and the weights that are tied to it are all as they were.
 """
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Collection
@@ -12,16 +13,33 @@ from typing import Any
 import torch  # pyright: ignore[reportMissingImports]
 from torch.nn.utils import parametrize  # pyright: ignore[reportMissingImports]
 
-from bwgmma.pytorch.linear import CLOCK, Linear, check_options
+from bwgmma.pytorch.backward import Noise
+from bwgmma.pytorch.linear import CLOCK, Linear, Precision
+from bwgmma.pytorch.stored import stored_types, stored_weight
 from bwgmma.pytorch.tensors import untraced
+from bwgmma.scaled_array import FP32_RECIPES
 
 
-def replace_linear(model: Any, *, skip: str | Collection[str] = (), **options: Any) -> list[Linear]:
-    """Makes each `torch.nn.Linear`, and each `Conv1D` of transformers, multiply in E4M3. It returns those layers.
+def replace_linear(
+    model: Any,
+    *,
+    skip: str | Collection[str] = (),
+    recipe: str | None = None,
+    scale_rounding: str | None = None,
+    fp8_backward: bool = False,
+    seed: int = 0,
+    **options: Any,
+) -> list[Linear]:
+    """Makes each `torch.nn.Linear`, and each `Conv1D` of transformers, use `gemm`. It returns those layers.
 
-    `skip` has the exact names of layers to leave, as `named_modules` gives them. `options` go to `gemm`.
+    - `skip` has the exact names of layers to leave, as `named_modules` gives them.
+    - `recipe` and `scale_rounding` are `quantize`'s. Without a recipe, operands are E4M3 with a power-of-two scale.
+      A layer that has codes with a `weight_scale` or `weight_scale_inv` keeps them.
+    - With `fp8_backward` the gradients' products are FP8 too, with E5M2 gradients rounded stochastically from `seed`.
+    - `options` go to `gemm`.
     """
-    check_options(options)
+    precision = Precision(recipe, scale_rounding, fp8_backward, seed)
+    precision.check(options)
     modules = dict(model.named_modules(remove_duplicate=False))
     layers = {name: each for name, each in modules.items() if _is_linear(each)}
     skipped = [skip] if isinstance(skip, str) else list(skip)
@@ -38,8 +56,10 @@ def replace_linear(model: Any, *, skip: str | Collection[str] = (), **options: A
             stacklevel=2,
         )
     swapped = {name: each for name, each in chosen.items() if name not in left}
-    for name, layer in swapped.items():
+    precisions = {name: _precision_of(name, layer, precision, options) for name, layer in swapped.items()}
+    for stream, (name, layer) in enumerate(swapped.items()):
         _swap(layer, name, options)
+        layer.precision, layer.noise = precisions[name], Noise(seed, stream)
         for caller in (model, _caller(name, modules)):
             _watch(caller)
     return list({id(each): each for each in swapped.values()}.values())
@@ -54,7 +74,29 @@ def _is_conv1d(kind: type) -> bool:
 
 
 def _is_linear(module: Any) -> bool:
-    return isinstance(module, torch.nn.Linear | Linear) or any(map(_is_conv1d, type(module).__mro__))
+    if isinstance(module, torch.nn.Linear | Linear) or any(map(_is_conv1d, type(module).__mro__)):
+        return True
+    return (hasattr(module, "in_features") or "Linear" in type(module).__name__) and bool(stored_types(module))
+
+
+def _types_of(layer: Any) -> dict[str, Any]:
+    return getattr(layer, "stored_types", None) or stored_types(layer)
+
+
+def _precision_of(name: str, layer: Any, wanted: Precision, options: dict[str, Any]) -> Precision:
+    """The input of a layer that has codes is quantised in their recipe, unless `wanted` goes with that."""
+    if not (types := _types_of(layer)):
+        return wanted
+    try:
+        weight = stored_weight(layer, types)
+        if weight.axis not in (None, -2 if any(map(_is_conv1d, type(layer).__mro__)) else -1):
+            raise ValueError("its scales are for a sum over its outputs")
+        if not any({weight.recipe, wanted.recipe} <= set(kind) for kind in (FP32_RECIPES, ("mxfp8", "mxfp4"))):
+            wanted = dataclasses.replace(wanted, recipe=weight.recipe, scale_rounding=None)
+        wanted.check(options)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"cannot swap {name or 'the layer'}, which is quantised already: {error}") from None
+    return wanted
 
 
 def _is_plain(layer: Any) -> bool:
@@ -63,10 +105,15 @@ def _is_plain(layer: Any) -> bool:
     owner = next(each for each in kind.__mro__ if "forward" in vars(each))
     is_projection = kind is torch.nn.modules.linear.NonDynamicallyQuantizableLinear
     is_special = is_projection or "forward" in vars(layer) or issubclass(kind, torch.nn.LazyLinear)
+    if _types_of(layer) and not is_special and not any(layer.children()):
+        # One forward of its own is what applies the scale. A second would be there to do something else.
+        usual = (torch.nn.Module, torch.nn.Linear, Linear)
+        return sum("forward" in vars(each) for each in kind.__mro__ if each not in usual) <= 1
     return not is_special and (owner in (torch.nn.Linear, Linear) or _is_conv1d(owner))
 
 
 def _swap(layer: Any, name: str, options: dict[str, Any]) -> None:
+    layer.stored_types = _types_of(layer)
     if not isinstance(layer, Linear):
         kind = _swapped_class(parametrize.type_before_parametrizations(layer))
         if parametrize.is_parametrized(layer):  # torch keeps those in a subclass, which it drops with the last of them.

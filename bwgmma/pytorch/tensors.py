@@ -8,6 +8,7 @@ import torch  # pyright: ignore[reportMissingImports]
 
 from bwgmma.model.formats import BF16, E2M1, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, SCALE_DTYPE
 from bwgmma.packing import pack, unpack
+from bwgmma.scaled_array import Quantized
 
 # numpy has these from ml_dtypes, under the same names, but torch cannot hand them over by itself.
 SHARED = {
@@ -48,3 +49,14 @@ def to_torch(array: np.ndarray) -> Any:
     plain = array if dtype is None else array.view(np.uint8 if array.itemsize == 1 else np.int16)
     tensor = torch.from_numpy(plain.copy())
     return tensor if dtype is None else tensor.view(dtype)
+
+
+class QuantizedTensor(Quantized):
+    """A `Quantized` whose codes and scales are tensors."""
+
+    def to_numpy(self) -> Quantized:
+        scales = None if self.scales is None else to_numpy(self.scales)
+        return Quantized(to_numpy(self.codes), scales, self.scale, self.recipe, self.axis)
+
+    def dequantize(self) -> Any:
+        return to_torch(self.to_numpy().dequantize()).to(self.codes.device)
