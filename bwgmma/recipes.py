@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,11 +31,7 @@ _NV_SCALES = np.arange(256, dtype=np.uint8).view(E4M3.dtype).astype(np.float32)
 NV_RECIPROCALS = np.divide(1, _NV_SCALES, out=np.zeros_like(_NV_SCALES), where=_NV_SCALES > 0)
 
 
-@overload
-def quantize(x: ArrayLike, to: str | None = None, *, recipe: str, **options: Any) -> Quantized: ...
-@overload
-def quantize(x: ArrayLike, to: str | None = None, **options: Any) -> tuple[np.ndarray, float]: ...
-def quantize(  # pyright: ignore[reportInconsistentOverload]
+def quantize(
     x: ArrayLike,
     to: str | None = None,
     *,
@@ -48,7 +44,7 @@ def quantize(  # pyright: ignore[reportInconsistentOverload]
     seed: int | None = None,
     offset: int = 0,
     backend: str | Backend = "model",
-) -> tuple[Any, ...]:
+) -> Any:
     """`(codes, scale)`, where `x` is about `codes * scale`; or with a `recipe`, a `Quantized` for `gemm`.
 
     Without a recipe, the scale is the smallest power of two that brings every finite value within the format's

@@ -16,6 +16,7 @@ from bwgmma.pytorch.functions import (
     softmax,
     unpack,
 )
+from bwgmma.pytorch.huggingface import register_attention
 from bwgmma.pytorch.linear import Linear
 from bwgmma.pytorch.swap import replace_linear
 from bwgmma.pytorch.tensors import SHARED, to_numpy, to_torch
@@ -35,6 +36,7 @@ __all__ = [
     "quantize",
     "quantize_mx",
     "quantized_attention",
+    "register_attention",
     "replace_linear",
     "softmax",
     "to_numpy",

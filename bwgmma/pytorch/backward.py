@@ -66,7 +66,7 @@ class _WithFp8Gradients(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
         (x, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
         count = math.prod(x.shape[:-1])
         upstream = gradients[0].reshape(count, weight.shape[1])

@@ -105,10 +105,16 @@ def _softmax(scores: Any, scale: float = 1.0, out_scale: float = 1.0, **_: Any) 
     return out_scale * (scale * widened(scores).masked_fill(is_empty, 0)).softmax(-1)
 
 
-def _attention(q: Any, k: Any, v: Any, scale: Any = None, causal: bool = False, mask: Any = None, **_: Any) -> Any:
-    q, k, v = _numbers(q, k, v)
-    view = Visibility.of(attention_shape(q.shape, k.shape, v.shape), k.shape[-2], causal, _inward(mask))
-    return attention_formula(q, k, v, q.shape[-1] ** -0.5 if scale is None else scale, view)
+def _attention(q: Any, k: Any, v: Any, scale: Any = None, **options: Any) -> Any:
+    bias = options.get("bias")
+    q, k, v, added = _numbers(q, k, v, 0.0 if bias is None else bias)
+    view = _visibility(q.shape, k.shape, v.shape, options)
+    return attention_formula(q, k, v, q.shape[-1] ** -0.5 if scale is None else scale, view, added)
+
+
+def _visibility(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...], options: dict[str, Any]) -> Visibility:
+    mask, window, bias = (_inward(options.get(name)) for name in ("mask", "window", "bias"))
+    return Visibility.of(attention_shape(q, k, v), k[-2], options.get("causal", False), mask, window, bias)
 
 
 def _prune(a: Any) -> Any:
@@ -130,14 +136,14 @@ def quantized_attention(q: Any, k: Any, v: Any, *, scale: float | None = None, *
     With `causal`, the last query sees the last key; torch's `is_causal` pairs the first with the first, which differs
     unless there are as many queries as keys.
     """
-    arrays, options = [to_numpy(each) for each in (q, k, v)], {name: _inward(each) for name, each in options.items()}
-    shape = attention_shape(*(each.shape for each in arrays))
-    view = Visibility.of(shape, arrays[1].shape[-2], options.get("causal", False), options.get("mask"))
+    bias, arrays = options.get("bias"), [to_numpy(each) for each in (q, k, v)]
+    options = {name: _inward(each) for name, each in options.items()}
+    view = _visibility(arrays[0].shape, arrays[1].shape, arrays[2].shape, options)
     scale = float(arrays[0].shape[-1] ** -0.5 if scale is None else scale)
     q8, k8, v8 = map(Operand.quantized, view.without_hidden(*arrays))
     out = scaled_attention(q8, k8, v8, scale, np.float64 if v.dtype == torch.float64 else np.float32, **options)
     result = to_torch(out).to(q.device, v.dtype)
-    if not wants_gradient(q, k, v):
+    if not wants_gradient(q, k, v, bias):
         return result
-    q, k, v = _numbers(*map(as_quantized, (q, k, v), (q8, k8, v8)))
-    return with_gradient_of(attention_formula(q, k, v, scale, view), result)
+    q, k, v, bias = _numbers(*map(as_quantized, (q, k, v), (q8, k8, v8)), 0.0 if bias is None else bias)
+    return with_gradient_of(attention_formula(q, k, v, scale, view, bias), result)

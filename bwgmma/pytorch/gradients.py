@@ -43,11 +43,17 @@ def as_quantized(tensor: Any, operand: Operand | Quantized) -> Any:
         return with_gradient_of(wide, to_torch(np.ldexp(widen(operand.codes), operand.exponent)).to(wide))
 
 
-def attention_formula(q: Any, k: Any, v: Any, scale: float, view: Visibility) -> Any:
+def attention_formula(q: Any, k: Any, v: Any, scale: float, view: Visibility, bias: Any) -> Any:
+    k, v = (_for_each_query_head(each, view) for each in (k, v))
     visible, seen = (
         to_torch(np.asarray(each)).to(q.device)
         for each in (view.pairs(tuple(slice(0, size) for size in view.shape)), view.seen_keys[..., None])
     )
-    scores = scale * q @ torch.where(seen, k, 0).mT
+    scores = scale * q @ torch.where(seen, k, 0).mT + bias
     weights = scores.masked_fill(~visible, torch.finfo(scores.dtype).min).softmax(-1) * visible
     return weights @ torch.where(seen, v, 0)
+
+
+def _for_each_query_head(x: Any, view: Visibility) -> Any:
+    is_grouped = x.ndim > 2 and 1 < x.shape[-3] < view.shape[-3]
+    return x.repeat_interleave(view.shape[-3] // x.shape[-3], -3) if is_grouped else x
