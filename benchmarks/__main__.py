@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import area, bias, loop, model_speed, peak, simulation, system
+from benchmarks import area, bias, loop, model_speed, peak, recipes, simulation, system
 
 BENCHMARKS = {
     "simulation": simulation.against_bare_loop,
@@ -10,6 +10,7 @@ BENCHMARKS = {
     "system": system.run,
     "model": model_speed.run,
     "bias": bias.run,
+    "recipes": recipes.run,
     "growth": simulation.growth,
     "loop": loop.run,
     "area": area.run,

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import exact_dot, same_bits
+from tiles import DEFAULT, EVERYTHING
 
 import bwgmma
 from bwgmma import recipes
@@ -217,12 +218,16 @@ def test_each_128_is_summed_by_itself(rng):
     st.integers(-135, 100),
     st.sampled_from([((1, 1), (1, 1)), ((2, 1), (1, 3)), ((2, 2), (2, 3)), ((2, 2), (2, 1))]),
     st.sampled_from([E4M3.dtype, BF16.dtype]),
+    st.sampled_from([0, 29]),
 )
-def test_extreme_scales_keep_the_bound(seed, exponents, total, shapes, dtype):
+def test_extreme_scales_keep_the_bound(seed, exponents, total, shapes, dtype, spread):
     rng = np.random.default_rng(seed)
     a, b = (whole(rng, *shape, dtype=float) * 2.0 ** rng.integers(-9, 8) for shape in ((2, 130), (130, 3)))
     scale = float(factors(rng, size=2.0 ** np.clip(total - sum(exponents), -148, 126)))
-    left, right = (factors(rng, *shape, size=2.0**each) for shape, each in zip(shapes, exponents, strict=True))
+    left, right = (
+        factors(rng, *shape, size=2.0 ** np.clip(each + spread * rng.integers(-1, 2, shape), -148, 126))
+        for shape, each in zip(shapes, exponents, strict=True)
+    )
     d = bwgmma.gemm(a.astype(dtype), b.astype(E4M3.dtype), scale=scale, a_scales=left, b_scales=right)
     a, b = a * full(left, a.shape) * scale, b * full(right, b.shape)
     if (np.abs(a) @ np.abs(b)).max() < 2.0**126:
@@ -274,6 +279,50 @@ def test_a_quantised_result_is_the_next_operand(rng, recipe):
         assert got.recipe == recipe
         same_bits(bwgmma.gemm(got, b), bwgmma.gemm(bwgmma.quantize(hidden, to, recipe=recipe), b))
     assert bwgmma.gemm(a, b, to="e4m3", to_recipe="rowwise").scales.shape == (4, 1)
+
+
+def same_result(got, wanted):
+    for pair in zip(got, wanted, strict=True) if isinstance(wanted, tuple) else [(got, wanted)]:
+        same_bits(*pair)
+
+
+def assert_same_on(tile, *calls):
+    simulator = bwgmma.Simulator(tile=tile)
+    for call in calls:
+        before = simulator.cycles
+        same_result(call(backend=simulator), call())
+        assert simulator.cycles > before
+
+
+@pytest.mark.parametrize("recipe", ["tensor", "rowwise", "block128"])
+def test_the_rtl_gives_the_models_bits(rng, recipe):
+    x, w, c, bias = normal(rng, 2, 9, 140), normal(rng, 140, 131), normal(rng, 9, 131), normal(rng, 131)
+    x[0, 0], x[0, 1, 0], x[0, 2, 139] = 0, np.inf, np.nan
+    a, b = bwgmma.quantize(x, recipe=recipe), bwgmma.quantize(w, recipe=recipe, axis=0)
+    tiny = bwgmma.quantize(x * 1e-30, recipe=recipe)
+    assert_same_on(
+        DEFAULT,
+        lambda **on: bwgmma.quantize(x, recipe=recipe, rounding="stochastic", seed=7, offset=2**40, **on),
+        lambda **on: bwgmma.quantize(w.astype(BF16.dtype), recipe=recipe, axis=0, **on),
+        lambda **on: bwgmma.gemm(a, b, c.astype(BF16.dtype), bias=bias, activation="silu", **on),
+        lambda **on: bwgmma.gemm(a, b, c, activation="gelu", to="e4m3", **on),
+        lambda **on: bwgmma.gemm(tiny, b, scale=1e-7, **on),
+    )
+
+
+def test_the_rtl_scales_sums_that_are_not_fp8s(rng):
+    x, w, bias = normal(rng, 3, 160), normal(rng, 160, 5), normal(rng, 5)
+    (values, positions), b = bwgmma.compress(bwgmma.prune(bwgmma.convert(x))), bwgmma.convert(w)
+    mx = bwgmma.quantize(x, recipe="mxfp4"), bwgmma.quantize(w, recipe="mxfp8", axis=0)
+    options = {"profile": "b200", "bias": bias, "scale": 0.3}
+    assert_same_on(
+        EVERYTHING,
+        lambda **on: bwgmma.quantize(x, recipe="nvfp4", **on),
+        lambda **on: bwgmma.gemm(*mx, **options, **on),
+        lambda **on: bwgmma.gemm(values, b, positions=positions, a_scales=np.abs(x[:, :2]), **options, **on),
+        lambda **on: bwgmma.gemm(x, w, a_format="bf16", b_format="bf16", activation="relu", **options, **on),
+        lambda **on: bwgmma.gemm(values[:, :0], b[:0], **options, **on),
+    )
 
 
 @pytest.mark.parametrize(
