@@ -15,10 +15,11 @@ from bwgmma.model.attention import Attention
 from bwgmma.model.builds import PRESETS, UnitConfig
 from bwgmma.model.config import LONGEST_ROW, TILE_K, TILE_M, TILE_N, ConvertConfig, DotConfig, SoftmaxConfig
 from bwgmma.model.convert import Conversion
-from bwgmma.model.formats import CONVERTER_FORMATS, FP32, SCALE_BLOCK, SCALE_DTYPE, Format
+from bwgmma.model.dot.scales import require_buildable_scales
+from bwgmma.model.formats import CONVERTER_FORMATS, FP32, Format
 from bwgmma.model.linear import Linear
 from bwgmma.model.matrices import Matrices
-from bwgmma.model.profiles import Product, Profile
+from bwgmma.model.profiles import Product, Profile, ScaleFormat
 from bwgmma.model.quantization import Quantization
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import FAULTS, Fault
@@ -113,20 +114,17 @@ class Simulator(Backend):
 
     def _dot_for(self, products: list[Product], operands: Matrices | None = None) -> DotConfig:
         scales = operands.scales if operands else None
+        if operands and scales:
+            require_buildable_scales(products[0], ScaleFormat.of(scales[0]), operands.scale_block)
         needed = smallest_dot(products, scales=bool(scales))
-        if operands and scales and (operands.scale_block != SCALE_BLOCK or scales[0].dtype != SCALE_DTYPE):
-            raise ValueError(
-                "the hardware takes one E8M0 scale for each 32 elements; other scales exist in the model only"
-            )
         if not self._is_pinned:
             return needed
         built = self._tile.dot
         for product in products:
-            if (
-                built.product(product.a, product.b, product.c, product.saturate) != product
-                or needed.scales > built.scales
+            if built.product(product.a, product.b, product.c, product.saturate) != product or (
+                scales and ScaleFormat.of(scales[0]) not in built.scale_formats(product.a)
             ):
-                wanted = f"{'scaled ' * needed.scales}{product.a.name} x {product.b.name} + {product.c.name}"
+                wanted = f"{'scaled ' * bool(scales)}{product.a.name} x {product.b.name} + {product.c.name}"
                 raise ValueError(f"this tile was built without {wanted} under {product.rule.name}")
         return built
 

@@ -26,7 +26,7 @@ from bwgmma.model.formats import (
 from bwgmma.model.modes import Rounding
 from bwgmma.model.profiles import Aligned, Exact, Integer, Product, Profile, Rule, Runs, ScaleFormat, profile_of
 
-# One BWGMMA operation is C[M][N] += A[M][K] @ B[K][N].
+# One BWGMMA operation is C[M][N] += A[M][K] @ B[K][N]. The rule fp4 doubles K.
 TILE_M, TILE_N, TILE_K = 16, 16, 32
 LONGEST_ROW = 65_536
 POWERS_OF_TWO_TO_16 = (1, 2, 4, 8, 16)
@@ -72,13 +72,13 @@ def _nearest_buildable(fmt: Format, rule: Rule, scales: bool) -> str | None:
     if fmt in (FP32, FP64):
         return "tf32 under hopper_tf32"
     aligned = next((each.name for each in profiles.SINGLE_RULES[::-1] if fmt in each.formats), "custom")
-    if isinstance(rule, Exact) and (scales or fmt in (BF16, TF32)):
+    if isinstance(rule, Exact) and ((scales and fmt != E2M1) or fmt in (BF16, TF32)):
         return f"{fmt.name} under {'mx' if fmt in profiles.MX.formats else aligned}"
     if type(rule) is Aligned and rule.group not in HARDWARE_GROUPS:
         return f"a group of {min(HARDWARE_GROUPS, key=lambda group: abs(group - rule.group))}"
-    if type(rule) is Aligned or isinstance(rule, Integer) or rule == profiles.EXACT:
+    if type(rule) is Aligned or isinstance(rule, Integer) or rule in (profiles.EXACT, profiles.FP4):
         return None
-    return f"{fmt.name} under {'mx' if rule == profiles.FP4 else aligned if fmt in (BF16, TF32) else 'exact'}"
+    return f"{fmt.name} under {aligned if fmt in (BF16, TF32) else 'exact'}"
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,11 @@ class DotConfig:
         )
         _set_formats(self, "accumulators", self.accumulators, (FP32, FP16))
         object.__setattr__(self, "profile", profile)
-        object.__setattr__(self, "scales", self.scales or profiles.MX in self.rules.values())
+        object.__setattr__(self, "scales", self.scales or self.has_fp4 or profiles.MX in self.rules.values())
         for fmt, rule in self.rules.items():
-            if nearest := _nearest_buildable(fmt, rule, self.scales):
-                wanted = f"{'scaled ' * self.scales}{fmt.name} under {rule.name}"
+            is_scaled = self.scales and not self.has_fp4  # Beside fp4, a rule that cannot have scales goes without.
+            if nearest := _nearest_buildable(fmt, rule, is_scaled):
+                wanted = f"{'scaled ' * is_scaled}{fmt.name} under {rule.name}"
                 raise ValueError(f"{wanted} exists in the model only; the nearest in hardware is {nearest}")
         if self.stages is not None:
             require("stages", self.stages, range(1, MOST_STAGES + 1))
@@ -118,6 +119,10 @@ class DotConfig:
     def operand_bits(self) -> int:
         """The width of A and of B: one group of the format that needs most."""
         return max(rule.group * fmt.storage_bits for fmt, rule in self.rules.items())
+
+    @property
+    def has_fp4(self) -> bool:
+        return profiles.FP4 in self.rules.values()
 
     def tile_k(self, fmt: Format) -> int:
         """The products that one BWGMMA operation adds to each C."""

@@ -27,9 +27,12 @@ BUILDS = {
     "b200": DotConfig(profile="b200", accumulators=BOTH, scales=True, stages=5),
     "exact": DotConfig(("e4m3", "e5m2fnuz", "e2m1", "e3m2", "fp16"), accumulators=BOTH),
     "custom": DotConfig(("e4m3fnuz", "bf16"), custom(8, 10, 17, "nearest_even"), BOTH),
+    "fp4": DotConfig(profile="fp4"),
+    "exact nvfp4": DotConfig(("e2m1",), accumulators=BOTH, scales=True),
     "one stage": DotConfig(("e2m3",), stages=1),
 }
 GPU_OF_RULE = {"volta": "v100", "ampere": "ada", "ada": "ada", "hopper": "h100", "blackwell": "b200", "mx": "b200"}
+GPU_OF_RULE |= {"fp4": "fp4"}
 
 
 def recordings(folder):
@@ -67,7 +70,7 @@ def test_the_model_matches_every_recording(silicon):
     assert count > 100_000
 
 
-@pytest.mark.parametrize("gpu", ["v100", "ada", "h100", "b200"])
+@pytest.mark.parametrize("gpu", ["v100", "ada", "h100", "b200", "fp4"])
 def test_the_rtl_matches_every_recording_whose_rule_it_has(silicon, gpu):
     unit, count = Simulation(BUILDS[gpu], "verilator"), 0
     for name, operands, c, product, d in recordings(silicon):
@@ -164,9 +167,8 @@ def test_the_rtl_equals_the_model_on_corner_cases(name):
     config, run = BUILDS[name], Run("dot", "verilator")
     unit = Simulation(config, "verilator")
     for product in products.products_of(config):
-        products.check_dot(
-            run, unit, *products.random_dots(run.rng, 1500, product, scales=config.scales, groups=2), product
-        )
+        for cases in products.dots_for(run.rng, 20_000 if config.has_runs(product.a) else 1500, config, product, 2):
+            products.check_dot(run, unit, *cases, product)
     assert run.passed, "\n".join(run.failures)
 
 

@@ -9,7 +9,7 @@ worked out after it, while the bus is busy.
 from dataclasses import dataclass
 
 from bwgmma.model.config import TILE_K
-from bwgmma.model.tile.constants import FRAGMENT, FRAGMENT_SIZE, MOST_TILES, SMEM_BASE
+from bwgmma.model.tile.constants import FRAGMENT_SIZE, MOST_TILES, SMEM_BASE
 from bwgmma.model.tile.requests import shape
 from bwgmma.programs.job import Job, pieces, rarely
 
@@ -79,6 +79,10 @@ class Gemm(Job):
         self._measure()
         self._plan()
         self._fit()
+        self._batch(0, POSITIONS_LOG)
+
+    def _batch(self, scales_log: int, positions_log: int) -> None:
+        """The logarithms are those of a row's scales in one step, and of the bytes of a tile's positions."""
         while self.batch:
             self._product()
             self.batch -= 1
@@ -88,10 +92,10 @@ class Gemm(Job):
             if self.c:
                 self.c += self.c_batch_stride
             if self.a_scales:
-                self.a_scales += self.a_tiles << STRIP_LOG
-                self.b_scales += self.tiles * self.steps << STRIP_LOG
+                self.a_scales += self.a_tiles << STRIP_LOG + scales_log
+                self.b_scales += self.tiles * self.steps << STRIP_LOG + scales_log
             if rarely(self.positions):
-                self.positions += self.a_tiles << POSITIONS_LOG
+                self.positions += self.a_tiles << positions_log
 
     def _measure(self) -> None:
         self.strips = pieces(self.m, STRIP_LOG)
@@ -338,27 +342,54 @@ class Gemm(Job):
         return shape(STRIP, self.columns << self.c_log - STRIP_LOG)
 
     def _load_sides(self) -> None:
+        self._copy_sides(0, POSITIONS_LOG)
+
+    def _copy_sides(self, scales_log: int, positions_log: int) -> None:
         """Each has two buffers in the last quarter."""
         self.row_side ^= self.quarter >> 1
         if self.positions:
             place = self.row_side + (self.quarter >> 2)
             tile = self.steps * (self.row >> STRIP_LOG) + self.step
             self.tile.copy_in(
-                place, self.positions + (tile << POSITIONS_LOG), shape(1, self.chunk_steps << POSITIONS_LOG)
+                place, self.positions + (tile << positions_log), shape(1, self.chunk_steps << positions_log)
             )
             self.tile.set_positions(place)
         if self.a_scales:
-            stride = self.strips << STRIP_LOG
+            stride = self.strips << STRIP_LOG + scales_log
             self.tile.set_load_stride(stride)
-            self.tile.copy_in(
-                self.row_side, self.a_scales + stride * self.step + self.row, shape(self.chunk_steps, FRAGMENT)
-            )
+            block = shape(self.chunk_steps, STRIP << scales_log)
+            self.tile.copy_in(self.row_side, self.a_scales + stride * self.step + (self.row << scales_log), block)
             self.tile.set_a_scales(self.row_side)
             if self.row == self.top:
                 self.column_side ^= self.quarter >> 1
                 place = self.column_side + (self.quarter >> 3)
-                stride = self.tiles << STRIP_LOG
+                stride = self.tiles << STRIP_LOG + scales_log
                 self.tile.set_load_stride(stride)
-                block = shape(self.chunk_steps, self.columns << STRIP_LOG)
-                self.tile.copy_in(place, self.b_scales + stride * self.step + self.column, block)
+                block = shape(self.chunk_steps, self.columns << STRIP_LOG + scales_log)
+                self.tile.copy_in(place, self.b_scales + stride * self.step + (self.column << scales_log), block)
                 self.tile.set_b_scales(place)
+
+
+@dataclass(kw_only=True)
+class GemmOfRuns(Gemm):
+    """With a scale for each 16 elements. It is a program of its own, so that the plain one stays short.
+
+    A row's or a column's scales of one step lie side by side. Under the rule fp4 a step has 64 elements, and so `k`
+    and the bits of A and B describe pairs of them.
+    """
+
+    scale_format: int
+    scales_log: int
+    positions_log: int
+
+    def run(self) -> None:
+        self._measure()
+        self._plan()
+        self._fit()
+        if self.positions:  # They take the room that the scales of a deeper chunk's columns need.
+            self.depth = min(self.depth, 2)
+        self.tile.set_scale_format(self.scale_format)
+        self._batch(self.scales_log, self.positions_log)
+
+    def _load_sides(self) -> None:
+        self._copy_sides(self.scales_log, self.positions_log)

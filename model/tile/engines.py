@@ -6,7 +6,7 @@ import numpy as np
 
 from bwgmma.model import attention, convert, dot, softmax
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N
-from bwgmma.model.formats import BY_PORT_CODE, E4M3, FP32, SCALE_BIAS, SCALE_DTYPE, SOFTMAX_FORMATS, UE5M3, Format
+from bwgmma.model.formats import BY_PORT_CODE, E4M3, FP32, SCALE_BIAS, SOFTMAX_FORMATS, UE5M3, Format
 from bwgmma.model.matrices import Matrices, pack, unpack
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
 from bwgmma.model.profiles import ScaleFormat
@@ -62,30 +62,33 @@ class Engines:
             or (scaled and scale_format not in config.dot.scale_formats(a_format))
         ):
             raise Refused(Fault.FORMAT)
+        k, per_row = config.dot.tile_k(a_format), config.dot.scale_count(a_format)
+        elements = TILE_M * k
         step, column = np.ogrid[:steps, :columns]
         b_tiles = column * pitch + step if settings["b_transposed"] else step * pitch + column
-        a = self.in_tmem(a_address, steps * A_ELEMENTS * a_format.storage_bits // 8)
-        b = self.in_smem(b_address, (int(b_tiles.max()) + 1) * (A_ELEMENTS << sparse) * b_format.storage_bits // 8)
+        a = self.in_tmem(a_address, steps * elements * a_format.storage_bits // 8)
+        b = self.in_smem(b_address, (int(b_tiles.max()) + 1) * (elements << sparse) * b_format.storage_bits // 8)
         c = self.in_tmem(c_address, columns * C_ELEMENTS * c_format.storage_bits // 8)
         scales = [
-            self.in_tmem(settings["a_scales"], steps * TILE_M),
-            self.in_tmem(settings["b_scales"], steps * columns * TILE_N),
+            self.in_tmem(settings["a_scales"], steps * TILE_M * per_row),
+            self.in_tmem(settings["b_scales"], steps * columns * TILE_N * per_row),
         ] * scaled
-        positions = [self.in_tmem(settings["positions"], steps * A_ELEMENTS // 4)] * sparse
+        positions = [self.in_tmem(settings["positions"], steps * elements // 4)] * sparse
         check(c, [a, b, *scales, *positions])
 
-        b_codes = b.codes(b_format).reshape(-1, A_ELEMENTS << sparse)[b_tiles]
+        b_codes = b.codes(b_format).reshape(-1, elements << sparse)[b_tiles]
         if settings["b_transposed"]:
             b_codes = b_codes.reshape(steps, columns, TILE_N, -1).mT
-        scale_codes = [span.data.view(SCALE_DTYPE).reshape(1, steps, -1) for span in scales]
+        scale_codes = [_joined(span.data.view(scale_format.dtype), 1, steps, per_row) for span in scales]
         operands = Matrices(
-            _joined(a.codes(a_format), 1, steps, TILE_K),
+            _joined(a.codes(a_format), 1, steps, k),
             _joined(b_codes, steps, columns, TILE_N),
-            (scale_codes[0].mT, scale_codes[1]) if scales else None,
-            _joined(unpack(positions[0].data, 2), 1, steps, TILE_K) if positions else None,
+            (scale_codes[0], scale_codes[1].mT) if scales else None,
+            _joined(unpack(positions[0].data, 2), 1, steps, k) if positions else None,
+            k // per_row,
         )
         addend = np.zeros(columns * C_ELEMENTS, c_format.dtype) if from_zero else c.numbers(c_format)
-        depth = (steps - 1) * TILE_K + -(-settings["depth"] // product.rule.group) * product.rule.group
+        depth = (steps - 1) * k + -(-settings["depth"] // product.rule.group) * product.rule.group
         d = dot.gemm(operands.span(0, depth), _joined(addend, 1, columns, TILE_N), product)
         c.store(d.reshape(TILE_M, columns, TILE_N).swapaxes(0, 1))
 

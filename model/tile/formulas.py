@@ -1,10 +1,11 @@
 """The sizes and the checks that instructions' records name."""
 
+from collections.abc import Callable
 from functools import reduce
 from operator import or_
 from typing import Any
 
-from bwgmma.model.config import TILE_K, TILE_M, TILE_N
+from bwgmma.model.config import TILE_K, TILE_M, TILE_N, DotConfig
 from bwgmma.model.formats import FP32, SCALE_BIAS, SOFTMAX_FORMATS, Format
 from bwgmma.model.modes import Rounding
 from bwgmma.model.tile.constants import (
@@ -55,31 +56,59 @@ def _tiles(x: Operands, count: Any, elements: int, setting: str, formats: tuple[
     return x.per_format(setting, formats, lambda fmt: count << log2(fragments(elements * fmt.storage_bits // 8)))
 
 
+def operand_fragments(dot: DotConfig, fmt: Format) -> int:
+    """Of a tile of A, or a dense one of B."""
+    return fragments(TILE_M * dot.tile_k(fmt) * fmt.storage_bits // 8)
+
+
+def position_fragments(dot: DotConfig, fmt: Format) -> int:
+    return fragments(TILE_M * dot.tile_k(fmt) // 4)
+
+
+def _operand(x: Operands, setting: str) -> Any:
+    return x.per_format(setting, x.config.dot.formats, lambda fmt: operand_fragments(x.config.dot, fmt))
+
+
+def _operands(x: Operands, count: Any, setting: str) -> Any:
+    return x.per_format(setting, x.config.dot.formats, lambda fmt: count << log2(operand_fragments(x.config.dot, fmt)))
+
+
+def _beside(x: Operands, count: Any, size: Callable[[DotConfig, Format], int]) -> Any:
+    """The scales or the positions of so many tiles. In most builds, all formats have as many."""
+    dot = x.config.dot
+
+    def of(fmt: Format) -> Any:
+        return count if size(dot, fmt) == 1 else count << log2(size(dot, fmt))
+
+    is_uniform = len({size(dot, fmt) for fmt in dot.formats}) == 1
+    return of(dot.formats[0]) if is_uniform else x.per_format("a_format", dot.formats, of)
+
+
 def _b_tiles(x: Operands) -> Any:
     """From the first up to the last, with any that `pitch` passes over."""
     steps, columns, is_transposed = x["steps"], x["columns"], x["b_transposed"]
     later_bands = x.bits(x.choose(is_transposed, columns, steps) - 1, 0, log2(MOST_TILES))
     count = later_bands * x["pitch"] + x.choose(is_transposed, steps, columns)
-    return _tiles(x, count, A_ELEMENTS, "b_format", x.config.dot.formats) << x["sparse"]
+    return _operands(x, count, "b_format") << x["sparse"]
 
 
 ONE_FRAGMENT = Size("16 bytes", lambda x: 1)
 ONE_WORD = Size("4 bytes", lambda x: 1)
 BLOCK = Size("the block", lambda x: x.shape_fragments)
-A_TILE = Size("16 x 32 in `a_format`", lambda x: _elements(x, A_ELEMENTS, "a_format", x.config.dot.formats))
-B_TILE = Size(
-    "32 x 16 in `b_format`, twice that if `sparse`",
-    lambda x: _elements(x, A_ELEMENTS, "b_format", x.config.dot.formats) << x["sparse"],
-)
+A_TILE = Size("16 x K in `a_format`", lambda x: _operand(x, "a_format"))
+B_TILE = Size("K x 16 in `b_format`, twice that if `sparse`", lambda x: _operand(x, "b_format") << x["sparse"])
 C_TILE = Size("16 x 16 in `c_format`", lambda x: _elements(x, C_ELEMENTS, "c_format", x.config.accumulators))
 P_TILE = Size("16 x 32 in `p_format`", lambda x: _elements(x, A_ELEMENTS, "p_format", SOFTMAX_FORMATS))
-POSITIONS = Size("128 bytes", lambda x: fragments(A_ELEMENTS // 4))
-A_TILES = Size("`steps` tiles", lambda x: _tiles(x, x["steps"], A_ELEMENTS, "a_format", x.config.dot.formats))
+SCALES = Size("16 x S bytes", lambda x: _beside(x, 1, DotConfig.scale_count))
+POSITIONS = Size("4 x K bytes", lambda x: _beside(x, 1, position_fragments))
+A_TILES = Size("`steps` tiles", lambda x: _operands(x, x["steps"], "a_format"))
 B_TILES = Size("`steps` x `columns` tiles, `pitch` apart", _b_tiles)
 C_TILES = Size("`columns` tiles", lambda x: _tiles(x, x["columns"], C_ELEMENTS, "c_format", x.config.accumulators))
-SCALES_OF_STEPS = Size("16 bytes a step", lambda x: x["steps"])
-SCALES_OF_TILES = Size("16 bytes a step and column", lambda x: x["steps"] * x["columns"])
-POSITIONS_OF_STEPS = Size("128 bytes a step", lambda x: x["steps"] << log2(fragments(A_ELEMENTS // 4)))
+SCALES_OF_STEPS = Size("16 x S bytes a step", lambda x: _beside(x, x["steps"], DotConfig.scale_count))
+SCALES_OF_TILES = Size(
+    "16 x S bytes a step and column", lambda x: _beside(x, x["steps"] * x["columns"], DotConfig.scale_count)
+)
+POSITIONS_OF_STEPS = Size("4 x K bytes a step", lambda x: _beside(x, x["steps"], position_fragments))
 SCORE_TILE = Size("1 KiB", lambda x: SCORE_FRAGMENTS)
 FP32_TILES = Size("1 KiB a tile", lambda x: _count(x) << log2(SCORE_FRAGMENTS))
 STATES = Size("256 bytes", lambda x: STATE_FRAGMENTS)
@@ -167,7 +196,7 @@ def _is_no_register(x: Operands) -> Any:
     return (x.bits(offset, top, 32) != 0) | (reduce(or_, hits) == 0)
 
 
-PRODUCT_IS_BUILT = Check(Fault.FORMAT, "the formats, `scaled` or `sparse` are not built in", _lacks_product)
+PRODUCT_IS_BUILT = Check(Fault.FORMAT, "the formats, the scales or `sparse` are not built in", _lacks_product)
 CONVERSION_IS_BUILT = Check(Fault.FORMAT, "the conversion is not built in", _lacks_conversion)
 P_IS_BUILT = Check(Fault.FORMAT, "P is not E4M3 or FP16", lambda x: x.is_format("p_format", SOFTMAX_FORMATS) == 0)
 SCALE_IS_NORMAL = Check(Fault.VALUE, "`scale` is not positive and normal", _is_bad_scale)

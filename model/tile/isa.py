@@ -71,7 +71,7 @@ _PRODUCT: dict[str, Any] = {
         Access("a", Place.TMEM, "rs1", formulas.A_TILE),
         Access("b", Place.SMEM, "rs2", formulas.B_TILE),
         *(
-            Access(name, Place.TMEM, name, formulas.ONE_FRAGMENT, when="scaled", is_built=lambda tile: tile.dot.scales)
+            Access(name, Place.TMEM, name, formulas.SCALES, when="scaled", is_built=lambda tile: tile.dot.scales)
             for name in ("a_scales", "b_scales")
         ),
         Access("positions", Place.TMEM, "positions", formulas.POSITIONS, when="sparse", is_built=lambda x: x.sparse),

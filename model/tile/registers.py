@@ -51,7 +51,10 @@ _BUILD = {
     "accumulator_formats": (0x01C, "the same for C"),
     "convert_sources": (0x020, "the same for `convert_from`"),
     "convert_targets": (0x024, "the same for `convert_to`"),
-    "features": (0x028, "bit 0 block scales, 1 sparsity, 2 the converter's scales, 3 its generator, 4 the vector unit"),
+    "features": (
+        0x028,
+        "bit 0 block scales, 1 sparsity, 2 the converter's scales, 3 its generator, 4 the vector unit, 5 the rule fp4",
+    ),
     "reset_format": (0x02C, "the format of A, B and P at reset"),
 }
 _FAULT = {
@@ -165,7 +168,8 @@ def build_registers(config: TileConfig) -> dict[str, int]:
     def bits(formats: Iterable[Format]) -> int:
         return sum(1 << fmt.port_code for fmt in formats)
 
-    features = (config.dot.scales, config.sparse, config.converter.scales, config.generator, config.vector)
+    dot = config.dot
+    features = (dot.scales, config.sparse, config.converter.scales, config.generator, config.vector, dot.has_fp4)
     assert config.reset_format is not None
     return {
         "identity": IDENTITY,

@@ -11,7 +11,7 @@ from amaranth.hdl import Cat, Const, Module, Mux, Value, signed
 from amaranth.lib import data
 
 from bwgmma.model.config import DotConfig
-from bwgmma.model.formats import FP16, FP32, SCALE_BIAS, Format
+from bwgmma.model.formats import FP16, FP32, SCALE_BIAS, SCALE_BITS, Format
 from bwgmma.model.modes import Rounding
 from bwgmma.model.profiles import Aligned
 from bwgmma.rtl.dot.datapath import ADDEND, INFINITY, NAN, FloatDatapath, accumulates_in_fp16
@@ -21,8 +21,6 @@ from bwgmma.rtl.lib.logic import named, resized
 from bwgmma.rtl.lib.pipeline import Held, Pipeline
 from bwgmma.rtl.lib.rounder import rounds_up_to_even
 
-# 32 products below 4 and a C below 2. Above the lowest floor, the top bit is still a normal FP32 number's.
-INTEGER_BITS = 8
 MAXIMUM_BITS_A_STAGE = 5
 SMALL_SIGNIFICAND_BITS = 4  # These multiply within one stage.
 EXPONENT = signed(11)
@@ -78,14 +76,22 @@ class Unnormalised(NamedTuple):
 class AlignedDatapath(FloatDatapath):
     """One datapath for every row of the rule: A's format picks the parameters. Signs are relative to C's."""
 
+    term_integer_bits = 2
+    # 32 products below 4 and a C below 2. Above the lowest floor, the top bit is still a normal FP32 number's.
+    integer_bits = 8
+    adder_block_bits = 2
+
     def __init__(self, config: DotConfig, served: tuple[Format, ...]) -> None:
         super().__init__(config, served)
-        self._rules = {fmt: rule for fmt, rule in config.rules.items() if isinstance(rule, Aligned)}
+        self._rules = {fmt: rule for fmt in served if isinstance(rule := config.rules[fmt], Aligned)}
         self._align_bits = max(rule.align_bits for rule in self._rules.values())
-        self._exponent_bits = (2 * (self.operands.max_exponent - self.operands.min_exponent + 1)).bit_length()
         self._relative_bits = (2**self._exponent_bits + self._align_bits + 1).bit_length()
         self._rounds = any(rule.rounding is Rounding.NEAREST_EVEN for rule in self._rules.values())
         self.cuts = 7 + -(-self._exponent_bits // MAXIMUM_BITS_A_STAGE) + self._rounds
+
+    @property
+    def _exponent_bits(self) -> int:
+        return (2 * (self.operands.max_exponent - self.operands.min_exponent + 1)).bit_length()
 
     def _per_rule(self, code: Held, value: Callable[[Aligned], Value | int]) -> Value:
         if len(set(self._rules.values())) == 1:
@@ -99,6 +105,9 @@ class AlignedDatapath(FloatDatapath):
         pipe.cut()
         alignment = self._choose_alignment(pipe, terms, search)
         pipe.cut()
+        return self._add_terms(pipe, terms, alignment, side)
+
+    def _add_terms(self, pipe: Pipeline, terms: Terms, alignment: Alignment, side: Sideband) -> Value:
         aligned = self._align(pipe, terms, alignment, side)
         pipe.cut()
         blocks = self._compress(pipe, aligned)
@@ -124,8 +133,9 @@ class AlignedDatapath(FloatDatapath):
         flags = operands.flags(m, a, b, c)
         base, nan = Const(2 * (operands.min_exponent - 1), EXPONENT), flags.nan
         if self.config.scales:
-            base = request.a_scale + request.b_scale + (base.value - 2 * SCALE_BIAS)
-            nan |= request.a_scale.all() | request.b_scale.all()
+            a_scale, b_scale = request.a_scale[:SCALE_BITS], request.b_scale[:SCALE_BITS]
+            base = a_scale + b_scale + (base.value - 2 * SCALE_BIAS)
+            nan |= a_scale.all() | b_scale.all()
         base, nan = pipe.hold("base", base), pipe.hold("nan", nan)
         negative, c_bits = pipe.hold("negative", flags.negative), pipe.hold("c_bits", c_significand)
         infinite = pipe.hold("infinite", flags.infinite | c.exp.all())
@@ -169,32 +179,33 @@ class AlignedDatapath(FloatDatapath):
 
         The rule truncates magnitudes, so the sign comes afterwards, as a ones' complement.
         """
-        m, negative, most = pipe.m, terms.negative, self._align_bits
-        kept = named(m, "kept", self._per_rule(side.code, lambda rule: 2 ** (most + 2) - 2 ** (most - rule.align_bits)))
+        m, negative, most, whole = pipe.m, terms.negative, self._align_bits, self.term_integer_bits
+        kept = self._per_rule(side.code, lambda rule: 2 ** (most + whole) - 2 ** (most - rule.align_bits))
+        kept = named(m, "kept", kept)
         rows, signs_by_place = [], defaultdict(list)
         for k, product in enumerate(alignment.products):
-            bits = max(self._rules[fmt].align_bits for fmt in self.operands.lane_formats[k]) + 2
+            bits = max(self._rules[fmt].align_bits for fmt in self.operands.lane_formats[k]) + whole
             place = len(kept) - bits
             distance = named(m, f"p{k}_distance", (alignment.top.now - terms.exponents[k].now)[: self._relative_bits])
             magnitude = _aligned(m, f"p{k}_aligned", product.now, bits, distance) & kept[place:]
             rows.append((pipe.hold(f"p{k}_term", logic.invert_if(negative.now[k], magnitude)), place))
             signs_by_place[place].append(negative.now[k])
-        c_term = _aligned(m, "c_aligned", terms.c_bits.now, len(kept) - 1, alignment.c_shift.now) & kept
+        c_term = _aligned(m, "c_aligned", terms.c_bits.now, most + 1, alignment.c_shift.now) & kept
         rows.append((pipe.hold("c_term", c_term), 0))
         for place, signs in signs_by_place.items():  # What each ones' complement lacks at its low end.
             rows.append((pipe.hold(f"ones{place}", logic.count_ones(m, f"count{place}", signs)), place))
         negatives = pipe.hold("negatives", logic.count_ones(m, "count", list(negative.now)))
-        room = (alignment.exponent.now + (INTEGER_BITS - 1 - FP32.min_exponent))[: EXPONENT.width - 1]
+        room = (alignment.exponent.now + (self.integer_bits - 1 - FP32.min_exponent))[: EXPONENT.width - 1]
         return Rows(rows, negatives, len(kept), pipe.hold("room", room))
 
     def _compress(self, pipe: Pipeline, aligned: Rows) -> SplitSum:
         """Stage 5 adds them, in 22 bits: the fraction's 13, 8 for a sum below 130, and a sign."""
-        width = self._align_bits + INTEGER_BITS + 1
+        width = self._align_bits + self.integer_bits + 1
         rows = [term.now.shift_left(place) for term, place in aligned.terms]
         # This row stands for the negative terms' sign bits, and also takes away 1 for the next stage.
         rows.append(~resized(aligned.negatives.now.shift_left(aligned.term_bits), width))
         rows = logic.carry_save(pipe.m, "terms", rows, down_to=2, width=width)
-        return SplitSum(pipe, "total", rows[0], rows[1], width=width, block=2)
+        return SplitSum(pipe, "total", rows[0], rows[1], width=width, block=self.adder_block_bits)
 
     def _take_magnitude(self, pipe: Pipeline, blocks: SplitSum) -> tuple[Held, Held]:
         """Stage 6. The blocks hold s - 1. Inverted that is -s, and with a carry in it is s: one adder gives both."""

@@ -99,10 +99,7 @@ class ExactDatapath(FloatDatapath):
         A negative product is only inverted. The 1 that each one lacks is counted, and added once in stage 3.
         """
         m, operands = pipe.m, self.operands
-        to_odd = pipe.hold("to_odd", accumulates_in_fp16(self.config, request))
-        given = ADDEND(request.c)
-        if FP16 in self.config.accumulators:
-            given = ADDEND(named(m, "addend", Mux(to_odd.now, _widened(m, request.c), given)))
+        to_odd, given = self._addend(pipe, request)
         inputs = [pipe.hold(name, each) for name, each in (("a", a), ("b", b), ("given", given))]
         pipe.optional_cut()
 
@@ -117,6 +114,13 @@ class ExactDatapath(FloatDatapath):
             products.significands.append(pipe.hold(f"p{k}_bits", bits))
             products.exponents.append(pipe.hold(f"p{k}_exp", x.exp + y.exp))
         return products, Sideband(c, nan, to_odd)
+
+    def _addend(self, pipe: Pipeline, request: data.View) -> tuple[Held, data.View]:
+        """Whether the result is for FP16, and C as FP32."""
+        to_odd, given = pipe.hold("to_odd", accumulates_in_fp16(self.config, request)), ADDEND(request.c)
+        if FP16 in self.config.accumulators:
+            given = ADDEND(named(pipe.m, "addend", Mux(to_odd.now, _widened(pipe.m, request.c), given)))
+        return to_odd, given
 
     def _align_and_compress(self, pipe: Pipeline, products: Products, side: Sideband) -> PartialSums:
         """Stage 2. Each product moves to its place in a frame of 36 bits, and full adders make 7 rows of the 32.

@@ -8,11 +8,13 @@ from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.config import DotConfig
-from bwgmma.model.formats import FP16, FP32, PORT_CODE_BITS, SCALE_BITS
-from bwgmma.model.profiles import Aligned, Exact, Integer
+from bwgmma.model.formats import FP16, FP32, PORT_CODE_BITS, SCALE_BITS, Format
+from bwgmma.model.profiles import Aligned, Exact, Integer, Runs
 from bwgmma.rtl.dot.aligned import AlignedDatapath
+from bwgmma.rtl.dot.aligned_runs import AlignedRunsDatapath
 from bwgmma.rtl.dot.datapath import ADDEND, Datapath, accumulates_in_fp16
 from bwgmma.rtl.dot.exact import ExactDatapath
+from bwgmma.rtl.dot.exact_runs import ExactRunsDatapath
 from bwgmma.rtl.dot.integer import IntegerDatapath
 from bwgmma.rtl.lib import formats
 from bwgmma.rtl.lib.block import Block
@@ -21,25 +23,31 @@ from bwgmma.rtl.lib.pipeline import Held, Pipeline
 from bwgmma.rtl.lib.rounder import Truncated
 from bwgmma.rtl.lib.style import Style
 
-KINDS = {Exact: ExactDatapath, Aligned: AlignedDatapath, Integer: IntegerDatapath}
+KINDS = {Exact: ExactDatapath, Aligned: AlignedDatapath, Runs: AlignedRunsDatapath, Integer: IntegerDatapath}
 NARROWING_CUTS = 2
 RESULT = data.StructLayout({"d": FP32.bits})
 
 
 def datapaths(config: DotConfig) -> dict[str, Datapath]:
     served = {kind: tuple(fmt for fmt, rule in config.rules.items() if type(rule) is kind) for kind in KINDS}
-    return {kind.__name__.lower(): KINDS[kind](config, each) for kind, each in served.items() if each}
+    return {kind.__name__.lower(): _datapath(config, kind, each) for kind, each in served.items() if each}
+
+
+def _datapath(config: DotConfig, kind: type, served: tuple[Format, ...]) -> Datapath:
+    return (ExactRunsDatapath if kind is Exact and config.has_runs(served[0]) else KINDS[kind])(config, served)
 
 
 def settings_of(config: DotConfig) -> dict[str, int]:
     """The ports beside the operands. One that the build has no use for has no bits."""
+    scale_bits = SCALE_BITS * max(map(config.scale_count, config.formats)) * config.scales
     return {
         "a_format": PORT_CODE_BITS * (len(config.formats) > 1),
         "b_format": PORT_CODE_BITS * (len(config.formats) > 1),
         "c_format": PORT_CODE_BITS * (len(config.accumulators) > 1),
         "saturate": int(config.has_integers),
-        "a_scale": SCALE_BITS * config.scales,
-        "b_scale": SCALE_BITS * config.scales,
+        "a_scale": scale_bits,
+        "b_scale": scale_bits,
+        "scale_format": int(config.has_fp4),
     }
 
 

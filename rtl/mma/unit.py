@@ -20,14 +20,14 @@ from bwgmma.rtl.mma.stationary import Stationary, b_stream, packings
 WORDS = data.ArrayLayout(FP32.bits, TILE_N)
 POSITION_BITS = 2
 OPTIONAL_CUTS = 2  # For the wires from B's registers and A's port to the dot units.
-ROW_SETTINGS = ("a_format", "c_format", "saturate", "a_scale")
+ROW_SETTINGS = ("a_format", "c_format", "saturate", "a_scale", "scale_format")
 
 
 class Mma(Block):
     """`d = c + a @ B` for one row of one group a transfer.
 
     `b` takes a tile in row-major order while the tile before it is in use. `i.last` marks a tile's last row;
-    an operation of 16x16x32 is 16 rows. A row takes `16 / dot_units` cycles, and is taken in the last one.
+    an operation is 16 rows. A row takes `16 / dot_units` cycles, and is taken in the last one.
 
     The dot units never stall: a row only starts when its result has a place in the output queue.
     """

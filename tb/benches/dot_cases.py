@@ -7,8 +7,8 @@ import numpy as np
 
 from bwgmma.model.config import TILE_K
 from bwgmma.model.dot import DEFAULT
-from bwgmma.model.formats import E4M3, FP32, SCALE_DTYPE, Format, Specials
-from bwgmma.model.profiles import Product
+from bwgmma.model.formats import E2M1, E4M3, FP32, SCALE_DTYPE, Format, Specials
+from bwgmma.model.profiles import Product, Runs, ScaleFormat
 from bwgmma.model.rounding import decode, encode
 
 Cases = tuple[np.ndarray, np.ndarray, np.ndarray]  # Codes a, b [n, K], and c [n] in its own dtype.
@@ -144,6 +144,28 @@ def random_scales(rng: np.random.Generator, *shape: int) -> np.ndarray:
     """E8M0, mostly near 1."""
     kinds = [rng.integers(120, 135, shape), rng.integers(0, 255, shape), rng.choice([0, 1, 60, 254, 255], shape)]
     return np.choose(rng.choice(3, shape, p=[0.8, 0.15, 0.05]), kinds).astype(np.uint8).view(SCALE_DTYPE)
+
+
+def run_scales(rng: np.random.Generator, fmt: ScaleFormat, *shape: int) -> np.ndarray:
+    """Along the last axis they are all alike, or close together, or anything: zeros, signs and NaN too."""
+    reach, rows = (255, 127)[fmt], (*shape[:-1], 1)
+    centre = np.where(rng.random(rows) < 0.5, fmt.one, rng.integers(0, reach, rows))
+    spread = rng.choice([0, 0, 2, 10, 24, reach], rows)
+    codes = np.clip(centre + rng.integers(-spread, spread + 1, shape), 0, reach - 1)
+    codes = np.where(rng.random(shape) < 0.03, rng.choice([0, 0, 1, 7, 8, reach - 1, reach], shape), codes)
+    signs = (rng.random(shape) < 0.2) * (fmt is ScaleFormat.E4M3) * E4M3.sign_mask
+    return (codes | signs).astype(np.uint8).view(fmt.dtype)
+
+
+def run_operands(rng: np.random.Generator, count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """E2M1 codes. Each run is of a kind of its own, or else repeats the first, with either sign."""
+    a, b, _ = random_cases(rng, count * length // Runs.run, Product(E2M1, E2M1), Runs.run)
+    a, b = a.reshape(count, -1, Runs.run), b.reshape(count, -1, Runs.run)
+    shape = (*a.shape[:2], 1)
+    repeats = rng.random(shape) < rng.choice([0, 0.5, 1], (count, 1, 1))
+    negated = (rng.random(shape) < rng.choice([0, 0.5], (count, 1, 1))) * np.uint8(E2M1.sign_mask)
+    a, b = np.where(repeats, a[:, :1] ^ negated, a), np.where(repeats, b[:, :1], b)
+    return a.reshape(count, length), b.reshape(count, length)
 
 
 def addends(rng: np.random.Generator, sums: np.ndarray, fmt: Format = FP32) -> np.ndarray:

@@ -7,9 +7,9 @@ import numpy as np
 
 from bwgmma.model import dot as model
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N, DotConfig, MmaConfig
-from bwgmma.model.formats import FP32, INT32
+from bwgmma.model.formats import E2M1, FP32, INT32
 from bwgmma.model.matrices import Matrices
-from bwgmma.model.profiles import Product
+from bwgmma.model.profiles import Product, Runs, ScaleFormat
 from bwgmma.model.rounding import decode
 from bwgmma.tb.benches import dot_cases
 from bwgmma.tb.benches.bench import Index, Run, show
@@ -54,6 +54,34 @@ def with_scales(rng: np.random.Generator, operands: Matrices) -> Matrices:
     blocks = -(-k // operands.scale_block)
     scales = dot_cases.random_scales(rng, batch, m, blocks), dot_cases.random_scales(rng, batch, blocks, n)
     return dataclasses.replace(operands, scales=scales)
+
+
+def with_run_scales(rng: np.random.Generator, operands: Matrices, fmt: ScaleFormat, block: int = Runs.run) -> Matrices:
+    (batch, m, k), n = operands.a.shape, operands.b.shape[2]
+    a, b = (dot_cases.run_scales(rng, fmt, batch, rows, -(-k // block)) for rows in (m, n))
+    return dataclasses.replace(operands, scales=(a, b.mT), scale_block=block)
+
+
+def random_runs(
+    rng: np.random.Generator, count: int, product: Product, fmt: ScaleFormat, groups: int = 1
+) -> tuple[Matrices, np.ndarray]:
+    """As `random_dots`, with a scale for each 16 elements and a C that suits the scaled sum."""
+    a, b = dot_cases.run_operands(rng, count, groups * product.rule.group)
+    operands = with_run_scales(rng, Matrices(a[:, None], b[..., None]), fmt)
+    assert operands.scales is not None
+    scales = operands.scales[0][:, 0].astype(float) * operands.scales[1][..., 0].astype(float)
+    terms = (decode(a, E2M1) * decode(b, E2M1)).reshape(count, -1, Runs.run).sum(axis=-1) * np.abs(scales)
+    return operands, dot_cases.addends(rng, terms.sum(axis=-1), product.c)[:, None, None]
+
+
+def dots_for(
+    rng: np.random.Generator, count: int, config: DotConfig, product: Product, groups: int = 1
+) -> list[tuple[Matrices, np.ndarray]]:
+    """`count` cases or a few more, shared among the kinds of scales that the build takes."""
+    formats = config.scale_formats(product.a)
+    if config.has_runs(product.a):
+        return [random_runs(rng, -(-count // len(formats)), product, fmt, groups) for fmt in formats]
+    return [random_dots(rng, count, product, scales=bool(formats), groups=groups)]
 
 
 def check_dot(

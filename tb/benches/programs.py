@@ -188,6 +188,7 @@ class ProgramWriter:
             0.2,
             scaled=self._chance(0.4 if config.dot.scales else 0.02),
             sparse=self._chance(0.4 if config.sparse else 0.02),
+            scale_format=self._chance(0.6 if any(map(config.dot.has_runs, config.dot.formats)) else 0.1),
         )
         if config.dot.scales or config.sparse or self._chance(0.1):
             yield from self._set(0.2, a_scales=self._tmem(16), b_scales=self._tmem(16), positions=self._tmem(128))

@@ -59,15 +59,15 @@ endmodule
 def _dot_cases(config: DotConfig, design: Design, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
     kinds, parts = products.products_of(config), []
     each = -(-count // len(kinds))
-    for product in kinds:
-        operands, c = products.random_dots(rng, each, product, scales=config.scales)
-        ports = operations.for_ports(design, operations.dot_ports(operands, c, product))
+    batches = ((product, *batch) for product in kinds for batch in products.dots_for(rng, each, config, product))
+    for product, operands, c in batches:
+        ports = operations.for_ports(design, operations.dot_ports(config, operands, c, product))
         results = dot.gemm(operands, c, product).view(product.c.code_dtype).astype("<u4")
         parts.append(
-            {name: np.resize(values, (each, values.shape[1])) for name, values in ports.items()}
+            {name: np.resize(values, (len(c), values.shape[1])) for name, values in ports.items()}
             | {"o_d": as_bytes(results)}
         )
-    order = rng.permutation(each * len(kinds))  # So that formats change from one case to the next.
+    order = rng.permutation(sum(len(part["o_d"]) for part in parts))  # So that formats change all the time.
     return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
 

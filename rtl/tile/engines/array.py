@@ -8,7 +8,8 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import Out
 
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N
-from bwgmma.model.formats import FP16, SCALE_BIAS, Format
+from bwgmma.model.formats import FP16, SCALE_BITS, Format
+from bwgmma.model.profiles import ScaleFormat
 from bwgmma.model.tile.constants import log2
 from bwgmma.rtl.lib.formats import per_format
 from bwgmma.rtl.lib.logic import named
@@ -65,8 +66,9 @@ class ArrayEngine(Engine):
             **{name: x.start("bwgmma", name) for name in ("a", "b", "c", "a_scales", "b_scales", "positions")},
             **{name: x[name] for name in (*FORMAT_SETTINGS, "scaled", "sparse")},
             "last_group": x.per_format(
-                "a_format", dot.formats, lambda fmt: last_k[log2(dot.rules[fmt].group) : log2(TILE_K)]
+                "a_format", dot.formats, lambda fmt: last_k[: log2(TILE_K)][log2(dot.rules[fmt].group) :]
             ),
+            "scale_format": x.choose(x["scaled"], x["scale_format"], ScaleFormat.E4M3) if dot.has_fp4 else 0,
             "transposed": x["b_transposed"],
             "zero": x.op["bwgmma_zero"] | x.flag("multiply_tiles", "zero"),
             "saturate": x["integer_saturate"],
@@ -96,8 +98,12 @@ class ArrayEngine(Engine):
         # Scales and positions are read beside the rows that use them. While they are off, their readers give zeros.
         sides = {name: self._read_side(m, name, later[name].o) for name in self._sides}
 
-        def scale(name: str) -> Value | int:
-            return Mux(sides[name].p.step.tag.used, sides[name].p.data[:8], SCALE_BIAS) if name in sides else 0
+        def scale(name: str, code: Value) -> Value | int:
+            if name not in sides:
+                return 0
+            return Mux(
+                sides[name].p.step.tag.used, sides[name].p.data[: len(mma.b.p.scale)], self._of(code, self._ones)
+            )
 
         join_all(m, mma.b, b, *(each for name, each in sides.items() if name == "b_scales"))
         join_all(m, mma.i, a, c, *(each for name, each in sides.items() if name != "b_scales"))
@@ -109,7 +115,7 @@ class ArrayEngine(Engine):
             format=b_tag.format,
             transposed=b_tag.transposed,
             sparse=b_tag.sparse,
-            scale=scale("b_scales"),
+            scale=scale("b_scales", b_tag.format),
         )
         halves = Cat(Cat(c.p.data.word_select(n, FP16.bits), Const(0, FP16.bits)) for n in range(TILE_N))
         assign(
@@ -121,7 +127,8 @@ class ArrayEngine(Engine):
             a_format=a_tag.format,
             c_format=a_tag.c_format,
             saturate=a_tag.saturate,
-            a_scale=scale("a_scales"),
+            a_scale=scale("a_scales", a_tag.format),
+            scale_format=a_tag.scale_format,
             positions=sides["positions"].p.data if "positions" in sides else 0,
         )
         d = Mux(self._is_half(d_steps.p.size), Cat(word[: FP16.bits] for word in mma.o.p.d), mma.o.p.d)
@@ -135,24 +142,29 @@ class ArrayEngine(Engine):
         """The size of one group of a row."""
         return log2(self._dot.rules[fmt].group * fmt.storage_bits // 8)
 
+    def _row_bytes(self, fmt: Format) -> int:
+        return self._dot.tile_k(fmt) * fmt.storage_bits // 8
+
+    def _ones(self, fmt: Format) -> int:
+        """A row's scales while `scaled` is off."""
+        one = (ScaleFormat.E4M3 if self._dot.has_runs(fmt) else ScaleFormat.E8M0).one
+        return sum(one << SCALE_BITS * n for n in range(self._dot.scale_count(fmt)))
+
     def _of(self, code: Value, value: Callable[[Format], int]) -> Value:
         return per_format(code, self._dot.formats, value)
 
     def _a_addresses(self, m: Module, commands: stream.Interface) -> AddressGenerator:
         given = commands.p.command
         size = self._of(given.a_format, self._piece)
-        rows = Loop(TILE_M - 1, self._of(given.a_format, lambda fmt: TILE_K * fmt.storage_bits // 8))
-        tag = {"format": given.a_format, "c_format": given.c_format, "saturate": given.saturate}
+        rows = Loop(TILE_M - 1, self._of(given.a_format, self._row_bytes))
+        tag = {"format": given.a_format, **{name: given[name] for name in ("c_format", "saturate", "scale_format")}}
         return self._addresses(
             m, "a_addresses", commands, in_bytes(given.a), size, [rows, Loop(given.last_group, 1 << size)], tag=tag
         )
 
     def _b_addresses(self, m: Module, given: data.View) -> AddressGenerator:
         size = named(m, "b_size", (self._of(given.b_format, self._piece) + given.sparse)[:3])
-        piece, column = (
-            1 << size,
-            self._of(given.b_format, lambda fmt: TILE_K * fmt.storage_bits // 8) << given.sparse,
-        )
+        piece, column = 1 << size, self._of(given.b_format, self._row_bytes) << given.sparse
         loops = [
             Loop(TILE_N - 1, Mux(given.transposed, column, piece)),
             Loop(given.last_group, Mux(given.transposed, piece, piece * TILE_N)),
@@ -180,10 +192,12 @@ class ArrayEngine(Engine):
 
     def _read_side(self, m: Module, name: str, commands: stream.Interface) -> stream.Interface:
         given = commands.p.command
-        size, used, strides = 0, given.scaled, (1, 0)
+        size = self._of(given.a_format, lambda fmt: log2(self._dot.scale_count(fmt)))
+        used, strides = given.scaled, (self._of(given.a_format, self._dot.scale_count), 0)
         if name == "positions":
             size = self._of(given.a_format, lambda fmt: log2(self._dot.rules[fmt].group * POSITION_BITS // 8))
-            used, strides = given.sparse, (TILE_K * POSITION_BITS // 8, 1 << size)
+            row = self._of(given.a_format, lambda fmt: self._dot.tile_k(fmt) * POSITION_BITS // 8)
+            used, strides = given.sparse, (row, 1 << size)
         loops = [Loop(TILE_M - 1, strides[0]), Loop(given.last_group, strides[1])]
         steps = self._addresses(
             m, f"{name}_addresses", commands, in_bytes(given[name]), size, loops, tag={"used": used}

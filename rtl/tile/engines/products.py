@@ -1,24 +1,29 @@
-"""A command of the array engine as single products of 16x16x32."""
+"""A command of the array engine as single products of one tile each."""
 
+from collections.abc import Callable
 from typing import Any
 
 from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
-from bwgmma.model.config import TILE_K
+from bwgmma.model.config import DotConfig
 from bwgmma.model.formats import PORT_CODE_BITS, Format
 from bwgmma.model.tile.constants import MOST_TILES, fragments, log2
-from bwgmma.model.tile.formulas import A_ELEMENTS, C_ELEMENTS
+from bwgmma.model.tile.formulas import C_ELEMENTS, operand_fragments, position_fragments
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.formats import per_format
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.streams import assign, fires, stream_of
-from bwgmma.rtl.mma.unit import POSITION_BITS
 from bwgmma.rtl.tile.plan import Plan
 
 FORMAT_SETTINGS = ("a_format", "b_format", "c_format")
 COUNTS = {"last_step": log2(MOST_TILES), "last_column": log2(MOST_TILES), "pitch": MOST_TILES.bit_length()}
+
+
+def groups_of(dot: DotConfig, fmt: Format) -> int:
+    """In one operation."""
+    return dot.tile_k(fmt) // dot.rules[fmt].group
 
 
 def product_fields(plan: Plan) -> dict[str, int]:
@@ -29,11 +34,12 @@ def product_fields(plan: Plan) -> dict[str, int]:
         "b": plan.smem_bits,
         "c": tmem,
         **dict.fromkeys(FORMAT_SETTINGS, PORT_CODE_BITS),
-        "last_group": log2(TILE_K // min(rule.group for rule in config.dot.rules.values())),
+        "last_group": log2(max(groups_of(config.dot, fmt) for fmt in config.dot.formats)),
         "transposed": 1,
         "zero": 1,
         "saturate": 1,
         "scaled": scaled,
+        "scale_format": int(config.dot.has_fp4),
         "a_scales": tmem * scaled,
         "b_scales": tmem * scaled,
         "sparse": sparse,
@@ -64,16 +70,14 @@ class Products(Block):
             for name, like in (("column", now.last_column), ("first_c", now.c), ("step_b", now.b))
         )
 
-        def tile(setting: str, formats: tuple[Format, ...], elements: int, count: Value | int = 1) -> Value:
-            def size(fmt: Format) -> Any:
-                return count << log2(fragments(elements * fmt.storage_bits // 8))
-
-            return per_format(now[setting], formats, size)
+        def size(setting: str, of_one: Callable[[DotConfig, Format], int], count: Any = 1) -> Value:
+            return per_format(now[setting], dot.formats, lambda fmt: count << log2(of_one(dot, fmt)))
 
         ends_step, is_last_step = named(m, "ends_step", column == now.last_column), now.last_step == 0
-        b_tile, b_band = (tile("b_format", dot.formats, A_ELEMENTS, count) << now.sparse for count in (1, now.pitch))
+        b_tile, b_band = (size("b_format", operand_fragments, count) << now.sparse for count in (1, now.pitch))
         next_b = named(m, "next_b", step_b + Mux(now.transposed, b_tile, b_band))
-        whole = per_format(now.a_format, dot.formats, lambda fmt: TILE_K // dot.rules[fmt].group - 1)
+        whole = per_format(now.a_format, dot.formats, lambda fmt: groups_of(dot, fmt) - 1)
+        scales, positions = size("a_format", DotConfig.scale_count), size("a_format", position_fragments)
         assign(m, self.o.p, **{name: now[name] for name in self._fields if name != "last_group"})
         assign(m, self.o.p, last_group=Mux(is_last_step, now.last_group, whole), is_last=ends_step & is_last_step)
         m.d.comb += self.i.ready.eq(~self.o.valid)
@@ -83,12 +87,13 @@ class Products(Block):
         with m.Elif(fires(self.o) & ends_step):
             m.d.sync += [self.o.valid.eq(~is_last_step), now.last_step.eq(now.last_step - 1), column.eq(0)]
             m.d.sync += [now.b.eq(next_b), step_b.eq(next_b), now.c.eq(first_c), now.zero.eq(0)]
-            positions = fragments(A_ELEMENTS * POSITION_BITS // 8)
-            _move(m, now, a=tile("a_format", dot.formats, A_ELEMENTS), a_scales=1, b_scales=1, positions=positions)
+            _move(m, now, a=size("a_format", operand_fragments), a_scales=scales, b_scales=scales, positions=positions)
         with m.Elif(fires(self.o)):
             m.d.sync += column.eq(column + 1)
-            c_tile = tile("c_format", self._config.accumulators, C_ELEMENTS)
-            _move(m, now, b=Mux(now.transposed, b_band, b_tile), c=c_tile, b_scales=1)
+            c_tile = per_format(
+                now.c_format, self._config.accumulators, lambda fmt: fragments(C_ELEMENTS * fmt.bits // 8)
+            )
+            _move(m, now, b=Mux(now.transposed, b_band, b_tile), c=c_tile, b_scales=scales)
 
 
 def _move(m: Module, addresses: data.View, **distances: Value | int) -> None:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bwgmma.model.config import TILE_M, TILE_N
-from bwgmma.model.formats import SCALE_BIAS, SCALE_BLOCK
+from bwgmma.model.config import TILE_M, TILE_N, DotConfig, MmaConfig
+from bwgmma.model.dot.scales import scale_codes
 from bwgmma.model.matrices import Matrices, pack, pad
-from bwgmma.model.profiles import Product
+from bwgmma.model.profiles import Product, ScaleFormat
 from bwgmma.rtl.export.design import Design
 from bwgmma.tb.sim.job import Job, as_bytes
 from bwgmma.tb.sim.simulation import Simulation
@@ -22,46 +22,53 @@ def for_ports(design: Design, values: dict[str, np.ndarray | int]) -> dict[str, 
     return fitted
 
 
+def _dot_of(simulation: Simulation) -> DotConfig:
+    config = simulation.config
+    assert isinstance(config, DotConfig | MmaConfig)
+    return config if isinstance(config, DotConfig) else config.dot
+
+
 def _settings(product: Product, b_stream: str) -> dict[str, np.ndarray | int]:
     formats = {"i_a_format": product.a, b_stream + "format": product.b, "i_c_format": product.c}
     return {**{name: fmt.port_code for name, fmt in formats.items()}, "i_saturate": int(product.saturate)}
 
 
-def _scales_by_group(operands: Matrices, group: int) -> tuple[np.ndarray, np.ndarray]:
-    """E8M0 codes [batch, M, groups] and [batch, groups, N]."""
-    batch, m, k = operands.a.shape
-    blocks = np.arange(0, k, group) // SCALE_BLOCK
-    if operands.scales is None:
-        shapes = (batch, m, len(blocks)), (batch, len(blocks), operands.b.shape[2])
-        return np.full(shapes[0], SCALE_BIAS, np.uint8), np.full(shapes[1], SCALE_BIAS, np.uint8)
-    return operands.scales[0].view(np.uint8)[..., blocks], operands.scales[1].view(np.uint8)[:, blocks]
+def _scales(dot: DotConfig, operands: Matrices, product: Product) -> tuple[np.ndarray, np.ndarray, int, ScaleFormat]:
+    """Codes [batch, M, count] and [batch, count, N], how many of them a group has, and their format."""
+    (batch, m, k), n, group = operands.a.shape, operands.b.shape[2], product.rule.group
+    per_group = dot.scale_count(product.a)
+    if operands.scales:
+        return *scale_codes(operands, group // per_group, group), per_group, ScaleFormat.of(operands.scales[0])
+    fmt, count = ScaleFormat.E4M3 if dot.has_runs(product.a) else ScaleFormat.E8M0, -(-k // group) * per_group
+    return np.full((batch, m, count), fmt.one, np.uint8), np.full((batch, count, n), fmt.one, np.uint8), per_group, fmt
 
 
 def _words(c: np.ndarray) -> np.ndarray:
     return c.view(f"u{c.itemsize}").astype("<u4")
 
 
-def dot_ports(operands: Matrices, c: np.ndarray, product: Product) -> dict[str, np.ndarray | int]:
+def dot_ports(dot: DotConfig, operands: Matrices, c: np.ndarray, product: Product) -> dict[str, np.ndarray | int]:
     """The dot unit's inputs for a batch of single results, one group of them all after another."""
     group, count = product.rule.group, len(c)
 
     def by_group(codes: np.ndarray, size: int) -> np.ndarray:
         return pad(codes.reshape(count, -1), size).reshape(count, -1, size).swapaxes(0, 1).reshape(-1, size)
 
-    a_scales, b_scales = _scales_by_group(operands, group)
+    a_scales, b_scales, per_group, scale_format = _scales(dot, operands, product)
     return {
         "i_a": pack(by_group(operands.a, group), product.a.storage_bits),
         "i_b": pack(by_group(operands.b, group), product.b.storage_bits),
         "i_c": _words(c.reshape(-1)),
-        "i_a_scale": by_group(a_scales, 1),
-        "i_b_scale": by_group(b_scales, 1),
+        "i_a_scale": by_group(a_scales, per_group),
+        "i_b_scale": by_group(b_scales, per_group),
+        "i_scale_format": scale_format,
         **_settings(product, "i_b_"),
     }
 
 
 def run_dot(simulation: Simulation, operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
     """A batch of single results, c [n, 1, 1]. Each returns as the next group's C."""
-    values = for_ports(simulation.design, dot_ports(operands, c, product))
+    values = for_ports(simulation.design, dot_ports(_dot_of(simulation), operands, c, product))
     count = len(values["i_a"])
     words = simulation.run(Job({"i": count, "o": count}, values, ("i_c", "o_d")))["o_d"][-len(c) :]
     return words.view("<u4").astype(product.c.code_dtype).view(c.dtype).reshape(c.shape)
@@ -88,18 +95,19 @@ def run_gemm(
         tiles = _tiles(values, rows, width).transpose(2, 0, 1, 3, 4)[:, :, :, None]
         return np.broadcast_to(tiles, (*order, rows, width)).reshape(-1, width)
 
-    def by_tile(values: np.ndarray, height: int) -> np.ndarray:
+    def by_tile(values: np.ndarray, height: int, by_columns: bool) -> np.ndarray:
         tiles = np.broadcast_to(_tiles(values, height, TILE_N).swapaxes(0, 1)[:, :, None], (*order, height, TILE_N))
-        return (tiles.mT if transposed else tiles).reshape(-1, height)
+        return (tiles.mT if by_columns else tiles).reshape(-1, height)
 
-    a_scales, b_scales = _scales_by_group(operands, group)
+    a_scales, b_scales, per_group, scale_format = _scales(_dot_of(simulation), operands, product)
     values = {
-        "b_data": pack(by_tile(operands.b, group << sparse), product.b.storage_bits),
-        "b_scale": by_tile(b_scales, 1),
+        "b_data": pack(by_tile(operands.b, group << sparse, transposed), product.b.storage_bits),
+        "b_scale": by_tile(b_scales, per_group, True),
         "b_transposed": int(transposed),
         "b_sparse": int(sparse),
         "i_a": pack(by_row(operands.a, group), product.a.storage_bits),
-        "i_a_scale": by_row(a_scales, 1),
+        "i_a_scale": by_row(a_scales, per_group),
+        "i_scale_format": scale_format,
         "i_positions": 0 if operands.positions is None else pack(by_row(operands.positions, group), 2),
         "i_c": c_tiles.reshape(-1, TILE_N),
         "i_last": np.arange(rows) == rows - 1,

@@ -1,0 +1,189 @@
+"""FP4 with a scale for each 16 elements, under the rules `fp4` and `exact`: from the dot unit to the tile."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+from oracles import bits, same_bits
+from test_programs import on_the_tile_model
+
+import bwgmma
+from bwgmma import DotConfig, MmaConfig, TileConfig
+from bwgmma.cli.builds import config_from
+from bwgmma.model import dot
+from bwgmma.model.dot import scalar
+from bwgmma.model.formats import E2M1, E4M3, SCALE_DTYPE
+from bwgmma.model.profiles import ScaleFormat
+from bwgmma.programs.gemm import gemm_program
+from bwgmma.tb.benches import products, tile
+from bwgmma.tb.benches.bench import Run
+from bwgmma.tb.sim.simulation import Simulation
+
+DOTS = {"fp4": DotConfig(profile="fp4"), "exact": DotConfig((E2M1,), accumulators=("fp32", "fp16"), scales=True)}
+MIXED = config_from("dot", {"rule": ["e4m3=exact", "e5m2=mx", "e2m1=fp4"]})
+KINDS = [("fp4", ScaleFormat.E8M0), ("fp4", ScaleFormat.E4M3), ("exact", ScaleFormat.E4M3)]
+SIMULATED = ["model", "verilator"]
+
+
+def assert_passed(run):
+    assert run.passed, "\n".join(run.failures)
+
+
+@pytest.mark.parametrize(("rule", "fmt"), KINDS)
+def test_the_fast_code_equals_the_scalar_rule(rng, rule, fmt):
+    for product in products.products_of(DOTS[rule]):
+        operands, c = products.random_runs(rng, 300, product, fmt)
+        same_bits(dot.gemm(operands, c, product), scalar.gemm(operands, c, product))
+
+
+def worked(profile, dtype, cases, backend):
+    """A case is C, and for each run its pairs of values and its two scales."""
+    values, scales = np.zeros((2, len(cases), 4, 16)), np.ones((2, len(cases), 4))
+    for n, (_, *runs) in enumerate(cases):
+        for run, (pairs, *both) in enumerate(runs):
+            values[:, n, run, : len(pairs)], scales[:, n, run] = np.transpose(pairs), both
+    a, b = values.reshape(2, len(cases), -1).astype(E2M1.dtype)
+    c, (a_scales, b_scales) = np.float32([case[0] for case in cases]), scales.astype(dtype)
+    return bwgmma.dot(a, b, c, a_scales=a_scales, b_scales=b_scales, profile=profile, backend=backend)
+
+
+ONE, CANCELLING = [(1, 1)], [(6, 6), (-6, 6)]
+
+
+@pytest.mark.parametrize("backend", [*SIMULATED, "icarus"])
+def test_worked_cases_of_the_rule_fp4(backend):
+    wanted = {
+        2.0**-35: (0, (CANCELLING, 1, 1), (ONE, 2.0**-35, 1)),  # The last place that is kept.
+        0.0: (0, (CANCELLING, 1, 1), (ONE, 2.0**-36, 1)),  # A run that cancels still sets the exponent.
+        2.0**-36: (0, ([(0, 6), (6, 0)], 1, 1), (ONE, 2.0**-36, 1)),  # One of zeros does not.
+        1.0: (1, ([(-1, 1)], 2.0**-36, 1)),  # Magnitudes are truncated, so this borrows nothing.
+        1 - 2.0**-24: (1, ([(-1, 1)], 2.0**-35, 1)),  # And so is the result.
+        2.0**-149: (0, *[(ONE, 2.0**-127, 2.0**-24)] * 4),  # The floor keeps what lies below FP32.
+        np.inf: (0, ([(2, 1)], 2.0**127, 1)),
+        -np.inf: (-np.inf, ([(6, 6)], 2.0**127, 2.0**127)),
+    }
+    same_bits(worked("fp4", SCALE_DTYPE, list(wanted.values()), backend), np.float32(list(wanted)))
+    wanted = {
+        2304.0 * 448 * 448: (0, *[([(6, 6)] * 16, 448, 448)] * 4),
+        2.0**-20: (0, ([(0.5, 0.5)], 2.0**-9, -(2.0**-9))),  # A scale has no sign.
+        2.0**-47: (2.0**-47 + 2.0**-48, (CANCELLING, 2.0**-9, 2.0**-9)),  # A subnormal scale's exponent is -6.
+        2.0**-100: (2.0**-100, (ONE, 0, 448)),  # A zero scale has no say.
+        0.0: (-0.0, ([(-0.0, 1)] * 16, 1, 1)),
+    }
+    same_bits(worked("b200", E4M3.dtype, list(wanted.values()), backend), np.float32(list(wanted)))
+    assert bits(worked("fp4", E4M3.dtype, [(1, ([(0, 0)], np.nan, 0))], backend)) == 0x7FFF_FFFF
+
+
+@pytest.mark.parametrize("backend", SIMULATED)
+def test_worked_cases_of_the_rule_exact(backend):
+    minus, mixed = ([(-1, 1)] * 16, 0, 1), ([(-6, 6)] * 15 + ONE, 0, 1)
+    cases = [
+        (2.0**24, (ONE, 1, 1), ([(0.5, 0.5)], 2.0**-9, 2.0**-9)),  # The smallest term breaks a tie.
+        (2.0**24, (ONE, 1, 1)),
+        (2.0**-149, ([(6, 6)] * 16, 448, 448), ([(-6, 6)] * 16, 448, 448)),
+        (-0.0, *[minus] * 4),  # Zero scales leave each product its sign.
+        (-0.0, *[minus] * 3, mixed),
+    ]
+    same_bits(worked("exact", E4M3.dtype, cases, backend), np.float32([2**24 + 2, 2**24, 2.0**-149, -0.0, 0.0]))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [MIXED, dataclasses.replace(DOTS["exact"], fpga=True), dataclasses.replace(DOTS["fp4"], stages=3, fpga=True)],
+    ids=["mixed", "fpga", "three stages"],
+)
+def test_other_dot_units(config):
+    run = Run("dot", "icarus")
+    unit = Simulation(config, "icarus")
+    for product in products.products_of(config):
+        for cases in products.dots_for(run.rng, 40, config, product):
+            products.check_dot(run, unit, *cases, product)
+    assert_passed(run)
+
+
+def test_the_array_takes_64_products_a_dot_unit_and_cycle():
+    config, run = MmaConfig(2, DOTS["fp4"], transpose=True, sparse=True), Run("mma", "verilator")
+    [product] = products.products_of(config.dot)
+    for sparse, transposed, fmt in itertools.product((False, True), (False, True), (None, *ScaleFormat)):
+        array = Simulation(config, "verilator")
+        operands, c = products.random_tiles(run.rng, 4, 16, 150, product, sparse=sparse)
+        operands = operands if fmt is None else products.with_run_scales(run.rng, operands, fmt, 16 << transposed)
+        products.check_gemm(run, "tiles", array, operands, c, product, transposed=transposed)
+        run.check_cycles("three groups", array.cycles, 16 + 4 * 3 * 16 * 8 + 1 + array.design.latency)
+    assert_passed(run)
+
+
+def random_product(rng, config, tops):
+    product = rng.choice(np.array([each for each in products.products_of(config.dot) if each.a == E2M1], object))
+    m, n, k = (int(rng.integers(1, rng.choice([40, top]))) for top in tops)
+    sparse = config.sparse and k % 2 == 0 and rng.random() < 0.4
+    operands, c = products.random_tiles(rng, rng.choice([1, 1, 2]), m, k, product, n=n, sparse=sparse)
+    if rng.random() < 0.8:
+        fmt = ScaleFormat(rng.choice(config.dot.scale_formats(E2M1)))
+        operands = products.with_run_scales(rng, operands, fmt, rng.choice([16, 16, 32]))
+        # A NaN or an Inf would hide the rest of its sum.
+        scales = [np.where(np.isnan(each), np.ones_like(each), each) for each in operands.scales]
+        if fmt is ScaleFormat.E8M0:
+            scales = [(each.view(np.uint8) % 16 + 120).view(SCALE_DTYPE) for each in scales]
+        operands = dataclasses.replace(operands, scales=tuple(scales))
+    return operands, c if rng.random() < 0.5 else None, product
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 12))])
+@pytest.mark.parametrize("rule", DOTS)
+def test_the_schedule_in_memories_of_any_size(rule, seed):
+    rng, done = np.random.default_rng(seed), 0
+    while done < 20:
+        sizes = {"tmem_kib": 2 ** int(rng.integers(1, 8)), "smem_kib": 2 ** int(rng.integers(0, 8))}
+        config = TileConfig(dot=DOTS[rule], sparse=True, **sizes)
+        operands, c, product = random_product(rng, config, (90, 300, 900))
+        try:
+            program = gemm_program(config, operands, c, product, short_bursts=rng.random() < 0.5)
+        except ValueError as error:
+            assert "too small" in str(error) and config.tmem_kib == 2
+            continue
+        same_bits(on_the_tile_model(config, program), bwgmma.Model().gemm(operands, c, product))
+        done += 1
+
+
+@pytest.mark.parametrize(
+    ("fmt", "scales", "nearest"),
+    [
+        (E2M1, np.ones((1, 2), SCALE_DTYPE), "profile fp4 or mx"),
+        (E2M1, np.ones((1, 4), SCALE_DTYPE), "profile fp4$"),
+        (E4M3, np.ones((1, 2), SCALE_DTYPE), "profile mx"),
+        (E4M3, np.ones((1, 4), E4M3.dtype), "e2m1 x e2m1"),
+    ],
+)
+def test_scales_that_no_build_takes_are_refused_with_a_way_out(fmt, scales, nearest):
+    x = np.ones((1, 64), fmt.dtype)
+    with pytest.raises(ValueError, match=f"exists in the model only; the nearest in hardware is .*{nearest}"):
+        bwgmma.gemm(x, x.T, a_scales=scales, b_scales=scales.T, backend="verilator")
+
+
+def test_a_tile_without_those_scales_says_so():
+    x, scales = np.ones((1, 64), E2M1.dtype), np.ones((1, 4), E4M3.dtype)
+    simulator = bwgmma.Simulator(tile=TileConfig(dot=DotConfig((E2M1,))))
+    with pytest.raises(ValueError, match="built without scaled e2m1 x e2m1"):
+        bwgmma.gemm(x, x.T, a_scales=scales, b_scales=scales.T, backend=simulator)
+
+
+SMALL = TileConfig(dot_units=1, lanes=1, tmem_kib=8, smem_kib=4, sparse=True, generator=False, vector=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("built", [DOTS["fp4"], DOTS["exact"], MIXED], ids=["fp4", "exact", "mixed"])
+def test_the_tile(rng, built):
+    config = dataclasses.replace(SMALL, dot=built, reset_format=None)
+    simulator = bwgmma.Simulator(tile=config, memory="dram")
+    for _ in range(25):
+        case = random_product(rng, config, (50, 70, 400))
+        same_bits(simulator.gemm(*case), bwgmma.Model().gemm(*case))
+    a, b = (rng.integers(0, 16, shape, np.uint8).view(E2M1.dtype) for shape in ((20, 99), (99, 18)))
+    a_scales, b_scales = (rng.uniform(0, 448, shape).astype(E4M3.dtype) for shape in ((20, 7), (7, 18)))
+    options = {"a_scales": a_scales, "b_scales": b_scales, "profile": "b200" if built.has_fp4 else "exact"}
+    same_bits(bwgmma.gemm(a, b, backend=simulator, **options), bwgmma.gemm(a, b, **options))
+    run = Run("tile", "verilator")
+    tile.check_programs(run, config, 6000, cocotb=False)
+    assert_passed(run)
