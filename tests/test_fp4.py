@@ -23,7 +23,6 @@ from bwgmma.tb.sim.simulation import Simulation
 DOTS = {"fp4": DotConfig(profile="fp4"), "exact": DotConfig((E2M1,), accumulators=("fp32", "fp16"), scales=True)}
 MIXED = config_from("dot", {"rule": ["e4m3=exact", "e5m2=mx", "e2m1=fp4"]})
 KINDS = [("fp4", ScaleFormat.E8M0), ("fp4", ScaleFormat.E4M3), ("exact", ScaleFormat.E4M3)]
-SIMULATED = ["model", "verilator"]
 
 
 def assert_passed(run):
@@ -51,7 +50,7 @@ def worked(profile, dtype, cases, backend):
 ONE, CANCELLING = [(1, 1)], [(6, 6), (-6, 6)]
 
 
-@pytest.mark.parametrize("backend", [*SIMULATED, "icarus"])
+@pytest.mark.parametrize("backend", ["model", "verilator"])
 def test_worked_cases_of_the_rule_fp4(backend):
     wanted = {
         2.0**-35: (0, (CANCELLING, 1, 1), (ONE, 2.0**-35, 1)),  # The last place that is kept.
@@ -75,7 +74,7 @@ def test_worked_cases_of_the_rule_fp4(backend):
     assert bits(worked("fp4", E4M3.dtype, [(1, ([(0, 0)], np.nan, 0))], backend)) == 0x7FFF_FFFF
 
 
-@pytest.mark.parametrize("backend", SIMULATED)
+@pytest.mark.parametrize("backend", ["model", "icarus"])
 def test_worked_cases_of_the_rule_exact(backend):
     minus, mixed = ([(-1, 1)] * 16, 0, 1), ([(-6, 6)] * 15 + ONE, 0, 1)
     cases = [
@@ -88,6 +87,18 @@ def test_worked_cases_of_the_rule_exact(backend):
     same_bits(worked("exact", E4M3.dtype, cases, backend), np.float32([2**24 + 2, 2**24, 2.0**-149, -0.0, 0.0]))
 
 
+@pytest.mark.parametrize(
+    ("simulator", "count"), [("icarus", 150), pytest.param("verilator", 100_000, marks=pytest.mark.slow)]
+)
+def test_the_exact_dot_unit(simulator, count):
+    run, config = Run("dot", simulator), DOTS["exact"]
+    for product in products.products_of(config):
+        cases = products.random_runs(run.rng, count, product, ScaleFormat.E4M3)
+        products.check_dot(run, Simulation(config, simulator), *cases, product)
+    assert_passed(run)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config",
     [MIXED, dataclasses.replace(DOTS["exact"], fpga=True), dataclasses.replace(DOTS["fp4"], stages=3, fpga=True)],
@@ -103,6 +114,18 @@ def test_other_dot_units(config):
 
 
 def test_the_array_takes_64_products_a_dot_unit_and_cycle():
+    run, [product] = Run("mma", "icarus"), products.products_of(DOTS["fp4"])
+    array = run.at_full_rate(MmaConfig(1, DOTS["fp4"]))
+    operands, c = products.random_tiles(run.rng, 1, 2, 128, product)
+    products.check_gemm(
+        run, "tiles", array, products.with_run_scales(run.rng, operands, ScaleFormat.E4M3), c, product, rows=2
+    )
+    run.check_cycles("two groups of two rows", array.cycles, 17 + 2 * 2 * 16 + array.design.latency)
+    assert_passed(run)
+
+
+@pytest.mark.slow
+def test_an_array_with_sparsity_and_transposition():
     config, run = MmaConfig(2, DOTS["fp4"], transpose=True, sparse=True), Run("mma", "verilator")
     [product] = products.products_of(config.dot)
     for sparse, transposed, fmt in itertools.product((False, True), (False, True), (None, *ScaleFormat)):

@@ -28,7 +28,6 @@ BUILDS = {
     "exact": DotConfig(("e4m3", "e5m2fnuz", "e2m1", "e3m2", "fp16"), accumulators=BOTH),
     "custom": DotConfig(("e4m3fnuz", "bf16"), custom(8, 10, 17, "nearest_even"), BOTH),
     "fp4": DotConfig(profile="fp4"),
-    "exact nvfp4": DotConfig(("e2m1",), accumulators=BOTH, scales=True),
     "one stage": DotConfig(("e2m3",), stages=1),
 }
 GPU_OF_RULE = {"volta": "v100", "ampere": "ada", "ada": "ada", "hopper": "h100", "blackwell": "b200", "mx": "b200"}
