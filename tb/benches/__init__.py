@@ -3,7 +3,7 @@
 cocotb drives it with stalls and resets. On Verilator, a C++ loop adds many more cases at full rate.
 """
 
-from bwgmma.tb.benches import convert, documented, products, real_input, softmax, tile
+from bwgmma.tb.benches import convert, documented, products, real_input, softmax, tile, vector
 from bwgmma.tb.benches.bench import Bench
 
 BENCHES = {
@@ -14,6 +14,7 @@ BENCHES = {
         Bench("dot", products.run_dot),
         Bench("mma", products.run_mma),
         Bench("softmax", softmax.run),
+        Bench("vector", vector.run),
         Bench("convert", convert.run),
         Bench("distilgpt2", real_input.run, simulators=("verilator",)),
     )
