@@ -27,7 +27,7 @@ def crossed(*dimensions: Classes) -> Bins:
     }
 
 
-def _kinds(name: str, x: np.ndarray, fmt: Format) -> Classes:
+def kinds_of(name: str, x: np.ndarray, fmt: Format) -> Classes:
     size, smallest_normal = np.abs(x), 2.0**fmt.min_exponent
     kinds = {
         "zero": size == 0,
@@ -40,11 +40,11 @@ def _kinds(name: str, x: np.ndarray, fmt: Format) -> Classes:
     return {f"{name} {kind}": holds for kind, holds in kinds.items()}
 
 
-def _signs(name: str, x: np.ndarray) -> Classes:
+def signs_of(name: str, x: np.ndarray) -> Classes:
     return {f"{name} plus": ~np.signbit(x), f"{name} minus": np.signbit(x)}
 
 
-def _places(steps: np.ndarray) -> Classes:
+def places_of(steps: np.ndarray) -> Classes:
     """Where a magnitude, in steps of its format, lies between two numbers."""
     part, is_odd = steps % 1, steps // 1 % 2 == 1
     return {
@@ -65,11 +65,13 @@ def _in_fp32_steps(value: Fraction) -> Fraction:
 def dot(operands: Matrices, addends: np.ndarray, product: Product) -> Bins:
     a, b, c = decode(operands.a[:, 0], E4M3), decode(operands.b[..., 0], E4M3), addends[:, 0, 0].astype(np.float64)
     products, sums = a * b, (a * b).sum(axis=1)  # Exact, in 41 bits.
-    bins = crossed(_kinds("a", a, E4M3), _kinds("b", b, E4M3), _signs("product", np.copysign(1, a) * np.copysign(1, b)))
+    bins = crossed(
+        kinds_of("a", a, E4M3), kinds_of("b", b, E4M3), signs_of("product", np.copysign(1, a) * np.copysign(1, b))
+    )
     alone = np.count_nonzero(products, axis=1) == 1
     bins |= crossed({f"only product {k}": alone & (products[:, k] != 0) for k in range(TILE_K)})
     of_sum = {"sum minus": sums < 0, "sum zero": sums == 0, "sum plus": sums > 0, "sum NaN": np.isnan(sums)}
-    bins |= crossed(_kinds("c", c, FP32), _signs("c", c), of_sum)
+    bins |= crossed(kinds_of("c", c, FP32), signs_of("c", c), of_sum)
 
     both = np.isfinite(c + sums) & (c != 0) & (sums != 0)
     c, sums = c[both], sums[both]
@@ -78,14 +80,14 @@ def dot(operands: Matrices, addends: np.ndarray, product: Product) -> Bins:
     distances |= {"c far below": apart < -60, "c far above": apart > 60}
     relations = {"adding": c * sums > 0, "subtracting": c * sums < 0}
     steps = np.array([_in_fp32_steps(Fraction(x) + Fraction(y)) for x, y in zip(c, sums, strict=True)], object)
-    bins |= crossed(distances, relations, _signs("c", c))
-    bins |= crossed(_places(steps), relations, _signs("result", c + sums))
+    bins |= crossed(distances, relations, signs_of("c", c))
+    bins |= crossed(places_of(steps), relations, signs_of("result", c + sums))
     extremes = {
         "cancels to zero": c == -sums,
         "cancels 20 bits": (c != -sums) & (np.abs(c + sums) < np.abs(c) * 2.0**-20),
         "rounds up to a power of two": steps >= 2 ** (FP32.frac_bits + 1) - Fraction(1, 2),
     }
-    return bins | crossed(extremes, _signs("c", c))
+    return bins | crossed(extremes, signs_of("c", c))
 
 
 def mma(operands: Matrices, c: np.ndarray, rows: int) -> Bins:
@@ -93,8 +95,8 @@ def mma(operands: Matrices, c: np.ndarray, rows: int) -> Bins:
     chains = {"one group": operands.a.shape[2] <= TILE_K, "a chain of groups": operands.a.shape[2] > TILE_K}
     bins = crossed(*({name: np.array(holds) for name, holds in each.items()} for each in (heights, chains)))
     for name, values in (("a", decode(operands.a, E4M3)), ("b", decode(operands.b, E4M3))):
-        bins |= crossed(_kinds(name, values, E4M3))
-    return bins | crossed(_kinds("c", c, FP32))
+        bins |= crossed(kinds_of(name, values, E4M3))
+    return bins | crossed(kinds_of("c", c, FP32))
 
 
 def softmax(groups: Sequence[SoftmaxRows]) -> Bins:
@@ -158,8 +160,8 @@ def convert(words: np.ndarray, fields: Mapping[str, np.ndarray]) -> Bins:
             "infinite": np.isinf(x),
             "NaN": np.isnan(x),
         }
-        bins |= crossed(target, roundings, ranges, _places(steps), _signs("x", x))
-        bins |= crossed(target, roundings, saturations, edges, _signs("x", x))
+        bins |= crossed(target, roundings, ranges, places_of(steps), signs_of("x", x))
+        bins |= crossed(target, roundings, saturations, edges, signs_of("x", x))
     bins |= crossed(numbered("byte_sel", 4), numbered("neg", 2), numbered("abs", 2), numbered("seeded", 2))
     refusals = {
         "a format that is not built": ~np.isin(fields["format"], [fmt.port_code for fmt in config.formats]),

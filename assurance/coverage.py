@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from assurance import corners
+from assurance import corners, vector_corners
 from assurance.corners import Bins
 from assurance.netlist import constant_bits
 from assurance.tile_corners import Watcher
@@ -47,7 +47,7 @@ def measure(unit: str, folder: Path) -> dict[str, Bins]:
 
 def _classifier(unit: str, stack: ExitStack) -> Callable[..., Bins]:
     if unit != "tile":
-        return getattr(corners, unit)
+        return vector_corners.vector if unit == "vector" else getattr(corners, unit)
     memory = stack.enter_context(tile.memory_for(TileConfig()))
     for address, values in programs.first_contents(SEED).items():
         memory.write(address, values)

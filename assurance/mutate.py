@@ -24,7 +24,7 @@ from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.sim.launch import Probes
 from bwgmma.tb.toolchain import process
 
-FAULTS = {"dot": 70, "mma": 30, "softmax": 80, "convert": 60}
+FAULTS = {"dot": 70, "mma": 30, "softmax": 80, "vector": 100, "convert": 60}
 LEFT_OUT = {"mma": ("bwgmma_mma_dot_core", "bwgmma_mma_decoder")}  # They are the dot unit.
 TARGET = 0.98
 
