@@ -20,7 +20,7 @@ from bwgmma.rtl.mma.stationary import Stationary, b_stream, packings
 WORDS = data.ArrayLayout(FP32.bits, TILE_N)
 POSITION_BITS = 2
 OPTIONAL_CUTS = 2  # For the wires from B's registers and A's port to the dot units.
-ROW_SETTINGS = ("a_format", "c_format", "saturate", "a_scale", "scale_format")
+ROW_SETTINGS = ("a_format", "c_format", "saturate", "a_scale")
 
 
 class Mma(Block):
@@ -43,11 +43,12 @@ class Mma(Block):
         self._cores = [DotCore(config.dot) for _ in range(config.dot_units)]
         self.latency = optional_stages(OPTIONAL_CUTS) + self._cores[0].latency + Queue.latency
         settings = settings_of(config.dot)
+        self._row_settings = (*ROW_SETTINGS, *["scale_format"] * config.dot.has_fp4)
         row = {
             "a": config.dot.operand_bits,
             "c": WORDS,
             "last": 1,
-            **{name: settings[name] for name in ROW_SETTINGS},
+            **{name: settings[name] for name in self._row_settings},
             "positions": POSITION_BITS * config.macs_per_cycle // config.dot_units * config.sparse,
         }
         super().__init__(
@@ -76,7 +77,7 @@ class Mma(Block):
             return [select(step, list(values)[n :: config.dot_units]) for n in range(config.dot_units)]
 
         valid, a = Held(pipe, "valid", self.working, reset=True), pipe.hold("a", row.a)
-        shared = {name: pipe.hold(name, row[name]) for name in ROW_SETTINGS}
+        shared = {name: pipe.hold(name, row[name]) for name in self._row_settings}
         shared["b_format"] = pipe.hold("b_format", tile.format)
         own = {"c": [pipe.hold(f"c{n}", c) for n, c in enumerate(of_each_core(row.c))]}
         if isinstance(stationary, ColumnStore):

@@ -128,9 +128,10 @@ class ArrayEngine(Engine):
             c_format=a_tag.c_format,
             saturate=a_tag.saturate,
             a_scale=scale("a_scales", a_tag.format),
-            scale_format=a_tag.scale_format,
             positions=sides["positions"].p.data if "positions" in sides else 0,
         )
+        if self._dot.has_fp4:
+            m.d.comb += mma.i.p.scale_format.eq(a_tag.scale_format)
         d = Mux(self._is_half(d_steps.p.size), Cat(word[: FP16.bits] for word in mma.o.p.d), mma.o.p.d)
         write(m, "d", d_steps, mma.o, named(m, "d_row", d), self.d, C_SIZE - 1, finishes=d_steps.p.tag.is_last)
         m.d.comb += [self.done.eq(self.d.finished), self.working.eq(mma.working)]
