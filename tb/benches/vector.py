@@ -24,7 +24,8 @@ from bwgmma.tb.sim.operations.vector import (
 )
 from bwgmma.tb.sim.simulation import Simulation
 
-FUNCTION_CYCLES, SUM_CYCLES, REDUCTION_CYCLES = 5, 5, 9  # What each adds to the latency.
+FUNCTION_CYCLES, SUM_CYCLES, REDUCTION_CYCLES = 5, 5, 9  # What each adds to the latency of a transfer's last part.
+MOST_PARTS = 4  # Of a transfer with a function, one a cycle.
 
 
 def _products(requests: np.ndarray) -> np.ndarray:
@@ -176,15 +177,16 @@ def check_numbers(run: Run, unit: Simulation, lanes: int, count: int, share: flo
 
 
 def check_rates(run: Run, config: VectorConfig, count: int) -> None:
-    """A transfer a cycle on every path. One that takes another path waits until the one before has left its own."""
+    """A transfer or a part a cycle. One that takes another path waits until the one before has left its own."""
     function, factor, adds = {"function": Function.SIGMOID}, {"times": Times.FACTOR}, {"adds": 1}
     reduces = {"reduction": Reduction.SUM, "last": 1}
+    parts = min(config.lanes, MOST_PARTS)
     # The modes that take turns, the cycles of one round, and those by which the last result is late.
     paths: list[tuple[list[dict[str, Any]], int, int]] = [
         ([{}, factor], 2, 0),
-        ([function | factor | adds], 1, FUNCTION_CYCLES + SUM_CYCLES),
+        ([function | factor | adds], parts, FUNCTION_CYCLES + SUM_CYCLES),
         ([reduces | {"last": 0}, reduces | adds, reduces | {"reduction": Reduction.MAXIMUM}], 3, REDUCTION_CYCLES),
-        ([function, {}], 2 + FUNCTION_CYCLES, 0),
+        ([function, {}], parts + 1 + FUNCTION_CYCLES, 0),
         ([adds, reduces, {}], 3 + SUM_CYCLES + REDUCTION_CYCLES, 0),
     ]
     for modes, cycles, delay in paths:
