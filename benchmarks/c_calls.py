@@ -13,6 +13,7 @@ from bwgmma.runner.run import run_kernel
 
 GUARD = 0xFF  # A NaN in every format that has one.
 PROGRAM = """#include "bwgmma_driver.h"
+#define ARENA_BYTES {size}
 extern uint8_t arena[];
 __asm__(".data; .balign 16; .globl arena; arena: .incbin \\"{image}\\"; .size arena, . - arena; .text");
 int32_t statuses[{count}];
@@ -89,7 +90,7 @@ class Calls:
             image, source, elf = (Path(name) / each for each in ("arena.bin", "calls.c", "calls.elf"))
             self.arena.tofile(image)
             parts = {"definitions": "\n".join(self._definitions), "calls": "\n".join(self._calls)}
-            source.write_text(PROGRAM.format(image=image, count=len(self._calls), **parts))
+            source.write_text(PROGRAM.format(image=image, size=len(self.arena), count=len(self._calls), **parts))
             compile_kernel([source], elf)
             dumps = run_kernel(elf, dump=["statuses", "cycles", "arena"], **options).dumps
         statuses, cycles = (np.frombuffer(dumps[name], "<i4").tolist() for name in ("statuses", "cycles"))

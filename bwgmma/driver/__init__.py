@@ -1,21 +1,37 @@
 """The C driver. Its sources here are joined into one file, into which the tables and the compiled schedules go."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 
+from bwgmma.model.config import TILE_K
 from bwgmma.model.formats import FORMATS
+from bwgmma.model.linear import BLOCK, PAIR, Pairing
+from bwgmma.model.modes import Rounding
 from bwgmma.model.tile import jobs, registers
 from bwgmma.model.tile.constants import MOST_KEYS, Fault, log2
+from bwgmma.model.tile.settings import SETTINGS
+from bwgmma.model.vector_constants import ACTIVATIONS
 from bwgmma.probabilities import MOST_KEYS_IN_ALL, WIDEST_HEAD
 from bwgmma.programs.attention_schedule import Attention
 from bwgmma.programs.attention_variants import BiasedAttention
 from bwgmma.programs.compiler import program_of
 from bwgmma.programs.gemm_schedule import Gemm
+from bwgmma.programs.job import Job
+from bwgmma.programs.layout import fp32_bits
+from bwgmma.programs.linear_schedule import Linear
+from bwgmma.programs.quantize_schedule import Quantize
 from bwgmma.reference.c_header import defines
 
-SCHEDULES = {"gemm": Gemm, "attention": Attention, "biased_attention": BiasedAttention}
-SOURCES = ("records.c", "tasks.c", "gemm.c", "attention.c")
+SCHEDULES: dict[str, type[Job]] = {
+    "gemm": Gemm,
+    "linear": Linear,
+    "quantize": Quantize,
+    "attention": Attention,
+    "biased_attention": BiasedAttention,
+}
+SOURCES = ("records.c", "tasks.c", "quantize.c", "linear.c", "gemm.c", "attention.c")
 MARK = "/* generated */\n"
 WORDS_A_LINE = 8
 
@@ -35,7 +51,9 @@ def _whole_fragments(words: int) -> int:
 def _public() -> str:
     faults = {f"FAULT_{fault.name}": fault for fault in Fault} | {"FAULT_STOPPED": jobs.STOPPED}
     record = {"RECORD_WORDS": _whole_fragments(max(len(kind.field_names()) for kind in SCHEDULES.values()))}
-    return "\n".join(map(defines, ({name: fmt.port_code for name, fmt in FORMATS.items()}, faults, record)))
+    formats = {name: fmt.port_code for name, fmt in FORMATS.items()}
+    pairings, roundings = {each.name: each for each in Pairing if each}, {f"ROUND_{x.name}": x for x in Rounding}
+    return "\n".join(map(defines, (formats, ACTIVATIONS, pairings, roundings, faults, record)))
 
 
 def _array(declaration: str, words: list[int]) -> str:
@@ -44,8 +62,17 @@ def _array(declaration: str, words: list[int]) -> str:
     return f"static const {declaration} = {{\n{rows}}};\n"
 
 
+def _defaults(name: str) -> str:
+    """A function that gives a record's optional fields their usual values."""
+    optional = (field for field in dataclasses.fields(SCHEDULES[name]) if isinstance(field.default, int))
+    lines = "".join(f"    record[{name.upper()}_{field.name.upper()}] = {field.default:#x}u;\n" for field in optional)
+    return f"static void {name}_defaults(uint32_t *record) {{\n{lines}}}\n"
+
+
 def _private() -> str:
     limits = {"MOST_BLOCK": MOST_KEYS, "MOST_KEYS_IN_ALL": MOST_KEYS_IN_ALL, "WIDEST_HEAD": WIDEST_HEAD}
+    limits |= {"BLOCK": BLOCK, "PAIR": PAIR, "LAST_ACTIVATION": max(ACTIVATIONS.values())}
+    limits["LONGEST_RANDOM_ROW"] = TILE_K * SETTINGS["random_pitch"].high
     bits = {name: getattr(registers, name) for name in ("BUSY", "JOB_ENDED", "ACKNOWLEDGE_JOB", "STOP_JOB")}
     offsets = {f"AT_{name}": registers.address_of(name) for name in registers.REGISTERS if "setting_" not in name}
     by_code = sorted(FORMATS.values(), key=lambda fmt: fmt.port_code)
@@ -53,6 +80,8 @@ def _private() -> str:
     parts = [
         *map(defines, (limits, bits, offsets)),
         _array("uint8_t bits_log[]", [log2(fmt.storage_bits) for fmt in by_code]),
+        "/* 1 over each FP8 format's largest number, in FP32. */\n"
+        + _array("uint32_t inverse_largest[]", [fp32_bits(1 / fmt.largest) if fmt.bits == 8 else 0 for fmt in by_code]),
         "/* 1 / sqrt(size) in FP32, from size 1. */\n" + _array("uint32_t usual_scales[]", scales.tolist()),
     ]
     for name, kind in SCHEDULES.items():
@@ -63,4 +92,4 @@ def _private() -> str:
             defines({f"{name}_SIZES": jobs.job_sizes(len(fields), len(program))}),
             _array(f"uint32_t {name}_program[{_whole_fragments(len(program))}] BWGMMA_ALIGNED", program),
         ]
-    return "\n".join(parts)
+    return "\n".join([*parts, _defaults("linear"), _defaults("quantize")])

@@ -38,7 +38,7 @@ static int attention_record(bwgmma_task *task, const bwgmma_attention_job *job) 
     block = block < keys ? block : keys;
     if (!has_format(built, job->q_format) || !has_format(built, job->k_format) || !has_format(built, job->v_format))
         return BWGMMA_FAULT_FORMAT;
-    if (out_format != BWGMMA_FP32 && out_format != BWGMMA_BF16) return BWGMMA_FAULT_FORMAT;
+    if (!is_wide(out_format)) return BWGMMA_FAULT_FORMAT;
     if ((out_format == BWGMMA_BF16 || job->bias) && !has_vector_unit()) return BWGMMA_FAULT_FORMAT;
     if (!size || size > BWGMMA_WIDEST_HEAD || value_size > BWGMMA_WIDEST_HEAD) return BWGMMA_FAULT_VALUE;
     if (!queries || (queries | heads | batch) >= SIZE_LIMIT) return BWGMMA_FAULT_VALUE;
@@ -49,7 +49,7 @@ static int attention_record(bwgmma_task *task, const bwgmma_attention_job *job) 
 
     flaws found = {0, false};
     task->next = NULL, task->program = attention_program, task->sizes = BWGMMA_ATTENTION_SIZES;
-    task->outer = batch, task->other_count = 0;
+    task->outer = batch, task->other_count = task->later_count = 0;
     record[ATTENTION_Q_BATCH_STRIDE] = record[ATTENTION_K_BATCH_STRIDE] = 0;
     record[ATTENTION_V_BATCH_STRIDE] = record[ATTENTION_OUT_BATCH_STRIDE] = 0;
     matrix(&found, task, RESULT, job->out, out_log, queries, value_size, job->out_strides.row);

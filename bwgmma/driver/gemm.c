@@ -15,7 +15,7 @@ static int gemm_record(bwgmma_task *task, const bwgmma_gemm_job *job) {
 
     flaws found = {0, false};
     task->next = NULL, task->program = gemm_program, task->sizes = BWGMMA_GEMM_SIZES;
-    task->outer = 1, task->other_count = 0;
+    task->outer = 1, task->other_count = task->later_count = 0;
     record[GEMM_C] = record[GEMM_C_STRIDE] = record[GEMM_C_BATCH_STRIDE] = 0, task->spans[2].start = NULL;
     matrix(&found, task, RESULT, job->d, d_log, m, n, job->ldd);
     if (job->c) matrix(&found, task, 2, job->c, d_log, m, n, job->ldc);
@@ -40,15 +40,24 @@ static int gemm_record(bwgmma_task *task, const bwgmma_gemm_job *job) {
     return verdict(found);
 }
 
+INLINE bool needs_vector_unit(const bwgmma_gemm_job *job) {
+    uintptr_t arrays = (uintptr_t)job->a_scales | (uintptr_t)job->b_scales | (uintptr_t)job->bias;
+    uint32_t scale = bits_of(&job->scale), c_format = job->c_format, d_format = job->d_format;
+    if (arrays | (uintptr_t)job->d_scales | (uintptr_t)job->angles | job->activation | job->d_recipe | job->pairing) return true;
+    return d_format == BWGMMA_BF16 || (scale && scale != ONE) || (c_format && c_format != or_else(d_format, BWGMMA_FP32));
+}
+
 int bwgmma_prepare_gemm(bwgmma_task *task, const bwgmma_gemm_job *job) {
-    return job->k ? gemm_record(task, job) : (int)BWGMMA_FAULT_VALUE;
+    if (!job->k) return BWGMMA_FAULT_VALUE;
+    return needs_vector_unit(job) ? linear_record(task, job) : gemm_record(task, job);
 }
 
 int bwgmma_gemm(const bwgmma_gemm_job *job) {
     bwgmma_task task;
     if (!job->m || !job->n) return 0;
-    int fault = gemm_record(&task, job);
-    if (fault || job->k) return fault ? fault : run(&task);
+    bool is_plain = !needs_vector_unit(job);
+    int fault = is_plain ? gemm_record(&task, job) : linear_record(&task, job);
+    if (fault || job->k || !is_plain) return fault ? fault : run(&task);
     const uint32_t *record = task.record;
     for (uint32_t member = 0; member < record[GEMM_BATCH]; member++) {
         uint8_t *d = (uint8_t *)job->d + member * record[GEMM_D_BATCH_STRIDE];

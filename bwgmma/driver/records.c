@@ -24,8 +24,11 @@
 #define FP8_LOG 3u
 #define BF16_LOG 4u
 #define FP32_LOG 5u
-#define VECTOR_UNIT (1u << 4) /* In the register `features`. */
-#define SMALLEST_NORMAL 0x00800000u /* In FP32, as the next is. */
+#define KIB 1024u
+#define GENERATOR (1u << 3) /* In the register `features`, as the next is. */
+#define VECTOR_UNIT (1u << 4)
+#define SMALLEST_NORMAL 0x00800000u /* In FP32, as the next two are. */
+#define ONE 0x3F800000u
 #define INFINITE 0x7F800000u
 #define USUAL_BLOCK 128u
 #define INLINE static inline __attribute__((always_inline))
@@ -106,6 +109,25 @@ static uint32_t other(flaws *found, bwgmma_task *task, const void *start, uint32
     found->is_senseless |= !start || !address;
     return address;
 }
+
+/* The same for rows of `1 << log` bits an element. It writes their address and their stride. */
+static void other_rows(flaws *found, bwgmma_task *task, uint32_t *address, uint32_t *stride, const void *start,
+                       uint32_t log, uint32_t rows, uint32_t columns, uint32_t given, bool is_written) {
+    *stride = rows == 1 ? 0 : or_else(given, columns) << (log - 3);
+    found->addresses |= *stride;
+    found->is_senseless |= given && (given < columns || given >= STRIDE_LIMIT);
+    *address = other(found, task, start, *stride * (rows - 1) + (columns << (log - 3)), is_written);
+}
+
+/* For a task whose arrays are all others. */
+static void begin_task(bwgmma_task *task, const uint32_t *program, uint32_t sizes) {
+    task->next = NULL, task->program = program, task->sizes = sizes, task->other_count = task->later_count = 0;
+    task->spans[0].start = task->spans[1].start = task->spans[2].start = task->spans[RESULT].start = NULL;
+}
+
+INLINE bool is_wide(uint32_t format) { return format == BWGMMA_FP32 || format == BWGMMA_BF16; }
+
+INLINE uint32_t blocks_in(uint32_t count) { return (count + (BWGMMA_BLOCK - 1)) / BWGMMA_BLOCK; }
 
 INLINE int verdict(flaws found) {
     return found.is_senseless ? (int)BWGMMA_FAULT_VALUE : found.addresses % 16 ? (int)BWGMMA_FAULT_MISALIGNED : 0;

@@ -16,12 +16,25 @@ static void for_each_task(bwgmma_task *first, void (*visit)(bwgmma_task *)) {
     }
 }
 
+/* Every record starts with these three words. */
+INLINE void lead_to(uint32_t *record, const uint32_t *next, const uint32_t *program, uint32_t sizes) {
+    record[GEMM_NEXT_RECORD] = on_bus(next), record[GEMM_NEXT_PROGRAM] = on_bus(program), record[GEMM_NEXT_SIZES] = sizes;
+}
+
 static void hand_over(bwgmma_task *task) {
     const bwgmma_task *next = task->next;
-    task->record[GEMM_NEXT_RECORD] = next ? on_bus(next->record) : 0; /* Every record starts with these three. */
-    task->record[GEMM_NEXT_PROGRAM] = next ? on_bus(next->program) : 0;
-    task->record[GEMM_NEXT_SIZES] = next ? next->sizes : 0;
+    uint32_t *last = task->record;
+    for (uint32_t index = 0; index < task->later_count; last = task->later[index++])
+        lead_to(last, task->later[index], quantize_program, BWGMMA_QUANTIZE_SIZES);
+    if (next)
+        lead_to(last, next->record, next->program, next->sizes);
+    else
+        last[GEMM_NEXT_RECORD] = last[GEMM_NEXT_PROGRAM] = last[GEMM_NEXT_SIZES] = 0;
     if (!bwgmma_hooks.clean) return;
+    if (task->later_count) {
+        bwgmma_hooks.clean(task->later, sizeof task->later);
+        bwgmma_hooks.clean(quantize_program, sizeof quantize_program);
+    }
     bwgmma_hooks.clean(task->record, sizeof task->record);
     bwgmma_hooks.clean(task->program, (task->sizes >> 16) * 16);
     for (int index = 0; index <= RESULT; index++) /* The result too, or a dirty line could later fall on it. */
@@ -32,7 +45,7 @@ static void hand_over(bwgmma_task *task) {
 }
 
 static void take_back(bwgmma_task *task) {
-    if (outcome && on_bus(task->record) == REGISTER(JOB_FAULT_RECORD)) failed = task;
+    if (outcome && REGISTER(JOB_FAULT_RECORD) - on_bus(task) < sizeof *task) failed = task;
     if (!bwgmma_hooks.invalidate) return;
     if (task->spans[RESULT].start)
         bwgmma_hooks.invalidate((void *)(uintptr_t)task->spans[RESULT].start, extent(task, RESULT));

@@ -83,7 +83,8 @@ class Attention(Job):
         self._lay_out_smem()
         self.out_log = 2 - self.out_bf16  # Of an element's bytes.
         self.tile_row_bytes = STRIP << self.out_log
-        self.stored_bytes = pieces(self.out_tiles, 1) << STRIP_LOG << self.out_log
+        stored_tiles = self.out_tiles if self.most_heads else pieces(self.out_tiles, 1)  # Each head takes a store.
+        self.stored_bytes = stored_tiles << STRIP_LOG << self.out_log
         self.owed_keys = self.owed_v = self.state = self.other_state = 0
         self.head = self.key_head = self.top = self.loaded = self.q_loaded = 0
         self.head_rows = self.queries + (STRIP - 1) & -STRIP
