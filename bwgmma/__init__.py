@@ -4,6 +4,7 @@ from bwgmma import _startup as _startup
 from bwgmma import moved as moved
 from bwgmma.backend import Backend, Model
 from bwgmma.conversion import convert, dequantize_mx, quantize_mx
+from bwgmma.language.model import LanguageModel, load_model
 from bwgmma.model.builds import PRESETS
 from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig, VectorConfig
 from bwgmma.model.profiles import custom
@@ -21,6 +22,7 @@ __all__ = [
     "Backend",
     "ConvertConfig",
     "DotConfig",
+    "LanguageModel",
     "MmaConfig",
     "Model",
     "Quantized",
@@ -37,6 +39,7 @@ __all__ = [
     "dequantize_mx",
     "dot",
     "gemm",
+    "load_model",
     "pack",
     "prune",
     "quantize",

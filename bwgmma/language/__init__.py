@@ -1,0 +1,1 @@
+"""Whole language models. The host looks up embeddings and picks tokens; the tile does everything between."""

@@ -1,0 +1,138 @@
+"""What users call."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bwgmma import arguments
+from bwgmma.backend import Backend
+from bwgmma.language.architecture import architecture_of
+from bwgmma.language.calls import Calls
+from bwgmma.language.checkpoint import Checkpoint
+from bwgmma.language.network import Builder
+from bwgmma.language.source import Source
+from bwgmma.language.steps import Task
+from bwgmma.language.timeline import Timing
+from bwgmma.language.weights import RECIPES
+from bwgmma.model.formats import E4M3, FP32
+from bwgmma.model.profiles import Product, Profile
+from bwgmma.progress import Progress
+from bwgmma.simulator import backend_of
+
+MOST_TOKENS = 1 << 16
+
+
+class Pass(NamedTuple):
+    """One forward pass."""
+
+    tasks: list[Task]
+    logits: np.ndarray
+    timing: Timing | None  # On the RTL.
+
+    @property
+    def token(self) -> int:
+        if np.isnan(self.logits[-1]).any():
+            raise ValueError("the logits are NaN: this model overflows FP32")
+        return int(self.logits[-1].argmax())
+
+    @property
+    def macs(self) -> int:
+        return sum(step.macs(tokens) for step, tokens, _ in self.tasks)
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(step.bytes_read(tokens) for step, tokens, _ in self.tasks)
+
+
+class LanguageModel:
+    """A checkpoint with its weights in FP8. `load_model` makes one.
+
+    It takes up to `positions` tokens. `end_tokens` end a text, and `notes` say what of the checkpoint is not used.
+    """
+
+    def __init__(self, source: Source, recipe: str, profile: str | Profile, *, progress: bool = True) -> None:
+        self.recipe = arguments.one_of("a model's recipe", recipe, RECIPES)
+        product, config = Product.of(profile, E4M3, E4M3, FP32), source.json("config.json")
+        self.architecture = architecture_of(config)
+        self.positions = min(self.architecture.positions, MOST_TOKENS)
+        ends = (config | source.json("generation_config.json", needed=False)).get("eos_token_id")
+        ends = ends if isinstance(ends, list) else [] if ends is None else [ends]
+        self.end_tokens = tuple(arguments.integer("eos_token_id", each, -1, 2**31) for each in ends)
+        builder = Builder(self.architecture, Checkpoint(source), recipe, self.positions)
+        with Progress("quantising the weights", shown=arguments.truth("progress", progress)) as bar:
+            self.network = builder.network(product, bar)
+        self.notes = builder.notes
+
+    def logits(self, token_ids: ArrayLike, backend: str | Backend = "model") -> np.ndarray:
+        """float32 [tokens, vocabulary], from one forward pass."""
+        return self.forward(token_ids, backend).logits
+
+    def generate(
+        self, token_ids: ArrayLike, new_tokens: int, backend: str | Backend = "model", *, stop: Collection[int] = ()
+    ) -> list[int]:
+        """The ids of the next tokens, each the most likely one. One that is in `stop` is the last."""
+        return [each.token for each in self.passes(token_ids, new_tokens, backend, stop=stop)]
+
+    def forward(self, token_ids: ArrayLike, backend: str | Backend = "model") -> Pass:
+        """`logits`, with what they cost."""
+        ids, engine = self._checked(token_ids, 1), backend_of(backend)
+        arguments.check_size("the array of logits", (len(ids), self.architecture.vocabulary))
+        tasks = self.network.tasks(range(len(ids)), len(ids))
+        with self._interpreter(engine, tasks, len(ids)) as interpreter, engine._progress("logits") as progress:
+            return Pass(tasks, *interpreter.run(tasks, self.network.embedding[ids], progress))
+
+    def passes(
+        self, token_ids: ArrayLike, new_tokens: int, backend: str | Backend = "model", *, stop: Collection[int] = ()
+    ) -> list[Pass]:
+        """`generate`'s: one for the prompt, and one for each new token but the last. Each has one row of logits."""
+        count = arguments.integer("new_tokens", new_tokens, 0, MOST_TOKENS)
+        ids, engine = self._checked(token_ids, count), backend_of(backend)
+        ends = {arguments.integer("a token in stop", each, -1, 2**31) for each in stop}
+        tasks, done = self.network.tasks(range(length := len(ids)), 1), list[Pass]()
+        if not count:
+            return done
+        with self._interpreter(engine, tasks, length + count) as interpreter, engine._progress("generate") as progress:
+            for _ in progress.pieces(count, 1):
+                done.append(Pass(tasks, *interpreter.run(tasks, self.network.embedding[ids], progress)))
+                if done[-1].token in ends:
+                    break
+                ids, tasks, length = [done[-1].token], self.network.tasks(range(length, length + 1), 1), length + 1
+        return done
+
+    @contextlib.contextmanager
+    def _interpreter(self, engine: Backend, first: list[Task], capacity: int) -> Iterator[Calls]:
+        yield Calls(engine, self.network.product, capacity)
+
+    def _checked(self, token_ids: ArrayLike, new_tokens: int) -> np.ndarray:
+        ids, vocabulary = arguments.array("token_ids", token_ids), self.architecture.vocabulary
+        if ids.ndim != 1 or not ids.size:
+            raise ValueError(f"token_ids must be one sequence of at least one token, not of the shape {ids.shape}")
+        if ids.dtype.kind not in "iu":
+            raise TypeError(f"token_ids must be integers from 0 to {vocabulary - 1:,}, not {ids.dtype}")
+        if len(bad := ids[(ids < 0) | (ids >= vocabulary)]):
+            raise ValueError(f"the token id {bad[0]} is not in the vocabulary, which runs from 0 to {vocabulary - 1:,}")
+        if (needed := len(ids) + max(new_tokens - 1, 0)) > self.positions:  # The last new token is never read.
+            raise ValueError(f"the tokens need {needed:,} positions, past this model's limit of {self.positions:,}")
+        return ids
+
+
+def load_model(
+    name_or_folder: str | os.PathLike[str],
+    recipe: str = "rowwise",
+    *,
+    profile: str | Profile = "exact",
+    progress: bool = True,
+) -> LanguageModel:
+    """A Llama-family or GPT-2 checkpoint as transformers saves it, from a folder or by its name on the hub.
+
+    `recipe` is `tensor`, `rowwise` or `block128`. Weights that are already FP8 keep their codes and scales.
+    """
+    model = LanguageModel(Source(name_or_folder), recipe, profile, progress=progress)
+    for note in model.notes:
+        warnings.warn(note, stacklevel=2)
+    return model
