@@ -3,7 +3,7 @@ BIN := .venv/bin
 RUNTIME := .venv/.runtime
 READY := .venv/.installed
 
-.PHONY: sim test torch test-long lint verilog docs bench fpga litex prove exhaustive coverage mutate clean
+.PHONY: sim test torch test-long lint verilog docs bench answer fpga litex prove exhaustive coverage mutate clean
 
 sim: $(RUNTIME)
 	$(BIN)/bwgmma sim $(if $(SIM),--sim $(SIM)) $(if $(SEED),--seed $(SEED)) $(if $(filter-out 0,$(WAVES)),--waves build/waves)
@@ -49,6 +49,12 @@ mutate: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# A whole language model on the RTL, compared with the model backend. ARGS can replace any option.
+answer: $(RUNTIME)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock -c requirements-torch.lock -e '.[language]'
+	$(BIN)/bwgmma generate HuggingFaceTB/SmolLM2-135M-Instruct --prompt "The capital of France is" --new-tokens 2 \
+		--backend verilator --memory dram --check $(ARGS)
 
 clean:
 	rm -rf build

@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import area, bias, loop, model_speed, peak, recipes, simulation, system
+from benchmarks import area, bias, language, loop, model_speed, peak, recipes, simulation, system
 
 BENCHMARKS = {
     "simulation": simulation.against_bare_loop,
@@ -13,6 +13,9 @@ BENCHMARKS = {
     "recipes": recipes.run,
     "growth": simulation.growth,
     "loop": loop.run,
+    "language-layer": language.layer,
+    "language-decoded-layer": language.decoded_layer,
+    "language-accuracy": language.accuracy,
     "area": area.run,
     "area-plot": area.plot,
     "area-large": area.large,

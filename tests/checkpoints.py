@@ -1,5 +1,6 @@
 """Tiny random language models, saved and run by transformers. `make torch` installs what they need."""
 
+import copy
 import json
 import os
 
@@ -42,9 +43,8 @@ CONFIGS = {
 def made(config):
     """Transformers' own start would leave attention flat, and the norms and biases without effect."""
     torch.manual_seed(1)
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(**json.loads(json.dumps(config)))
-    )
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(config))
+    model = transformers.AutoModelForCausalLM.from_config(config)
     for name, tensor in model.named_parameters():
         if tensor.ndim == 1:
             tensor.data.normal_(float(name.endswith("weight")), 0.3)
@@ -84,7 +84,6 @@ def assert_close(folder, tokens, *results):
     assert loss < 0.2
     for got in results:
         assert got.dtype == np.float32 and got.shape == wanted.shape
-        print("D", distance(got, wanted), loss)
         assert distance(got, wanted) < 1.3 * loss
 
 

@@ -179,12 +179,8 @@ def test_fp8_checkpoints_keep_their_codes_and_use_their_scales(folders, tmp_path
     model = bwgmma.load_model(copied(folders[name], tmp_path / "fp8", stored, quantization_config=config), recipe)
     assert_close(copied(folders[name], tmp_path / "wide", values), TOKENS, model.logits(TOKENS))
     down = next(step for step in model.network.body if isinstance(step, Project) and step.name == "down")
-    theirs = (
-        stored["transformer.h.0.mlp.c_proj.weight"].T
-        if "gpt2" in name
-        else stored["model.layers.0.mlp.down_proj.weight"]
-    )
-    same_bits(down.codes, theirs)
+    first = next(x for key, x in stored.items() if key.endswith(("0.mlp.c_proj.weight", "0.mlp.down_proj.weight")))
+    same_bits(down.codes, first.T if "gpt2" in name else first)
     assert bool(model.notes) == (height == 128 and recipe == "rowwise")
 
 
