@@ -77,11 +77,6 @@ class Calls:
         cache = self.caches[step.layer][: tokens.stop]
         q, k = by_head(queries, step.heads, step.key_size), by_head(cache, step.key_heads, step.key_size)
         v = by_head(cache[:, step.key_heads * step.key_size :], step.key_heads, step.value_size)
-        k, v = (np.repeat(x, step.heads // step.key_heads, axis=0) for x in (k, v))  # TEMP
-        mask = None  # TEMP
-        if step.window:  # TEMP
-            mask = np.broadcast_to(
-                np.arange(tokens.stop) > np.array(tokens)[:, None] - step.window, (step.heads, len(tokens), tokens.stop)
-            )
-        job = Attention(q, k, v, mask, tokens.start, step.scale, KEYS_AT_ONCE, self._product, self._product)
+        products = self._product, self._product
+        job = Attention(q, k, v, None, tokens.start, step.scale, KEYS_AT_ONCE, *products, window=step.window or 0)
         return vector.narrowed(self._backend.attention(job).swapaxes(0, 1).reshape(len(tokens), -1))

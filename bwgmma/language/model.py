@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from bwgmma.language.architecture import architecture_of
 from bwgmma.language.calls import Calls
 from bwgmma.language.checkpoint import Checkpoint
 from bwgmma.language.network import Builder
+from bwgmma.language.on_tile import OnTile
 from bwgmma.language.source import Source
 from bwgmma.language.steps import Task
 from bwgmma.language.timeline import Timing
@@ -22,7 +23,7 @@ from bwgmma.language.weights import RECIPES
 from bwgmma.model.formats import E4M3, FP32
 from bwgmma.model.profiles import Product, Profile
 from bwgmma.progress import Progress
-from bwgmma.simulator import backend_of
+from bwgmma.simulator import Simulator, backend_of
 
 MOST_TOKENS = 1 << 16
 
@@ -83,7 +84,7 @@ class LanguageModel:
         ids, engine = self._checked(token_ids, 1), backend_of(backend)
         arguments.check_size("the array of logits", (len(ids), self.architecture.vocabulary))
         tasks = self.network.tasks(range(len(ids)), len(ids))
-        with self._interpreter(engine, tasks, len(ids)) as interpreter, engine._progress("logits") as progress:
+        with self._interpreter(engine, tasks, ids, len(ids)) as interpreter, engine._progress("logits") as progress:
             return Pass(tasks, *interpreter.run(tasks, self.network.embedding[ids], progress))
 
     def passes(
@@ -96,7 +97,10 @@ class LanguageModel:
         tasks, done = self.network.tasks(range(length := len(ids)), 1), list[Pass]()
         if not count:
             return done
-        with self._interpreter(engine, tasks, length + count) as interpreter, engine._progress("generate") as progress:
+        with (
+            self._interpreter(engine, tasks, ids, length + count - 1) as interpreter,
+            engine._progress("generate") as progress,
+        ):
             for _ in progress.pieces(count, 1):
                 done.append(Pass(tasks, *interpreter.run(tasks, self.network.embedding[ids], progress)))
                 if done[-1].token in ends:
@@ -104,9 +108,12 @@ class LanguageModel:
                 ids, tasks, length = [done[-1].token], self.network.tasks(range(length, length + 1), 1), length + 1
         return done
 
-    @contextlib.contextmanager
-    def _interpreter(self, engine: Backend, first: list[Task], capacity: int) -> Iterator[Calls]:
-        yield Calls(engine, self.network.product, capacity)
+    def _interpreter(
+        self, engine: Backend, first: list[Task], ids: np.ndarray, capacity: int
+    ) -> contextlib.AbstractContextManager[Calls | OnTile]:
+        if isinstance(engine, Simulator):
+            return OnTile.opened(engine, self.network.product, first, self.network.embedding[ids], capacity)
+        return contextlib.nullcontext(Calls(engine, self.network.product, capacity))
 
     def _checked(self, token_ids: ArrayLike, new_tokens: int) -> np.ndarray:
         ids, vocabulary = arguments.array("token_ids", token_ids), self.architecture.vocabulary

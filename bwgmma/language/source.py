@@ -46,7 +46,9 @@ class Source:
     def path(self, file: str) -> Path:
         if path := self.find(file):
             return path
-        raise ValueError(f"{self.name} has no {file}" + ", or the hub cannot be reached" * (not self._is_local))
+        if self._is_local:
+            raise ValueError(f"{self.name} has no {file}")
+        raise ValueError(f"{self.name} is not a folder, and the hub has no {file} for it or cannot be reached")
 
     def json(self, file: str, *, needed: bool = True) -> dict[str, Any]:
         path = self.path(file) if needed else self.find(file)

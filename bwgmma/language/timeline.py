@@ -1,6 +1,5 @@
 """Where the cycles of a chain of jobs went. The tile does not say which job it is at, but rests in each fetch."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ class JobTime(NamedTuple):
 
 class Timing(NamedTuple):
     cycles: int
-    counters: Counter[str]
+    counters: dict[str, int]
     jobs: list[JobTime]  # Empty if they could not be told apart.
 
 
