@@ -23,18 +23,17 @@ def tokens() -> list[int]:
     return Tokenizer(Source(NAME)).encode(" ".join(TEXT.read_text().split()))
 
 
-def _one_layer(prompt_tokens: int, new_tokens: int) -> tuple[list[Pass], int]:
-    """The first layer, and a head of 16 tokens. Each layer has the same jobs, and no job's time depends on its data."""
-    model, simulator = bwgmma.load_model(NAME), bwgmma.Simulator(memory="dram")
+def _two_layers() -> bwgmma.LanguageModel:
+    """With a head of 16 tokens. Every later layer has the second one's jobs, and no job's time depends on its data."""
+    model = bwgmma.load_model(NAME)
     whole = model.network
     head = dataclasses.replace(whole.head, codes=whole.head.codes[:16], scales=whole.head.scales[:, :16])
-    model.network = dataclasses.replace(whole, body=tuple(step for step in whole.body if step.layer == 0), head=head)
-    passes, wanted = (model.passes(tokens()[:prompt_tokens], new_tokens, each) for each in (simulator, "model"))
-    assert [each.logits.tobytes() for each in passes] == [each.logits.tobytes() for each in wanted]
-    return passes, simulator.macs_per_cycle
+    body = tuple(step for step in whole.body if step.layer in (0, 1))
+    model.network = dataclasses.replace(whole, body=body, head=head)
+    return model
 
 
-def _show_jobs(done: Pass, peak: int) -> None:
+def _show_jobs(done: Pass, wanted: Pass, peak: int) -> None:
     def row(name: str, jobs: list[JobTime]) -> list[str]:
         cycles = sum(job.cycles for job in jobs)
         macs = sum(job.task.step.macs(job.task.tokens) for job in jobs)
@@ -42,22 +41,24 @@ def _show_jobs(done: Pass, peak: int) -> None:
         busy = (f"{sum(job.busy[engine] for job in jobs):,}" for engine in ENGINES)
         return [name, f"{cycles:,}", f"{macs / (peak * cycles):.1%}", f"{read / cycles:.2f}", *busy]
 
-    assert done.timing and done.timing.jobs
-    jobs = [job for job in done.timing.jobs if job.task.step.layer is not None]
+    assert done.logits.tobytes() == wanted.logits.tobytes(), "the RTL and the model backend differ"
+    assert done.timing and done.timing.jobs, "the jobs could not be told apart"
+    first, second = ([job for job in done.timing.jobs if job.task.step.layer == n] for n in range(2))
     head = ["Job", "Cycles", "Use of peak", "Bytes of weights and cache a cycle", *(f"{x} busy" for x in ENGINES)]
-    table(head, [*(row(job.task.step.name, [job]) for job in jobs), row("**The layer**", jobs)])
+    totals = [row("The second layer", second), row("The first layer", first), row("**Both**", first + second)]
+    table(head, [row(job.task.step.name, [job]) for job in second] + totals)
 
 
 def layer() -> None:
     """Each job's cycles at 128 tokens, taken within the chain."""
-    [prompt], peak = _one_layer(128, 1)
-    _show_jobs(prompt, peak)
+    model, simulator, ids = _two_layers(), bwgmma.Simulator(memory="dram"), tokens()[:128]
+    _show_jobs(model.forward(ids, simulator), model.forward(ids), simulator.macs_per_cycle)
 
 
 def decoded_layer() -> None:
-    """The same for one token after 16. `make answer` measures whole tokens."""
-    (_, decoded), peak = _one_layer(16, 2)
-    _show_jobs(decoded, peak)
+    """The same for one token after five. `make answer` measures a whole token."""
+    model, simulator, ids = _two_layers(), bwgmma.Simulator(memory="dram"), tokens()[:5]
+    _show_jobs(model.passes(ids, 2, simulator)[1], model.passes(ids, 2)[1], simulator.macs_per_cycle)
 
 
 def accuracy() -> None:

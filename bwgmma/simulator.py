@@ -23,8 +23,9 @@ from bwgmma.model.profiles import Product, Profile, ScaleFormat
 from bwgmma.model.quantization import Quantization
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import FAULTS, Fault
-from bwgmma.model.tile.registers import ARRAY_IDLE, COUNTERS, REGISTERS, address_of
-from bwgmma.model.tile.requests import bus_read, issue
+from bwgmma.model.tile.memory import GlobalMemory
+from bwgmma.model.tile.registers import ACKNOWLEDGE_JOB, ARRAY_IDLE, COUNTERS, REGISTERS, ZERO_COUNTERS, address_of
+from bwgmma.model.tile.requests import Request, bus_read, bus_write, issue
 from bwgmma.programs.attention import attention_program
 from bwgmma.programs.gemm import gemm_program
 from bwgmma.programs.layout import Program
@@ -82,7 +83,7 @@ class Simulator(Backend):
         self.cycles, self.counters = 0, Counter[str]()
         self.activity: list[tuple[int, int]] = []
         self._is_pinned, self._traces = tile is not None, truth("trace", trace)
-        self._timing = timing_of(memory, latency)
+        self.timing = timing_of(memory, latency)
         base = tile if isinstance(tile, TileConfig) else PRESETS[one_of("tile", tile or "default", PRESETS)]
         sizes = {key: value for key, value in (("dot_units", dot_units), ("lanes", lanes)) if value is not None}
         self._tile, self._lanes = dataclasses.replace(base, **sizes), lanes or SoftmaxConfig().lanes
@@ -136,7 +137,7 @@ class Simulator(Backend):
         self.macs_per_cycle = product.rule.group
         return d
 
-    def _tile_for(self, products: list[Product], operands: Matrices | None = None) -> TileConfig:
+    def tile_for(self, products: list[Product], operands: Matrices | None = None) -> TileConfig:
         dot, sparse = (self._dot_for(products, operands), operands is not None and operands.positions is not None)
         if not self._is_pinned:
             return dataclasses.replace(self._tile, dot=dot, sparse=sparse, reset_format=None)
@@ -145,20 +146,20 @@ class Simulator(Backend):
         return self._tile
 
     def gemm(self, operands: Matrices, c: np.ndarray | None, product: Product) -> np.ndarray:
-        config = self._tile_for([product], operands)
+        config = self.tile_for([product], operands)
         (batch, m, k), n = operands.a.shape, operands.b.shape[2]
         d = np.empty((batch, m, n), product.c.dtype)
         with self._progress("gemm") as progress:
             for part in _parts(progress, batch, m, n, k):
                 some, addend = operands.part(*part), None if c is None else c[part]
-                program = gemm_program(config, some, addend, product, short_bursts=self._timing.name == IDEAL.name)
+                program = gemm_program(config, some, addend, product, short_bursts=self.timing.name == IDEAL.name)
                 work = -(-d[part].size * k // (config.dot_units * product.rule.group))
                 [d[part]] = self._execute(config, [program], progress, work)
         self.macs_per_cycle = config.dot_units * product.rule.group
         return d
 
     def attention(self, job: Attention) -> np.ndarray:
-        config = self._tile_for([job.scores, job.values])
+        config = self.tile_for([job.scores, job.values])
         heads, queries, width = job.q.shape
         out = np.empty((heads, queries, job.v.shape[2]), np.float32)
         with self._progress("attention") as progress:
@@ -172,7 +173,7 @@ class Simulator(Backend):
     def linear(self, job: Linear) -> np.ndarray:
         (m, n), y = job.sums_shape, np.empty(job.shape, job.result.dtype)
         k = job.source.a.shape[2] if isinstance(job.source, Matrices) else 0
-        config = self._tile_for([job.product]) if k else self._tile
+        config = self.tile_for([job.product]) if k else self._tile
         if job.result.bits == 8 and job.result not in config.converter.formats:
             raise ValueError(f"this tile's converter was built without {job.result.name}")
         with self._progress("gemm") as progress:
@@ -195,31 +196,44 @@ class Simulator(Backend):
     def _execute(
         self, config: TileConfig, results: Sequence[Program], progress: Progress, work: int
     ) -> list[np.ndarray]:
-        """Counts the cycles from a job's start until its results have landed. `work` is the array's share."""
-        program = results[0]
-        with (
-            program.image.load() as memory,
-            TileLink(config, self.name, memory, traces=self._traces, timing=self._timing) as link,
-        ):
-            # This answers once the job has ended, however long the looks at its progress take.
-            answers = link.exchange([program.start, issue("read_register", REGISTERS["cycles"].offset)]).answers
-            seen, last_change = [], 0
-            while not answers:
-                answers += link.exchange([], cycles=CYCLES_AT_ONCE[self.name]).answers
-                answers += (look := link.exchange([bus_read(address_of(name)) for name in WATCHED])).answers
-                if look.bus != seen:
-                    seen, last_change = look.bus, link.cycles
-                elif link.cycles - last_change > PATIENCE + LATENCIES_OF_PATIENCE * self._timing.latency:
-                    raise SimulationError(f"the tile hangs at cycle {last_change:,}")
-                progress.report(min((look.bus[0] or 0) / max(work, 1), 1))
-            cycles, names = answers[0][0], ("job_fault", "job_fault_place", *COUNTERS)
-            fault, place, *counts = link.exchange([bus_read(address_of(name)) for name in names]).bus
-            if fault:
-                raise SimulationError(f"the tile faulted at word {place} of its job: {FAULTS[Fault(fault)]}")
-            self.activity += [(self.cycles + cycle, bits) for cycle, bits in link.activity]
-            self.cycles += cycles
-            self.counters.update(counters_at(cycles, counts))
+        with results[0].image.load() as memory, self.linked(config, memory) as link:
+            self.run(link, results[0].start, progress, work)
             return [each.read_result(memory) for each in results]
+
+    def linked(self, config: TileConfig, memory: GlobalMemory, *, traces: bool = False) -> TileLink:
+        return TileLink(config, self.name, memory, traces=traces or self._traces, timing=self.timing)
+
+    def run(
+        self, link: TileLink, start: Request, progress: Progress, work: float
+    ) -> tuple[dict[str, int], list[tuple[int, int]]]:
+        """The counters and the activity from a chain's start until its results have landed.
+
+        `work` is the array's share of the cycles. A link can run one chain after another.
+        """
+        if link.cycles:
+            link.exchange([bus_write(address_of("control"), ZERO_COUNTERS | ACKNOWLEDGE_JOB)])
+        began = last_change = link.cycles
+        # This answers once the job has ended, however long the looks at its progress take.
+        answers, seen = link.exchange([start, issue("read_register", REGISTERS["cycles"].offset)]).answers, []
+        while not answers:
+            answers += link.exchange([], cycles=CYCLES_AT_ONCE[self.name]).answers
+            answers += (look := link.exchange([bus_read(address_of(name)) for name in WATCHED])).answers
+            if look.bus != seen:
+                seen, last_change = look.bus, link.cycles
+            elif link.cycles - last_change > PATIENCE + LATENCIES_OF_PATIENCE * self.timing.latency:
+                raise SimulationError(f"the tile hangs at cycle {last_change:,}")
+            progress.report(min((look.bus[0] or 0) / max(work, 1), 1))
+        cycles, names = answers[0][0], ("job_fault", "job_fault_place", *COUNTERS)
+        fault, place, *counts = link.exchange([bus_read(address_of(name)) for name in names]).bus
+        if fault:
+            raise SimulationError(f"the tile faulted at word {place} of its job: {FAULTS[Fault(fault)]}")
+        counters, activity = counters_at(cycles, counts), [(cycle - began, bits) for cycle, bits in link.activity]
+        link.activity.clear()
+        if self._traces:
+            self.activity += [(self.cycles + cycle, bits) for cycle, bits in activity]
+        self.cycles += cycles
+        self.counters.update(counters)
+        return counters, activity
 
 
 def _parts(progress: Progress, batch: int, m: int, n: int, k: int) -> Iterator[tuple[slice, slice]]:

@@ -106,6 +106,10 @@ def copied(source, target, tensors=None, **keys):
     return target
 
 
+def slow_unless(is_quick, *values):
+    return pytest.param(*values, marks=() if is_quick else pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
     transformers.logging.disable_progress_bar()

@@ -7,7 +7,19 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
-from checkpoints import CONFIGS, LLAMA3, assert_close, copied, made, reference, saved, tensors_of, torch, transformers
+from checkpoints import (
+    CONFIGS,
+    LLAMA3,
+    assert_close,
+    copied,
+    made,
+    reference,
+    saved,
+    slow_unless,
+    tensors_of,
+    torch,
+    transformers,
+)
 from checkpoints import folders as folders
 from oracles import same_bits
 
@@ -76,11 +88,9 @@ def test_a_mistake_would_be_seen(folders, tmp_path, name, keys, change):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("llama", {}),
-        ("mistral", {"profile": "h100"}),
-        ("qwen2", {}),
-        ("wide", {"recipe": "block128"}),
-        ("gpt2", {"profile": "h100"}),
+        slow_unless((name, n) == ("qwen2", 0), name, options)
+        for name in CONFIGS
+        for n, options in enumerate([{}, {"profile": "h100"}, {"recipe": "block128"}])
     ],
 )
 def test_bits_depend_neither_on_later_tokens_nor_on_decoding(folders, rng, name, options):
@@ -162,7 +172,7 @@ def in_fp8(tensors, height, width, key):
 
 
 @pytest.mark.filterwarnings("ignore:the checkpoint has scales for blocks")
-@pytest.mark.parametrize("recipe", ["rowwise", "block128"])
+@pytest.mark.parametrize("recipe", [slow_unless(recipe == "rowwise", recipe) for recipe in RECIPES])
 @pytest.mark.parametrize(
     ("name", "height", "width", "key"),
     [
@@ -181,7 +191,7 @@ def test_fp8_checkpoints_keep_their_codes_and_use_their_scales(folders, tmp_path
     down = next(step for step in model.network.body if isinstance(step, Project) and step.name == "down")
     first = next(x for key, x in stored.items() if key.endswith(("0.mlp.c_proj.weight", "0.mlp.down_proj.weight")))
     same_bits(down.codes, first.T if "gpt2" in name else first)
-    assert bool(model.notes) == (height == 128 and recipe == "rowwise")
+    assert bool(model.notes) == (height == 128 and recipe != "block128")
 
 
 def test_it_says_what_it_does_not_use(folders, tmp_path, command):

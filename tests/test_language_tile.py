@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from checkpoints import CONFIGS, assert_close
+from checkpoints import CONFIGS, assert_close, slow_unless
 from checkpoints import folders as folders
 from oracles import same_bits
 from tiles import DEFAULT, SMALL
@@ -19,11 +19,6 @@ from bwgmma.model.tile.requests import issue
 from bwgmma.tb.sim.tile.link import TileLink
 
 WAIT = issue("tcgen05_cp_wait")
-QUICK = {("wide", "block128"), ("mistral", "tensor"), ("odd gpt2", "block128"), ("biased", "rowwise")}
-
-
-def slow_unless(is_quick, *values):
-    return pytest.param(*values, marks=() if is_quick else pytest.mark.slow)
 
 
 def started(chain, memory, tasks):
@@ -33,7 +28,7 @@ def started(chain, memory, tasks):
 @pytest.mark.parametrize(
     ("name", "recipe", "length"),
     [
-        slow_unless((name, recipe) in QUICK and length == 18, name, recipe, length)
+        slow_unless((name, recipe, length) == ("mistral", "tensor", 18), name, recipe, length)
         for name in CONFIGS
         for recipe in ("tensor", "rowwise", "block128")
         for length in (1, 18, 127, 260)
@@ -58,9 +53,9 @@ def test_the_jobs_give_the_model_backends_bits(folders, rng, name, recipe, lengt
 @pytest.mark.parametrize("name", [slow_unless(name in ("llama", "gpt2"), name) for name in CONFIGS])
 def test_the_host_does_no_arithmetic(folders, rng, name):
     """An image that was made for one prompt gives another's logits on the bare RTL, from one instruction."""
-    model, (first, second) = bwgmma.load_model(folders[name]), rng.integers(0, 75, (2, 19))
-    tasks, table = model.network.tasks(range(19), 19), model.network.embedding
-    chain = Chain(DEFAULT, tasks, table[first], 19)
+    model, (first, second) = bwgmma.load_model(folders[name]), rng.integers(0, 75, (2, 32))
+    tasks, table = model.network.tasks(range(32), 32), model.network.embedding
+    chain = Chain(DEFAULT, tasks, table[first], 32)
     with chain.image.load() as memory:
         start, rows = started(chain, memory, tasks), chain.buffers[EMBEDDED]
         for n, token in enumerate(second):
@@ -87,7 +82,8 @@ def test_a_sequence_has_one_simulator_and_a_pass_one_start(folders, monkeypatch)
     same_bits([each.logits for each in passes], [each.logits for each in model.passes([3, 4, 5], 2)])
     assert sum(each.timing.cycles for each in passes) == simulator.cycles
     for tasks, _, timing in passes:
-        assert [job.task for job in timing.jobs] == tasks and timing.counters["instructions"] == 1
+        assert [job.task for job in timing.jobs] == tasks
+        assert timing.counters["instructions"] == 2  # The start, and the reading of the cycles.
         assert sum(job.cycles for job in timing.jobs) == timing.cycles
         assert sum(job.busy["array"] for job in timing.jobs) == timing.counters["array_busy"]
         assert [job.busy["array"] > 0 for job in timing.jobs] == [step.macs(at) > 0 for step, at, _ in tasks]
@@ -116,7 +112,7 @@ def test_decoding_on_the_rtl_into_a_second_block(folders, rng, name, recipe):
 
 
 def test_the_command_reports_what_the_answer_cost(folders, command):
-    words = "generate", folders["qwen2"], "--token-ids", "3,1,4,1,5,9,2,6,5", "--new-tokens", 2, "--past-end"
+    words = "generate", folders["qwen2"], "--token-ids", "3,1,4", "--new-tokens", 2, "--past-end"
     report = command.json(*words, "--backend", "verilator", "--memory", "dram", "--check", "--trace", "t.json")
     assert report["tokens"] == command.json(*words)["tokens"] and report["same_bits"] is True
     assert report["cycles"] == report["prompt_cycles"] + report["decoding_cycles_per_token"]
@@ -129,6 +125,7 @@ def test_the_command_reports_what_the_answer_cost(folders, command):
     )
 
 
+@pytest.mark.slow
 def test_the_check_can_fail(folders, command, monkeypatch):
     read = Chain.read_logits
     monkeypatch.setattr(Chain, "read_logits", lambda *given: np.nextafter(read(*given), np.float32(0)))

@@ -54,8 +54,10 @@ def run(options: common.Options) -> int:
     common.add_trace_to(outputs, options)
     outputs.check()
     source.path("config.json")
-    tokenizer = None if options.prompt is None else Tokenizer(source)
-    ids = tokenizer.encode(options.prompt, chat=options.chat) if tokenizer else options.token_ids
+    tokenizer, ids = None, options.token_ids
+    if options.prompt is not None:
+        tokenizer = Tokenizer(source)
+        ids = tokenizer.encode(options.prompt, chat=options.chat)
     if not ids:
         raise ValueError("the prompt has no tokens")
     model = LanguageModel(source, options.recipe, options.profile)
@@ -98,7 +100,7 @@ def _costs(passes: list[Pass], backend: Simulator) -> dict[str, Any]:
 
 
 def _readable(facts: dict[str, Any]) -> dict[str, Any]:
-    shown = facts | {"tokens": ",".join(map(str, facts["tokens"]))}
+    shown: dict[str, Any] = facts | {"tokens": ",".join(map(str, facts["tokens"]))}
     if "text" in facts:
         shown["text"] = json.dumps(facts["text"], ensure_ascii=False)
     for name, cycles in shown.pop("cycles_by_step", {}).items():

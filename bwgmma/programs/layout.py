@@ -63,11 +63,14 @@ class Image:
 
     def place_job(self, job: Job) -> Request:
         """Its record and its program. Returns the instruction that starts it."""
-        program, record = program_of(type(job)), job.record()
+        record = job.record()
         at = self.place_numbers(np.array(record, "<u4")).address
-        if type(job) not in self.programs:
-            self.programs[type(job)] = self.place_numbers(np.array(program, "<u4")).address
-        return issue("run_job", at, self.programs[type(job)], job_sizes(len(record), len(program)))
+        return issue("run_job", at, self.place_program(type(job)), job_sizes(len(record), len(program_of(type(job)))))
+
+    def place_program(self, kind: type[Job]) -> int:
+        if kind not in self.programs:
+            self.programs[kind] = self.place_numbers(np.array(program_of(kind), "<u4")).address
+        return self.programs[kind]
 
     def place_chain(self, jobs: Sequence[Job]) -> Request:
         """Each goes on to the next by itself."""
