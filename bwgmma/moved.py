@@ -16,11 +16,14 @@ _MOVES = {
     ("rtl.tile", "rtl.tile.memory"): "access banks",
     ("rtl.tile", "rtl.tile.dma"): "axi bursts",
     ("rtl.tile", "rtl.softmax"): "running_sum",
-    ("rtl.tile", "rtl.vector"): "row_scaling",
     ("tb", "tb.toolchain"): "cache fpga icarus process synthesis tools verilator",
     ("tb", "tb.sim"): "cocotb_launch drivers job launch operations player simulation tile traffic",
 }
-_RENAMES = {"model.build_options": "cli.builds", "tb.benches.scenes": "tb.benches.directed"}
+_RENAMES = {
+    "model.build_options": "cli.builds",
+    "tb.benches.scenes": "tb.benches.directed",
+    "rtl.tile.row_scaling": "rtl.vector.multiplier",
+}
 MOVED = {
     f"bwgmma.{old}": f"bwgmma.{new}"
     for old, new in (

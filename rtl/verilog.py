@@ -13,8 +13,9 @@ from bwgmma.rtl.export.design import Design
 from bwgmma.rtl.export.header import described, options_of
 from bwgmma.rtl.export.modules import Modules, ports_of
 from bwgmma.rtl.export.rtlil import to_verilog
+from bwgmma.rtl.export.structure import Structure
 from bwgmma.rtl.lib.block import Block
-from bwgmma.rtl.lib.ram import Ram
+from bwgmma.rtl.lib.ram import Ram, SinglePortRam
 from bwgmma.rtl.units import make_unit
 
 LATENCY_NOTES = {
@@ -52,12 +53,13 @@ def export(block: Block, top: str, notes: Sequence[str] = (), *, keep_names: boo
     library = Modules(top)
     root = library.define(block, top)
     ports = ports_of(block)
+    modules = to_verilog("".join(definition.rtlil for definition in library.definitions), keep_names)
+    head = ["SPDX-License-Identifier: Apache-2.0", *notes, *(f"RAM {ram}" for ram in Structure(modules, top).deep_rams)]
     return Design(
         top=top,
-        text="".join(f"// {line}\n" for line in ("SPDX-License-Identifier: Apache-2.0", *notes))
-        + to_verilog("".join(definition.rtlil for definition in library.definitions), keep_names),
+        text="".join(f"// {line}\n" for line in head) + modules,
         inputs={port.name: len(port.value) for port in ports if port.is_input},
         outputs={port.name: len(port.value) for port in ports if not port.is_input},
-        ram_modules=[each.name for each in library.definitions if isinstance(each.block, Ram)],
+        ram_modules=[each.name for each in library.definitions if isinstance(each.block, Ram | SinglePortRam)],
         ram_bits=root.ram_bits,
     )

@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 DESCRIPTIONS = {"config", "formats", "modes", "softmax_constants", "threefry_constants", "profiles", "builds"}
 DESCRIPTIONS |= {f"tile.{name}" for name in ("config", "constants", "effects", "formulas", "isa", "jobs", "registers")}
+DESCRIPTIONS |= {"vector_constants", "tile.vector_formulas", "tile.vector_modes"}
 
 
 def imports(folder):

@@ -302,7 +302,7 @@ def test_the_rtl_gives_the_models_bits(rng, recipe):
     tiny = bwgmma.quantize(x * 1e-30, recipe=recipe)
     assert_same_on(
         DEFAULT,
-        lambda **on: bwgmma.quantize(x, recipe=recipe, rounding="stochastic", seed=7, offset=2**40, **on),
+        lambda **on: bwgmma.quantize(x, recipe=recipe, rounding="stochastic", seed=7, offset=2**35, **on),
         lambda **on: bwgmma.quantize(w.astype(BF16.dtype), recipe=recipe, axis=0, **on),
         lambda **on: bwgmma.gemm(a, b, c.astype(BF16.dtype), bias=bias, activation="silu", **on),
         lambda **on: bwgmma.gemm(a, b, c, activation="gelu", to="e4m3", **on),

@@ -37,6 +37,7 @@ OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
     "packing": (SWITCH, "convert: results may lie side by side"),
     "generator": ({"action": "store_false", "default": None}, "convert, tile: no seeded generator"),
     "vector": ({"action": "store_false", "default": None}, "tile: no vector unit, and so no recipes"),
+    "clock_gates": (SWITCH, "tile: stop the clock of each idle engine; adds the input scan_enable"),
     "convert_all": (SWITCH, "tile: a converter from and to every format, with scales"),
     "tmem_kib": (NUMBER, "tile: a power of two from 2 (default 32)"),
     "smem_kib": (NUMBER, "tile: a power of two from 1 (default 64)"),

@@ -162,14 +162,8 @@ class Attention(Job):
         # A long P V gives softmax time to free the only buffer of scores, so then Q comes first.
         second_scores = scores if scores + (q if self.out_tiles > 4 else 0) <= spare else 0
         second_q = q if q <= spare - second_scores else 0
-        # What is used at the same time goes to different quarters of TMEM, which have banks of their own.
-        quarter = self.tmem_bytes >> 2
         self.out_at = self.scores_at + scores + second_scores
         self.q_at = self.out_at + out + second_out
-        if self.scores_at + scores <= quarter and out << 1 <= quarter and p + second_p + q + second_q <= quarter:
-            second_scores = quarter
-            self.out_at = quarter << 1
-            self.q_at = self.out_at + quarter
         self.p_at = self.q_at + q + second_q
         # An exclusive or with its toggle takes an address from one buffer to the other.
         self.scores_toggle = self.scores_at ^ self.scores_at + second_scores
@@ -496,8 +490,7 @@ class Attention(Job):
     def _rescale_and_add(self) -> None:
         """Half of what is left at a time, so that the array can start on one piece while the next is being rescaled.
 
-        Single tiles go best side by side, since neighbours lie in different banks. But many pieces would fill the
-        queues, and keep the loads from running ahead.
+        Many pieces would fill the queues, and keep the loads from running ahead.
         """
         p = self.owed_p + STATE_BYTES
         out = self.owed_out

@@ -149,7 +149,7 @@ class Gemm(Job):
             self.depth <<= 1
 
     def _fit(self) -> None:
-        """Cuts the plan down to the memories. Strips of C take TMEM's quarters in turn: each has banks of its own."""
+        """Cuts the plan down to the memories. Strips of C take TMEM's quarters in turn."""
         self.c_turn = self.quarter
         if rarely(self.has_sides):
             self.depth = min(self.depth, 4)

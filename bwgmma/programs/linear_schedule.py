@@ -153,8 +153,7 @@ class Linear(VectorJob):
     def _plan(self) -> None:
         """The rest, once the first load is under way.
 
-        A ring goes from its `first` slot up to its `end`. What is in use together lies in different quarters of TMEM,
-        as far as there are enough: each has banks of its own.
+        A ring goes from its `first` slot up to its `end`.
         """
         self.is_planned = 1
         self.a_first = self.sums_end = self.tmem_bytes - self.quarter

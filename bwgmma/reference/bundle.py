@@ -1,5 +1,6 @@
 """The files that go beside a unit's Verilog."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 
 from bwgmma.driver import driver_files
@@ -9,9 +10,6 @@ from bwgmma.reference.system_rdl import system_rdl
 WAIVERS = {
     "DECLFILENAME": "All of a unit's modules are in one file.",
     "UNUSEDSIGNAL": "Sums are written at full width and then cut, and not every module uses the clock or each field.",
-    "WIDTHEXPAND": "Operands are extended by Verilog's own rules. Nothing is cut implicitly.",
-    "UNSIGNED": "A range check whose lower limit is 0 in this build.",
-    "CMPCONST": "A range check whose upper limit is the largest value in this build.",
 }
 CORE = """\
 CAPI=2:
@@ -36,12 +34,22 @@ targets:
       tool: verilator
       verilator_options: [-Wall]
 """
+SDC = """\
+# A starting point: set the period, and the share of it that lies outside the ports.
+# There is one clock and no asynchronous input, and every path takes one cycle.
+set period 10.0
+create_clock -name clk -period $period [get_ports {clock}]
+set_input_delay [expr 0.2 * $period] -clock clk [get_ports {{{inputs}}}]
+set_output_delay [expr 0.2 * $period] -clock clk [all_outputs]
+"""
 
 
-def companions(top: str, *, is_tile: bool = False) -> dict[str, str]:
+def companions(top: str, *, is_tile: bool = False, inputs: Sequence[str] = ("clk", "rst")) -> dict[str, str]:
+    """`inputs` start with the clock."""
     waivers = "".join(f'// {why}\nlint_off -rule {rule} -file "*{top}.v"\n' for rule, why in WAIVERS.items())
     return {
         f"{top}.f": f"{top}.v\n",
+        f"{top}.sdc": SDC.format(clock=inputs[0], inputs=" ".join(inputs[1:])),
         f"{top}.vlt": f"`verilator_config\n{waivers}",
         f"{top}.core": CORE.format(top=top, version=version("bwgmma")),
         "bwgmma.h": c_header(),

@@ -34,6 +34,7 @@ class TileConfig:
     convert_all: bool = False
     generator: bool = True
     vector: bool = True  # The vector unit. Without it, its engine only rescales and converts.
+    clock_gates: bool = False  # With them, the tile has the input `scan_enable`.
 
     def __post_init__(self) -> None:
         set_switches(self)
@@ -68,9 +69,14 @@ class TileConfig:
         return self.fpga and self.dot_units == 1
 
     @property
+    def is_fast(self) -> bool:
+        """Whether the array needs long queues, and keeps its partial sums out of TMEM."""
+        return self.dot_units >= 4
+
+    @property
     def regions(self) -> int:
-        """Equal parts of TMEM with banks of their own. A slow array leaves enough cycles for all in one."""
-        return 4 if self.dot_units >= 4 and self.tmem_kib >= 16 else 1
+        """Parts of TMEM with banks of their own. A slow array leaves enough cycles for all in one."""
+        return 2 if self.is_fast else 1
 
     @property
     def accumulators(self) -> tuple[Format, ...]:

@@ -96,11 +96,16 @@ _COUNTERS = {
     "bank_conflict": (0x0C4, "cycles in which an access waited for a bank"),
     "bus_read_wait": (0x0C8, "cycles in which a copy waited for read data"),
     "bus_write_wait": (0x0CC, "cycles in which write data waited for the bus"),
+    "tmem_reads": (0x0D0, "fragments read from TMEM's RAMs"),
+    "tmem_writes": (0x0D4, "fragments written to them, whole or in part"),
+    "smem_reads": (0x0D8, "fragments read from SMEM's RAMs"),
+    "smem_writes": (0x0DC, "fragments written to them, whole or in part"),
 }
 BUILD, FAULT, JOB_FAULT, COUNTERS = (
     {name: meaning for name, (_, meaning) in group.items()} for group in (_BUILD, _FAULT, _JOB_FAULT, _COUNTERS)
 )
 ARRAY_IDLE = tuple(name for name, meaning in COUNTERS.items() if meaning.startswith("array idle"))
+ACCESSES = ("tmem_reads", "tmem_writes", "smem_reads", "smem_writes")
 ENGINES = tuple(_ENGINES)
 # The bits of the port `activity`. Its width is released, so a later engine shows in the counters only.
 ACTIVITY = ("array", "load", "store", "softmax", "vector", "scalar")

@@ -21,6 +21,7 @@ from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named, one_hot_select
 from bwgmma.rtl.lib.pipeline import Held, Pipeline
 from bwgmma.rtl.lib.rounder import Truncated
+from bwgmma.rtl.lib.slices import isolated
 from bwgmma.rtl.lib.style import Style
 
 KINDS = {Exact: ExactDatapath, Aligned: AlignedDatapath, Runs: AlignedRunsDatapath, Integer: IntegerDatapath}
@@ -161,12 +162,13 @@ class Dot(Block):
     def build(self, m: Module) -> None:
         m.submodules.decoder = decoder = Decoder(self._config)
         m.submodules.core = core = self._core
+        request = isolated(m, "request", self.i)
         m.d.comb += [
-            decoder.packed.eq(self.i.p.a),
-            decoder.format.eq(self.i.p.a_format),
+            decoder.packed.eq(request.a),
+            decoder.format.eq(request.a_format),
             core.i.valid.eq(self.i.valid),
             core.i.p.a.eq(decoder.decoded),
-            *(core.i.p[name].eq(self.i.p[name]) for name in ("b", "c", *settings_of(self._config))),
+            *(core.i.p[name].eq(request[name]) for name in ("b", "c", *settings_of(self._config))),
             self.o.valid.eq(core.o.valid),
             self.o.p.d.eq(core.o.p.d),
         ]

@@ -4,15 +4,15 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.hdl import ClockDomain, ClockSignal, Const, Fragment, Instance, Module, ResetSignal, Signal, Value
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import data, wiring
 
 from bwgmma.rtl.export.axi_stream import AxiStream
+from bwgmma.rtl.export.lowering import rtlil_of
 from bwgmma.rtl.lib.block import Block
-from bwgmma.rtl.lib.ram import Ram
-from bwgmma.rtl.lib.streams import Queue
+from bwgmma.rtl.lib.ram import Ram, SinglePortRam
+from bwgmma.rtl.lib.streams import Buffer, Queue
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Definition:
 
     @property
     def ram_bits(self) -> int:
-        own = self.block.bits if isinstance(self.block, Ram) else 0
+        own = self.block.bits if isinstance(self.block, Ram | SinglePortRam) else 0
         return own + sum(child.ram_bits for child in self.children)
 
 
@@ -81,7 +81,7 @@ class Modules:
         self._open.append(definition)
         fragment = Fragment.get(m, self)
         self._open.pop()
-        definition.rtlil, _ = rtlil.convert_fragment(fragment, pins, name, emit_src=False)
+        definition.rtlil = rtlil_of(fragment, pins, name)
         return definition
 
     def instantiate(self, block: Block) -> Instance:
@@ -99,16 +99,18 @@ class Modules:
 
     def _name(self, block: Block, parent: Definition, role: str) -> str:
         """`TOP_dot_core`; or for a queue, a RAM and their like, and for a second of its class, `PARENT_role_kind`."""
-        kind = re.sub(r"([A-Z])", r"_\1", type(block).__name__).lower()
+        kind = "_ram" if isinstance(block, SinglePortRam) else re.sub(r"([A-Z])", r"_\1", type(block).__name__).lower()
         by_role = f"{parent.name.removesuffix('_engine')}_{role}"
-        if isinstance(block, Ram | Queue):
+        if isinstance(block, Ram | SinglePortRam | Queue | Buffer):
             by_role = by_role.removesuffix(kind) + kind
         names = [*[self.top + kind] * (not block.is_generic), by_role, f"{parent.name}_{parent.instances[id(block)]}"]
         return next(name for name in names if all(each.name != name for each in self.definitions))
 
 
 def _name_wires_after_instances(m: Any) -> dict[int, str]:
-    blocks = {name: child for name, (child, _) in m._named_submodules.items() if isinstance(child, Block)}
+    # A block behind a clock gate is wrapped in the renaming of its domain.
+    children = {name: getattr(child, "_elaboratable_", child) for name, (child, _) in m._named_submodules.items()}
+    blocks = {name: child for name, child in children.items() if isinstance(child, Block)}
     for instance, child in blocks.items():
         for path, _, value in child.signature.flatten(child):
             if isinstance(signal := Value.cast(value), Signal):

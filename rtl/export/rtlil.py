@@ -23,9 +23,8 @@ def to_verilog(rtlil: str, keep_names: bool) -> str:
     # `proc` turns all logic into continuous assignments: under Icarus' -g2012 an `always @*` can stay X.
     script = f"read_rtlil <<rtlil\n{rtlil}\nrtlil\nproc -norom -noopt\nmemory_collect\nwrite_verilog -noattr"
     modules = re.findall(r"^module .*?^endmodule\n", _yosys(script), flags=re.MULTILINE | re.DOTALL)
-    return "".join(
-        "\n" + _with_replications(module if keep_names else _without_unread_wires(module)) for module in modules
-    )
+    kept = (module if keep_names else _without_unread_wires(module) for module in modules)
+    return "".join("\n" + _with_plain_latches(_with_replications(module)) for module in kept)
 
 
 def _yosys(script: str) -> str:
@@ -42,6 +41,11 @@ def _yosys(script: str) -> str:
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         cause += "; it reserves over 4 GiB of address space, so raise `ulimit -v`"
     raise ToolError(f"Amaranth's Yosys could not write Verilog: {cause}")
+
+
+def _with_plain_latches(module: str) -> str:
+    """A clock gate's latch, in the form that linters take as meant."""
+    return re.sub(r"always @\*(\s+if \(!(\w+)\) \w+) = (\w+);", r"always @(\2 or \3)\1 <= \3;", module)
 
 
 def _with_replications(module: str) -> str:

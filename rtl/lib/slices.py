@@ -47,6 +47,13 @@ def skid_after(m: Module, name: str, source: stream.Interface) -> stream.Interfa
     return skid.o
 
 
+def isolated(m: Module, name: str, source: stream.Interface) -> Any:
+    """The payload, or zeros while it is not valid, so that the logic behind it rests. An FPGA has no time for it."""
+    if optional_stages():
+        return source.payload
+    return named(m, name, source.payload.shape()(Mux(source.valid, Value.cast(source.payload), 0)))
+
+
 def gated(m: Module, name: str, source: stream.Interface, allowed: Value | int) -> stream.Interface:
     """The transfers of `source`, each once it is `allowed`, which must then stay so."""
     result = stream.Signature(source.payload.shape()).create(path=(name,))

@@ -8,8 +8,9 @@ from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.rtl.lib.block import Block
-from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.logic import named, one_hot_select
 from bwgmma.rtl.lib.ram import Ram
+from bwgmma.rtl.lib.style import Style, present_style
 
 
 def stream_of(fields: Mapping[str, Any]) -> stream.Signature:
@@ -68,6 +69,17 @@ def route(m: Module, source: stream.Interface, *sinks: tuple[stream.Interface, V
         m.d.comb += sink.valid.eq(Cat(source.valid, wanted, *free[:n], *free[n + 1 :]).all())
 
 
+def steer(
+    m: Module, source: stream.Interface, condition: Value, chosen: stream.Interface, other: stream.Interface
+) -> None:
+    """Each transfer goes to one of two sinks. Neither's `valid` depends on a `ready`, so their ways may meet again."""
+    m.d.comb += [
+        chosen.valid.eq(source.valid & condition),
+        other.valid.eq(source.valid & ~condition),
+        source.ready.eq(source.valid & Mux(condition, chosen.ready, other.ready)),
+    ]
+
+
 def assign(m: Module, target: Any, **fields: Any) -> None:
     m.d.comb += [target[name].eq(value) for name, value in fields.items()]
 
@@ -87,8 +99,32 @@ def gathered(m: Module, name: str, part: Value, count: int, when: Value) -> Valu
     return whole
 
 
+class _Ring:
+    """The pointers of a store with this many places, behind a queue's output register."""
+
+    def __init__(self, m: Module, places: int) -> None:
+        self._m, self._places = m, places
+        self.head = Signal(range(places), name="head")
+        self.tail = Signal(range(places), name="tail")
+        # Registers of their own, so that no comparison lies on the path of a handshake.
+        self.full = Signal(name="full")
+        self.empty = Signal(name="empty", init=1)
+
+    def move(self, push: Value, pop: Value) -> None:
+        m = self._m
+        stored = Signal(range(self._places + 1))
+        count_up(m, self.tail, self._places, push)
+        count_up(m, self.head, self._places, pop)
+        with m.If(push != pop):
+            m.d.sync += [
+                stored.eq(Mux(push, stored + 1, stored - 1)),
+                self.full.eq(push & (stored == self._places - 1)),
+                self.empty.eq(pop & (stored == 1)),
+            ]
+
+
 class Queue(Block):
-    """First in, first out, in a RAM. Latency 2; `i.ready` and `o.valid` are registers."""
+    """First in, first out, in a RAM, with one more place at its output. Latency 2; every output is a register."""
 
     is_generic = True
     latency = 2
@@ -102,39 +138,62 @@ class Queue(Block):
 
     def build(self, m: Module) -> None:
         m.submodules.ram = ram = Ram(self._width, self._depth)
-        head = Signal(range(self._depth))
-        tail = Signal(range(self._depth))
-        stored = Signal(range(self._depth + 1))
-        # Registers of their own, so that no comparison lies on the path of a handshake.
-        full = Signal()
-        empty = Signal(init=1)
-
+        ring = _Ring(m, self._depth)
         # The RAM's read register is the queue's output, so it reads only when that is free.
         output_free = named(m, "output_free", self.o.ready | ~self.o.valid)
-        push, pop = named(m, "push", fires(self.i)), named(m, "pop", output_free & ~empty)
-        count_up(m, tail, self._depth, push)
-        count_up(m, head, self._depth, pop)
-        with m.If(push != pop):
-            m.d.sync += [
-                stored.eq(Mux(push, stored + 1, stored - 1)),
-                full.eq(push & (stored == self._depth - 1)),
-                empty.eq(pop & (stored == 1)),
-            ]
+        push, pop = named(m, "push", fires(self.i)), named(m, "pop", output_free & ~ring.empty)
+        ring.move(push, pop)
         with m.If(output_free):
-            m.d.sync += self.o.valid.eq(~empty)
+            m.d.sync += self.o.valid.eq(~ring.empty)
         m.d.comb += [
-            self.i.ready.eq(~full),
+            self.i.ready.eq(~ring.full),
             ram.write_enable.eq(push),
-            ram.write_address.eq(tail),
+            ram.write_address.eq(ring.tail),
             ram.write_data.eq(self.i.payload),
             ram.read_enable.eq(pop),
-            ram.read_address.eq(head),
+            ram.read_address.eq(ring.head),
             self.o.payload.eq(ram.read_data),
         ]
 
 
-def queue_of(m: Module, name: str, payload: Any, depth: int) -> Queue:
-    """A queue whose input has this payload. The caller makes the handshake."""
-    m.submodules[name] = queue = Queue(payload.shape(), depth)
+class Buffer(Block):
+    """First in, first out, in exactly this many rows of flops. Latency 1; every output is a register."""
+
+    is_generic = True
+    latency = 1
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, shape: Any, places: int) -> None:
+        assert places >= 2
+        self._width, self._spares = Shape.cast(shape).width, places - 1
+        super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
+
+    def build(self, m: Module) -> None:
+        shown = Signal(self._width, reset_less=True)
+        spares = [Signal(self._width, name=f"spare{n}", reset_less=True) for n in range(self._spares)]
+        ring, taken = _Ring(m, self._spares), named(m, "taken", fires(self.i))
+        output_free = named(m, "output_free", self.o.ready | ~self.o.valid)
+        ring.move(named(m, "push", taken & ~(output_free & ring.empty)), named(m, "pop", output_free & ~ring.empty))
+        # A word that goes straight to the output is stored as well, which keeps the late `ready` off these enables.
+        for n, spare in enumerate(spares):
+            with m.If(taken & (ring.tail == n)):
+                m.d.sync += spare.eq(self.i.payload)
+        sources = [(~ring.empty & (ring.head == n), spare) for n, spare in enumerate(spares)]
+        with m.If(output_free):
+            m.d.sync += self.o.valid.eq(~ring.empty | self.i.valid)
+        with m.If(output_free & (~ring.empty | self.i.valid)):
+            m.d.sync += shown.eq(one_hot_select([*sources, (ring.empty, Value.cast(self.i.payload))]))
+        m.d.comb += [self.i.ready.eq(~ring.full), self.o.payload.eq(shown)]
+
+
+def short_queue() -> type[Buffer | Queue]:
+    """In standard cells a short RAM would be flops anyway. In an FPGA it is far cheaper than multiplexers."""
+    return Queue if present_style() is Style.FPGA else Buffer
+
+
+def queue_of(m: Module, name: str, payload: Any, depth: int) -> Buffer | Queue:
+    """A short queue whose input has this payload. The caller makes the handshake."""
+    m.submodules[name] = queue = short_queue()(payload.shape(), depth)
     m.d.comb += queue.i.payload.eq(payload)
     return queue

@@ -6,12 +6,13 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from bwgmma.model.config import TILE_N, MmaConfig
+from bwgmma.model.config import TILE_M, TILE_N, MmaConfig
 from bwgmma.model.formats import FP32
 from bwgmma.rtl.dot.unit import Decoder, DotCore, settings_of
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named, one_hot_select, select
 from bwgmma.rtl.lib.pipeline import Held, Pipeline
+from bwgmma.rtl.lib.slices import isolated
 from bwgmma.rtl.lib.streams import Queue, assign, count_up, fires, stream_of
 from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.mma.column_store import ColumnStore
@@ -29,7 +30,9 @@ class Mma(Block):
     `b` takes a tile in row-major order while the tile before it is in use. `i.last` marks a tile's last row;
     an operation is 16 rows. A row takes `16 / dot_units` cycles, and is taken in the last one.
 
-    The dot units never stall: a row only starts when its result has a place in the output queue.
+    The dot units never stall: a row only starts when its result has a place in the output queue. With
+    `keeps_a_tile` that queue has room for 16 rows to wait until they return as C. Unless it `isolates`, rows that are
+    not valid reach the dot units, so the source should hold them still.
     """
 
     b: stream.Interface
@@ -37,8 +40,8 @@ class Mma(Block):
     o: stream.Interface
     working: Signal
 
-    def __init__(self, config: MmaConfig) -> None:
-        self._config = config
+    def __init__(self, config: MmaConfig, *, keeps_a_tile: bool = False, isolates: bool = True) -> None:
+        self._config, self._keeps_a_tile, self._isolates = config, keeps_a_tile, isolates
         self._steps = TILE_N // config.dot_units
         self._cores = [DotCore(config.dot) for _ in range(config.dot_units)]
         self.latency = optional_stages(OPTIONAL_CUTS) + self._cores[0].latency + Queue.latency
@@ -76,6 +79,7 @@ class Mma(Block):
         def of_each_core(values: Iterable[Value]) -> list[Value]:
             return [select(step, list(values)[n :: config.dot_units]) for n in range(config.dot_units)]
 
+        row = isolated(m, "row", self.i) if self._isolates else row
         valid, a = Held(pipe, "valid", self.working, reset=True), pipe.hold("a", row.a)
         shared = {name: pipe.hold(name, row[name]) for name in self._row_settings}
         shared["b_format"] = pipe.hold("b_format", tile.format)
@@ -116,8 +120,8 @@ class Mma(Block):
     def _queue_results(self, m: Module, valid: Value, results: Value) -> Value:
         """Gathers the steps of a row for the output. Returns whether one more row has a place."""
         # Every row in the dot units and in the queue, and enough more that a place comes back before it is missed.
-        places = self.latency // self._steps + 3
-        m.submodules.results = queue = Queue(WORDS, places)
+        places = max(self.latency // self._steps + 3, (TILE_M + 1) * self._keeps_a_tile)
+        m.submodules.results = queue = Queue(WORDS, places - 1)
         gathered = Signal(range(self._steps))
         earlier = Signal(len(results) * (self._steps - 1), reset_less=True)
         so_far = Cat(earlier, results)

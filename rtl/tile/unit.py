@@ -10,9 +10,10 @@ from amaranth.lib.wiring import In, Out
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.registers import ACTIVITY, ENGINES
 from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.lib.clock_gate import Clocks
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.slices import optional_skid
-from bwgmma.rtl.lib.streams import Queue, assign, fires, route, stream_of
+from bwgmma.rtl.lib.streams import Queue, assign, fires, route, short_queue, stream_of
 from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.tile.dma.axi import AXI_LITE, AXI_READ, AXI_WRITE
 from bwgmma.rtl.tile.engines import ENGINE_TYPES
@@ -22,10 +23,12 @@ from bwgmma.rtl.tile.frontend.dispatch import Dispatch
 from bwgmma.rtl.tile.frontend.status import Status
 from bwgmma.rtl.tile.memory.attach import attach
 from bwgmma.rtl.tile.memory.banks import FRAGMENT_BITS
+from bwgmma.rtl.tile.memory.pairs import write_pair
 from bwgmma.rtl.tile.plan import OPERANDS, Origin, Plan
 from bwgmma.rtl.tile.sequencer.unit import Sequencer
 
 REQUESTS_QUEUED = 4
+CYCLES_TO_SETTLE = 4  # After its last instruction, a memory may still hold a write.
 
 
 class Tile(Block):
@@ -41,10 +44,11 @@ class Tile(Block):
     irq: Signal
     busy: Signal
     activity: Signal
+    scan_enable: Signal
 
     def __init__(self, config: TileConfig) -> None:
         self._plan = Plan(config)
-        self.latency = 2 * (Queue.latency + optional_stages()) + optional_stages() + Decoder.latency + 1
+        self.latency = Queue.latency + short_queue().latency + optional_stages(3) + Decoder.latency + 1
         super().__init__(
             {
                 "i": In(stream_of(OPERANDS)),
@@ -54,33 +58,40 @@ class Tile(Block):
                 "irq": Out(1),
                 "busy": Out(1),
                 "activity": Out(len(ACTIVITY)),
+                **({"scan_enable": In(1)} if config.clock_gates else {}),
             }
         )
 
     def build(self, m: Module) -> None:
         plan = self._plan
+        clocks = Clocks(m, self.scan_enable if plan.config.clock_gates else None)
         m.submodules.control = control = Control(plan.config)
         m.submodules.requests = requests = Queue(REQUEST, REQUESTS_QUEUED)
         m.submodules.sequencer = sequencer = Sequencer()
         m.submodules.decoder = decoder = Decoder(plan)
-        m.submodules.dispatch = dispatch = Dispatch(plan)
+        clocks.add("dispatch", dispatch := Dispatch(plan), "dispatch")
         m.submodules.status = status = Status(plan.config)
         engines: dict[str, Any] = {name: cast(Any, ENGINE_TYPES[name])(plan) for name in ENGINES}
         array, load, store = engines["array"], engines["load"], engines["store"]
         softmax, vector, scalar = engines["softmax"], engines["vector"], engines["scalar"]
         for name, engine in engines.items():
-            m.submodules[name] = engine
+            clocks.add(name, engine, name)
             wiring.connect(m, getattr(dispatch, name), engine.command)
         # The array's ports come first, since a cycle that it loses is never made up.
-        bank_conflict = attach(
+        loads, results = (
+            write_pair(m, name, port) if plan.config.is_fast else [port]
+            for name, port in (("loads", load.local), ("results", vector.result))
+        )
+        memory_events = attach(
             m,
+            clocks,
             plan,
             tmem={
                 "reads": [*_ports(array, array.tmem_reads), softmax.scores, *_ports(vector, vector.tmem_reads)],
-                "writes": [array.d, softmax.p, softmax.state, *_ports(vector, vector.tmem_writes)],
+                "writes": [array.d, softmax.p, softmax.state, *results, *_ports(vector, vector.tmem_writes)[1:]],
             },
             smem={"reads": [array.b], "writes": []},
-            either={"reads": [store.local, scalar.source], "writes": [load.local, scalar.target]},
+            either={"reads": [*_ports(store, store.reads), scalar.source], "writes": [*loads, scalar.target]},
         )
         ordered = optional_skid(m, "ordered", sequencer.o)
         for source, sink in (
@@ -136,6 +147,8 @@ class Tile(Block):
             self.irq.eq(status.faulted | (sequencer.has_ended & control.interrupts)),
             self.busy.eq(Cat(in_front, at_work_behind, scalar.answer.valid).any()),
         ]
+        if plan.config.clock_gates:
+            _gate_clocks(m, clocks, engines, dispatch, self.busy)
         at_work: dict[str, Value] = dict(zip(ENGINES, dispatch.under_way, strict=True))
         at_work |= {"array": array.working, "scalar": scalar.command.valid}
         m.d.sync += self.activity.eq(Cat(at_work[name] for name in ACTIVITY))
@@ -147,10 +160,22 @@ class Tile(Block):
             **{f"{name}_busy": busy for name, busy in at_work.items()},
             **_why_idle(m, array.working, dispatch),
             queue_full=dispatch.queue_full,
-            bank_conflict=bank_conflict,
+            **memory_events,
             bus_read_wait=load.waiting,
             bus_write_wait=store.waiting,
         )
+
+
+def _gate_clocks(m: Module, clocks: Clocks, engines: dict[str, Any], dispatch: Dispatch, busy: Value) -> None:
+    """An engine's clock runs from the cycle in which it may start, so no instruction waits for it to wake."""
+    has_work = {name: engines[name].command.valid | dispatch.under_way[n] for n, name in enumerate(ENGINES)}
+    offers = {"load": engines["load"].error, "store": engines["store"].error, "scalar": engines["scalar"].answer}
+    for name, wanted in has_work.items():
+        clocks.run(name, wanted | offers[name].valid if name in offers else wanted)
+    for name, wanted in (("memories", Cat(has_work.values()).any()), ("dispatch", busy)):
+        lately = Signal(CYCLES_TO_SETTLE, name=f"{name}_ran")
+        m.d.sync += lately.eq(Cat(wanted, lately))
+        clocks.run(name, wanted | lately.any())
 
 
 def _ports(engine: Any, names: Iterable[str]) -> list[Any]:

@@ -3,28 +3,26 @@
 from collections.abc import Callable
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import Out
 
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N
-from bwgmma.model.formats import FP16, SCALE_BITS, Format
+from bwgmma.model.formats import SCALE_BITS, Format
 from bwgmma.model.profiles import ScaleFormat
 from bwgmma.model.tile.constants import log2
 from bwgmma.rtl.lib.formats import per_format
 from bwgmma.rtl.lib.logic import named
-from bwgmma.rtl.lib.streams import assign, fires, fork, join_all, queue_of
+from bwgmma.rtl.lib.streams import assign, fires, fork, join_all, queue_of, stream_of
 from bwgmma.rtl.mma.unit import POSITION_BITS, Mma
 from bwgmma.rtl.tile.engines.engine import Commands, Engine
 from bwgmma.rtl.tile.engines.products import COUNTS, FORMAT_SETTINGS, Products, product_fields
+from bwgmma.rtl.tile.engines.sums import C_FRAGMENTS, PRODUCTS_AHEAD, Sums, c_ports
 from bwgmma.rtl.tile.frontend.operands import Wires
-from bwgmma.rtl.tile.memory.access import read, write
+from bwgmma.rtl.tile.memory.access import read
 from bwgmma.rtl.tile.memory.addresses import AddressGenerator, Loop
 from bwgmma.rtl.tile.memory.banks import read_port
 from bwgmma.rtl.tile.plan import Plan, in_bytes
-
-C_FRAGMENTS = 4
-C_SIZE = log2(4 * TILE_N)
 
 
 class ArrayEngine(Engine):
@@ -34,7 +32,6 @@ class ArrayEngine(Engine):
     working: Signal
     a: Any
     b: Any
-    c: Any
     d: Any
     a_scales: Any
     b_scales: Any
@@ -43,7 +40,7 @@ class ArrayEngine(Engine):
     def __init__(self, plan: Plan) -> None:
         self._dot = plan.config.dot
         self._sides = ["a_scales", "b_scales"] * self._dot.scales + ["positions"] * plan.config.sparse
-        self.tmem_reads = {"c": C_FRAGMENTS, "a": plan.operand_fragments, **dict.fromkeys(self._sides, 1)}
+        self.tmem_reads = {"a": plan.operand_fragments, **dict.fromkeys(self._sides, 1), **c_ports(plan)}
         b = read_port(plan.smem_bits, plan.operand_fragments << plan.config.sparse)
         super().__init__(plan, self.tmem_reads, {"d": C_FRAGMENTS}, plan.tmem_bits, b=Out(b), working=Out(1))
 
@@ -76,25 +73,25 @@ class ArrayEngine(Engine):
         return [(x.is_any("bwgmma", "bwgmma_zero", "multiply_tiles"), fields)]
 
     def build(self, m: Module) -> None:
-        m.submodules.mma = mma = Mma(self._plan.config.array)
+        m.submodules.mma = mma = Mma(self._plan.config.array, keeps_a_tile=self._plan.config.is_fast, isolates=False)
         m.submodules.products = products = Products(self._plan)
         wiring.connect(m, wiring.flipped(self.command), products.i)
-        given, last_c = products.o.payload, Signal.like(self.command.p.c, name="last_c")
-        with m.If(fires(products.o)):
-            m.d.sync += last_c.eq(given.c)
+        m.submodules.sums = sums = Sums(self._plan)
+        for name in (*c_ports(self._plan), "d"):
+            wiring.connect(m, getattr(sums, name), wiring.flipped(getattr(self, name)))
+        given = products.o.payload
+        assign(m, sums.i.p, **{name: given[name] for name, _ in sums.i.payload.shape()})
         # B starts a whole tile ahead of the rest, so each of those keeps its own copy of the commands.
-        copy = named(
-            m, "copy", data.StructLayout({"command": given.shape(), "chained": 1})(Cat(given, given.c == last_c))
-        )
-        later = {name: queue_of(m, f"{name}_commands", copy, self._depth) for name in ("a", "c", "d", *self._sides)}
+        layout = data.StructLayout({"command": given.shape(), "continues": 1})
+        copy = named(m, "copy", layout(Cat(given, sums.continues)))
+        later = {name: queue_of(m, f"{name}_commands", copy, PRODUCTS_AHEAD) for name in ("a", *self._sides)}
         b_addresses = self._b_addresses(m, given)
-        fork(m, products.o, b_addresses.i, *(queue.i for queue in later.values()))
+        fork(m, products.o, b_addresses.i, sums.i, *(queue.i for queue in later.values()))
 
         smallest = min(map(self._piece, self._dot.formats))
         b = read(m, "b_reader", b_addresses.o, self.b, smallest)
         a = read(m, "a_reader", self._a_addresses(m, later["a"].o).o, self.a, smallest)
-        c, d_commands = self._read_c(m, later["c"].o), later["d"].o
-        d_steps = self._c_addresses(m, "d", d_commands, {"is_last": d_commands.p.command.is_last}).o
+        c = self._next_c(m, a, sums)
         # Scales and positions are read beside the rows that use them. While they are off, their readers give zeros.
         sides = {name: self._read_side(m, name, later[name].o) for name in self._sides}
 
@@ -117,12 +114,11 @@ class ArrayEngine(Engine):
             sparse=b_tag.sparse,
             scale=scale("b_scales", b_tag.format),
         )
-        halves = Cat(Cat(c.p.data.word_select(n, FP16.bits), Const(0, FP16.bits)) for n in range(TILE_N))
         assign(
             m,
             mma.i.p,
             a=a.p.data,
-            c=Mux(self._is_half(c.p.step.size), halves, c.p.data),
+            c=c.p.row,
             last=a.p.step.ends[0],
             a_format=a_tag.format,
             c_format=a_tag.c_format,
@@ -132,12 +128,24 @@ class ArrayEngine(Engine):
         )
         if self._dot.has_fp4:
             m.d.comb += mma.i.p.scale_format.eq(a_tag.scale_format)
-        d = Mux(self._is_half(d_steps.p.size), Cat(word[: FP16.bits] for word in mma.o.p.d), mma.o.p.d)
-        write(m, "d", d_steps, mma.o, named(m, "d_row", d), self.d, C_SIZE - 1, finishes=d_steps.p.tag.is_last)
-        m.d.comb += [self.done.eq(self.d.finished), self.working.eq(mma.working)]
+        fork(m, mma.o, sums.results)
+        m.d.comb += [sums.results.payload.eq(mma.o.p.d), self.done.eq(sums.done), self.working.eq(mma.working)]
 
-    def _is_half(self, size: Value) -> Value:
-        return size != C_SIZE if FP16 in self._dot.accumulators else Const(0)
+    def _next_c(self, m: Module, a: stream.Interface, sums: Sums) -> stream.Interface:
+        """The row of C that goes with this row of A."""
+        step, c = a.p.step, stream_of({"row": len(sums.stored.payload)}).create(path=("c",))
+        returns = named(m, "returns", (step.tag.continues | ~step.first_turn) & self._plan.config.is_fast)
+        is_under_way = Signal()
+        with m.If(fires(a)):
+            m.d.sync += is_under_way.eq(~step.ends[-1])
+        m.d.comb += [
+            sums.begins.eq(fires(a) & ~is_under_way),
+            c.valid.eq(Mux(returns, sums.returned.valid, sums.stored.valid)),
+            c.p.row.eq(Mux(returns, sums.returned.payload, sums.stored.payload)),
+            sums.returned.ready.eq(c.ready & returns),
+            sums.stored.ready.eq(c.ready & ~returns),
+        ]
+        return c
 
     def _piece(self, fmt: Format) -> int:
         """The size of one group of a row."""
@@ -159,6 +167,7 @@ class ArrayEngine(Engine):
         size = self._of(given.a_format, self._piece)
         rows = Loop(TILE_M - 1, self._of(given.a_format, self._row_bytes))
         tag = {"format": given.a_format, **{name: given[name] for name in ("c_format", "saturate", "scale_format")}}
+        tag["continues"] = commands.p.continues
         return self._addresses(
             m, "a_addresses", commands, in_bytes(given.a), size, [rows, Loop(given.last_group, 1 << size)], tag=tag
         )
@@ -172,24 +181,6 @@ class ArrayEngine(Engine):
         ]
         tag = {"format": given.b_format, "transposed": given.transposed, "sparse": given.sparse}
         return self._addresses(m, "b_addresses", None, in_bytes(given.b), size, loops, tag=tag)
-
-    def _c_addresses(
-        self, m: Module, name: str, commands: stream.Interface, tag: dict[str, Value] | None = None
-    ) -> AddressGenerator:
-        given = commands.p.command
-        size = per_format(given.c_format, self._plan.config.accumulators, lambda fmt: log2(TILE_N * fmt.bits // 8))
-        loops = [Loop(TILE_M - 1, 1 << size), Loop(given.last_group, 0)]
-        return self._addresses(m, f"{name}_addresses", commands, in_bytes(given.c), size, loops, tag=tag)
-
-    def _read_c(self, m: Module, commands: stream.Interface) -> stream.Interface:
-        steps = self._c_addresses(m, "c", commands, {"zero": commands.p.command.zero, "chained": commands.p.chained}).o
-        blank = named(m, "c_blank", steps.p.tag.zero & steps.p.first_turn)
-        # A row was last written 16 rows ago if it is chained, and else at least 32 rows ago.
-        rows = Signal(range(2 * TILE_M + 1))
-        m.d.sync += rows.eq(rows + fires(steps) - self.d.written)
-        chained = (steps.p.tag.chained | ~steps.p.first_turn) & ~blank
-        allowed = named(m, "c_allowed", (rows < TILE_M) | (~chained & (rows < 2 * TILE_M)))
-        return read(m, "c_reader", steps, self.c, C_SIZE - 1, blank=blank, allowed=allowed)
 
     def _read_side(self, m: Module, name: str, commands: stream.Interface) -> stream.Interface:
         given = commands.p.command

@@ -9,13 +9,15 @@ from amaranth.lib.wiring import In, Out
 from bwgmma.model.tile.constants import FRAGMENT_SIZE
 from bwgmma.model.tile.isa import FRAGMENT
 from bwgmma.rtl.lib.logic import named
-from bwgmma.rtl.lib.streams import assign, fires, fork, join, queue_of, stream_of
+from bwgmma.rtl.lib.slices import optional_register
+from bwgmma.rtl.lib.streams import assign, fires, fork, join, queue_of, route, stream_of
 from bwgmma.rtl.tile.dma.axi import ATTRIBUTES, AXI_READ, AXI_WRITE
 from bwgmma.rtl.tile.dma.block import BLOCK, BlockAddresses, only, strobes_of
 from bwgmma.rtl.tile.dma.bursts import BURST_BITS, ROWS, address_channel, bursts_of
 from bwgmma.rtl.tile.engines.engine import Commands, Engine
 from bwgmma.rtl.tile.frontend.operands import Wires, last_fragment, last_row
 from bwgmma.rtl.tile.memory.access import read, write
+from bwgmma.rtl.tile.memory.pairs import read_pair
 from bwgmma.rtl.tile.plan import FAULT_INFO, Plan
 
 OUTSTANDING_WRITES = 64  # Reads need no record, so they have no limit.
@@ -103,7 +105,8 @@ class LoadEngine(CopyEngine):
 
 class StoreEngine(CopyEngine):
     def __init__(self, plan: Plan) -> None:
-        super().__init__(plan, {"local": 1}, {}, AXI_WRITE)
+        self.reads = dict.fromkeys(("even", "odd") if plan.config.is_fast else ("local",), 1)
+        super().__init__(plan, self.reads, {}, AXI_WRITE)
 
     @classmethod
     def commands(cls, x: Wires) -> Commands:
@@ -115,13 +118,25 @@ class StoreEngine(CopyEngine):
         fault_infos = queue_of(m, "fault_infos", given.fault_info, self._depth)
         fork(m, self.command, rows, block, fault_infos.i)
         burst = bursts.payload
-        lengths, unanswered = (
-            queue_of(m, "lengths", burst.length, 4),
-            queue_of(m, "unanswered", burst.last, OUTSTANDING_WRITES),
+        # Bursts are numbered, and `finals` has the number of each command's last one.
+        asked, landed = (Signal(range(2 * OUTSTANDING_WRITES), name=name) for name in ("asked", "landed"))
+        lengths, finals = queue_of(m, "lengths", burst.length, 5), queue_of(m, "finals", asked, self._depth)
+        place = stream_of({}).create()
+        route(
+            m,
+            bursts,
+            (address_channel(m, bus, "aw", burst, self.attributes), 1),
+            (lengths.i, 1),
+            (place, 1),
+            (finals.i, burst.last),
         )
-        fork(m, bursts, address_channel(m, bus, "aw", burst, self.attributes), lengths.i, unanswered.i)
+        m.d.sync += [asked.eq(asked + fires(bursts)), landed.eq(landed + (bus.bvalid & bus.bready))]
+        m.d.comb += place.ready.eq((asked ^ landed) != OUTSTANDING_WRITES)
 
-        fragments = read(m, "reader", steps, self.local, FRAGMENT_SIZE)
+        ports = [getattr(self, name) for name in self.reads]
+        fragments = (
+            read_pair(m, "reader", steps, ports) if ports[1:] else read(m, "reader", steps, *ports, FRAGMENT_SIZE)
+        )
         strobes = named(m, "strobes", strobes_of(fragments.p.step))
         beats = stream_of({}).create()
         sent = Signal(BURST_BITS)
@@ -130,6 +145,7 @@ class StoreEngine(CopyEngine):
         with m.If(fires(beats)):
             m.d.sync += sent.eq((sent + 1) * ~last)
         # A store is done only when its last response is back, since a wait promises that it has landed.
+        is_due = landed != optional_register(m, "asked", asked)  # Not before `finals` can show it.
         answered = named(m, "answered", bus.bvalid & bus.bready)
         self._report(m, answered & bus.bresp[1], fault_infos.o.payload)
         m.d.comb += [
@@ -138,9 +154,9 @@ class StoreEngine(CopyEngine):
             bus.wdata.eq(only(strobes, fragments.p.data)),  # The rest may never have been written.
             bus.wstrb.eq(strobes),
             bus.wlast.eq(last),
-            bus.bready.eq(unanswered.o.valid & fault_infos.o.valid),
-            unanswered.o.ready.eq(answered),
+            bus.bready.eq(is_due & fault_infos.o.valid),
+            finals.o.ready.eq(self.done),
             fault_infos.o.ready.eq(self.done),
-            self.done.eq(answered & unanswered.o.payload),
+            self.done.eq(answered & finals.o.valid & (finals.o.payload == landed)),
             self.waiting.eq(bus.wvalid & ~bus.wready),
         ]

@@ -47,7 +47,7 @@ class Engine(Block):
     @classmethod
     def depth(cls, plan: Plan) -> int:
         """Each entry costs comparators in the scoreboard, and a slow array leaves time enough with two."""
-        return cls.full_depth if plan.config.dot_units >= 4 else 2
+        return cls.full_depth if plan.config.is_fast else 2
 
     @classmethod
     def command_layout(cls, plan: Plan) -> data.StructLayout:

@@ -19,6 +19,7 @@ from bwgmma.rtl.tile.plan import Plan
 
 FORMAT_SETTINGS = ("a_format", "b_format", "c_format")
 COUNTS = {"last_step": log2(MOST_TILES), "last_column": log2(MOST_TILES), "pitch": MOST_TILES.bit_length()}
+ALONG_K = ("a", "b", "a_scales", "b_scales", "positions")
 
 
 def groups_of(dot: DotConfig, fmt: Format) -> int:
@@ -48,7 +49,7 @@ def product_fields(plan: Plan) -> dict[str, int]:
 
 
 class Products(Block):
-    """Each step of K for all columns in turn, so that a tile of C has the longest rest between two products.
+    """All steps of K for one column after another, so that a tile of C can stay in the array until it is finished.
 
     A product takes 16 cycles or more, so a cycle may pass between two commands.
     """
@@ -65,35 +66,38 @@ class Products(Block):
     def build(self, m: Module) -> None:
         dot = self._config.dot
         now: Any = Signal(self.i.payload.shape(), reset_less=True)
-        column, first_c, step_b = (
-            Signal(len(like), name=name, reset_less=True)
-            for name, like in (("column", now.last_column), ("first_c", now.c), ("step_b", now.b))
-        )
+        step = Signal.like(now.last_step, name="step", reset_less=True)
+        column = Signal.like(now.last_column, name="column", reset_less=True)
+        # What each column starts from. Only B's and its scales' move on.
+        first = {name: Signal.like(now[name], name=f"first_{name}", reset_less=True) for name in ALONG_K}
 
         def size(setting: str, of_one: Callable[[DotConfig, Format], int], count: Any = 1) -> Value:
             return per_format(now[setting], dot.formats, lambda fmt: count << log2(of_one(dot, fmt)))
 
-        ends_step, is_last_step = named(m, "ends_step", column == now.last_column), now.last_step == 0
+        is_last_step = named(m, "is_last_step", step == now.last_step)
+        is_last = named(m, "is_last", is_last_step & (column == now.last_column))
         b_tile, b_band = (size("b_format", operand_fragments, count) << now.sparse for count in (1, now.pitch))
-        next_b = named(m, "next_b", step_b + Mux(now.transposed, b_tile, b_band))
         whole = per_format(now.a_format, dot.formats, lambda fmt: groups_of(dot, fmt) - 1)
-        scales, positions = size("a_format", DotConfig.scale_count), size("a_format", position_fragments)
-        assign(m, self.o.p, **{name: now[name] for name in self._fields if name != "last_group"})
-        assign(m, self.o.p, last_group=Mux(is_last_step, now.last_group, whole), is_last=ends_step & is_last_step)
-        m.d.comb += self.i.ready.eq(~self.o.valid)
+        scales, all_scales = (size("a_format", DotConfig.scale_count, count) for count in (1, now.last_column + 1))
+        assign(m, self.o.p, **{name: now[name] for name in self._fields if name not in ("last_group", "zero")})
+        assign(m, self.o.p, last_group=Mux(is_last_step, now.last_group, whole), is_last=is_last)
+        m.d.comb += [self.o.p.zero.eq(now.zero & (step == 0)), self.i.ready.eq(~self.o.valid)]
         with m.If(self.i.ready):
-            m.d.sync += [self.o.valid.eq(self.i.valid), now.eq(self.i.payload), column.eq(0)]
-            m.d.sync += [first_c.eq(self.i.p.c), step_b.eq(self.i.p.b)]
-        with m.Elif(fires(self.o) & ends_step):
-            m.d.sync += [self.o.valid.eq(~is_last_step), now.last_step.eq(now.last_step - 1), column.eq(0)]
-            m.d.sync += [now.b.eq(next_b), step_b.eq(next_b), now.c.eq(first_c), now.zero.eq(0)]
-            _move(m, now, a=size("a_format", operand_fragments), a_scales=scales, b_scales=scales, positions=positions)
-        with m.Elif(fires(self.o)):
-            m.d.sync += column.eq(column + 1)
+            m.d.sync += [self.o.valid.eq(self.i.valid), now.eq(self.i.payload), step.eq(0), column.eq(0)]
+            m.d.sync += [each.eq(self.i.payload[name]) for name, each in first.items()]
+        with m.Elif(fires(self.o) & is_last_step):
+            m.d.sync += [self.o.valid.eq(~is_last), step.eq(0), column.eq(column + 1)]
+            for name, each in first.items():
+                start = each + {"b": Mux(now.transposed, b_band, b_tile), "b_scales": scales}.get(name, 0)
+                m.d.sync += [each.eq(start), now[name].eq(start)]
             c_tile = per_format(
                 now.c_format, self._config.accumulators, lambda fmt: fragments(C_ELEMENTS * fmt.bits // 8)
             )
-            _move(m, now, b=Mux(now.transposed, b_band, b_tile), c=c_tile, b_scales=scales)
+            _move(m, now, c=c_tile)
+        with m.Elif(fires(self.o)):
+            m.d.sync += step.eq(step + 1)
+            _move(m, now, a=size("a_format", operand_fragments), b=Mux(now.transposed, b_tile, b_band))
+            _move(m, now, a_scales=scales, b_scales=all_scales, positions=size("a_format", position_fragments))
 
 
 def _move(m: Module, addresses: data.View, **distances: Value | int) -> None:

@@ -15,19 +15,20 @@ from bwgmma.model.tile.isa import FRAGMENT, MOST_KEYS, STATE_BYTES
 from bwgmma.rtl.lib.logic import named, word_at
 from bwgmma.rtl.lib.pipeline import StreamPipeline
 from bwgmma.rtl.lib.slices import optional_skid, paced
-from bwgmma.rtl.lib.streams import Queue, assign, fires, fork, join_all, queue_of, route, stream_of
+from bwgmma.rtl.lib.streams import assign, fires, fork, join_all, queue_of, route, short_queue, stream_of
 from bwgmma.rtl.softmax.running_sum import STATE, NextState, weight_of
 from bwgmma.rtl.softmax.total import RowSum
 from bwgmma.rtl.softmax.unit import Softmax
 from bwgmma.rtl.tile.engines.engine import Commands, Engine
 from bwgmma.rtl.tile.frontend.operands import Wires
-from bwgmma.rtl.tile.memory.access import Completion, read, write
+from bwgmma.rtl.tile.memory.access import Completion, in_fragments, read, write
 from bwgmma.rtl.tile.memory.addresses import AddressGenerator, Header, Loop
 from bwgmma.rtl.tile.memory.banks import FRAGMENT_BITS
 from bwgmma.rtl.tile.plan import Plan, in_bytes
 
 MINUS_INFINITY = FP32.sign_mask | FP32.overflow_code
-ROWS_IN_FLIGHT = 16
+# The rows between the reading of their state, or their maximum's finding, and their new state. Shorter rows wait.
+TOTALS, CARRIED = 8, 5
 STATE_HEADER = 2  # After the mask's two fragments.
 ROW_SETTINGS = ("scale", "out_scale", "format", "online")
 
@@ -110,14 +111,15 @@ class SoftmaxEngine(Engine):
         p = stream_of({}).create()
         results = optional_skid(m, "results_skid", unit.o)
         route(m, results, (p, 1), (added.i, results.p.online))
-        write(m, "p", self._p_addresses(m, p_commands.o).o, p, results.p.p, self.p, log2(lanes))
+        pieces_port = in_fragments(m, "p", self.p) if self._plan.config.is_fast and lanes < FRAGMENT else self.p
+        write(m, "p", self._p_addresses(m, p_commands.o).o, p, results.p.p, pieces_port, log2(lanes))
         m.d.comb += added.i.p.last.eq(results.p.last)
         m.d.comb += [
             weight.eq(weight_of(results.p.p.word_select(n, E4M3.bits))) for n, weight in enumerate(added.i.p.weights)
         ]
 
         m.submodules.next_state = next_state = NextState(added.width)
-        carried = queue_of(m, "carried", unit.carried.payload, ROWS_IN_FLIGHT)
+        carried = queue_of(m, "carried", unit.carried.payload, CARRIED)
         fork(m, unit.carried, carried.i)
         sums = paced(m, "sums", added.o)
         join_all(m, next_state.i, carried.o, totals, sums)
@@ -160,7 +162,7 @@ class SoftmaxEngine(Engine):
                 m.d.sync += [piece.eq(Mux(step.ends[1], 0, piece + 1)), row.eq(row + step.ends[1])]
 
         state = STATE(pieces.p.data[:FRAGMENT_BITS])
-        m.submodules.totals = totals = Queue(len(state.total), ROWS_IN_FLIGHT)
+        m.submodules.totals = totals = short_queue()(len(state.total), TOTALS)
         m.d.comb += totals.i.payload.eq(Mux(tag.first, 0, state.total))
         scores = stream_of({}).create()
         route(m, pieces, (scores, step.header[:STATE_HEADER] == 0), (totals.i, is_state))

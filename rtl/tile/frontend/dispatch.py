@@ -11,7 +11,7 @@ from bwgmma.model.tile.registers import ENGINES
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.slices import optional_register, paced
-from bwgmma.rtl.lib.streams import Queue, assign, fires, stream_of
+from bwgmma.rtl.lib.streams import assign, fires, short_queue, stream_of
 from bwgmma.rtl.tile.engines import ENGINE_TYPES
 from bwgmma.rtl.tile.engines.scalar import ScalarOp
 from bwgmma.rtl.tile.frontend.decoder import decoded_layout
@@ -96,7 +96,7 @@ class Dispatch(Block):
         ]
         for n, engine in enumerate(ENGINES):
             layout = ENGINE_TYPES[engine].command_layout(plan)
-            m.submodules[f"{engine}_queue"] = queue = Queue(layout, ENGINE_TYPES[engine].depth(plan))
+            m.submodules[f"{engine}_queue"] = queue = short_queue()(layout, ENGINE_TYPES[engine].depth(plan))
             started = paced(m, f"{engine}_started", queue.o, board.may_start[n])
             wiring.connect(m, started, wiring.flipped(getattr(self, engine)))
             m.d.comb += [

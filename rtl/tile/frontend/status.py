@@ -17,7 +17,7 @@ from bwgmma.rtl.lib.streams import assign, fires, stream_of
 from bwgmma.rtl.tile.plan import FAULT_INFO
 
 INDEX_BITS = log2(registers.READABLE_BY_INSTRUCTION // 4)
-EVENTS = data.StructLayout(dict.fromkeys(registers.COUNTERS, 1))
+EVENTS = data.StructLayout(dict.fromkeys(registers.COUNTERS, 1) | dict.fromkeys(registers.ACCESSES, 5))
 READERS = 2
 INSTRUCTION_FAULT = data.StructLayout({"cause": 3, "word": 32})
 JOB_FAULT = data.StructLayout({"job_fault": 4, "job_fault_record": 32, "job_fault_place": 11})

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,16 +11,18 @@ from bwgmma.model.tile.isa import FRAGMENT
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.slices import gated
-from bwgmma.rtl.lib.streams import Queue, assign, fires, join_all, queue_of, stream_of
-from bwgmma.rtl.tile.memory.banks import FRAGMENT_BITS, read_port
+from bwgmma.rtl.lib.streams import assign, fires, join_all, queue_of, route, short_queue, stream_of
+from bwgmma.rtl.lib.style import Style, present_style
+from bwgmma.rtl.tile.memory.banks import FRAGMENT_BITS, read_port, write_port
 
-IN_FLIGHT = 8  # Enough for a read every cycle.
+ROUND_TRIP = 4  # From a step until its place in the queues is free again: enough for a read every cycle.
+MORE_ON_AN_FPGA = 4  # There the way is longer, and places cost next to nothing.
 
 
 class Reader(Block):
     """Reads the piece of each step, to the low end of `data`. With `blank`, it reads nothing and gives zeros.
 
-    No piece is smaller than 2^smallest bytes.
+    No piece is smaller than 2^smallest bytes. It has `places` for so many, or by default what the full rate needs.
     """
 
     is_generic = True
@@ -29,23 +31,25 @@ class Reader(Block):
     o: stream.Interface
     port: Any
 
-    def __init__(self, step: Any, width: int, smallest: int) -> None:
+    def __init__(self, step: Any, width: int, smallest: int, places: int = ROUND_TRIP) -> None:
         self._width, self._smallest = width, smallest
+        self._places = places + MORE_ON_AN_FPGA * (present_style() is Style.FPGA)
         result = stream_of({"data": width * FRAGMENT_BITS, "step": step})
         port = read_port(step["address"].width - FRAGMENT_SIZE, width)
         super().__init__({"i": In(stream.Signature(step)), "blank": In(1), "o": Out(result), "port": Out(port)})
 
     def build(self, m: Module) -> None:
-        step, request = self.i.payload, self.port.request
+        step, request, places = self.i.payload, self.port.request, self._places
         # The memory cannot be stalled, so each read has its place in the queues before it starts.
-        steps, arrived = (queue_of(m, "steps", step, IN_FLIGHT), queue_of(m, "arrived", self.port.data, IN_FLIGHT))
-        in_flight = Signal(range(IN_FLIGHT + 1))
+        steps, arrived = queue_of(m, "steps", step, places), queue_of(m, "arrived", self.port.data, places)
+        in_flight = Signal(range(places + 1))
         m.d.sync += in_flight.eq(in_flight + fires(self.i) - fires(self.o))
+        has_place = named(m, "has_place", in_flight != places)
         wanted = Cat(1, *(step.size >= FRAGMENT_SIZE + n.bit_length() for n in range(1, self._width)))
         assign(m, request.p, address=step.address[FRAGMENT_SIZE:], wanted=Mux(self.blank, 0, wanted))
         m.d.comb += [
-            request.valid.eq(self.i.valid & (in_flight != IN_FLIGHT)),
-            self.i.ready.eq(request.ready & (in_flight != IN_FLIGHT)),
+            request.valid.eq(self.i.valid & has_place),
+            self.i.ready.eq(request.ready & has_place),
             steps.i.valid.eq(fires(self.i)),
             arrived.i.valid.eq(self.port.arrived),
         ]
@@ -66,9 +70,10 @@ def read(
     *,
     blank: Value | int = 0,
     allowed: Value | int = 1,
+    places: int = ROUND_TRIP,
 ) -> stream.Interface:
     """The stream of the steps' pieces. A step waits until it is `allowed`."""
-    m.submodules[name] = reader = Reader(steps.payload.shape(), len(port.request.p.wanted), smallest)
+    m.submodules[name] = reader = Reader(steps.payload.shape(), len(port.request.p.wanted), smallest, places)
     wiring.connect(m, reader.port, wiring.flipped(port))
     wiring.connect(m, gated(m, f"{name}_steps", steps, allowed), reader.i)
     m.d.comb += reader.blank.eq(blank)
@@ -119,6 +124,21 @@ def write(
     )
 
 
+def in_fragments(m: Module, name: str, port: Any) -> Any:
+    """A write port for small pieces that fill fragments from their low ends. The memory sees only whole ones."""
+    inner = write_port(len(port.request.p.address), len(port.request.p.strobes) // FRAGMENT).create(path=(name,))
+    piece, parts = inner.request.payload, []
+    for n in range(FRAGMENT - 1):
+        given, earlier = piece.data.word_select(n, 8), Signal(8, name=f"{name}_byte{n}", reset_less=True)
+        with m.If(inner.request.valid & piece.strobes[n]):
+            m.d.sync += earlier.eq(given)
+        parts.append(Mux(piece.strobes[n], given, earlier))
+    route(m, inner.request, (port.request, piece.strobes[FRAGMENT - 1]))
+    strobes, data = Cat(Const(-1, FRAGMENT), piece.strobes[FRAGMENT:]), Cat(*parts, piece.data[8 * len(parts) :])
+    assign(m, port.request.p, address=piece.address, strobes=strobes, data=data, last=piece.last)
+    return inner
+
+
 class Completion(Block):
     """Pulses `done` for each command, in order, once its first writer and, if it has one, its second have."""
 
@@ -133,7 +153,7 @@ class Completion(Block):
         super().__init__({"i": In(stream_of({"has_second": 1})), "first": In(1), "second": In(1), "done": Out(1)})
 
     def build(self, m: Module) -> None:
-        m.submodules.commands = commands = Queue(self.i.payload.shape(), self._depth)
+        m.submodules.commands = commands = short_queue()(self.i.payload.shape(), self._depth)
         wiring.connect(m, wiring.flipped(self.i), commands.i)
         # The two writers finish at their own pace, so each one's lead is counted.
         firsts = Signal(range(self._depth + 1))

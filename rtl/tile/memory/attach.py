@@ -5,32 +5,39 @@ from typing import Any
 from amaranth.hdl import Module, Mux, Value
 from amaranth.lib import wiring
 
+from bwgmma.model.config import TILE_N
 from bwgmma.model.tile.constants import fragments, log2
+from bwgmma.model.tile.registers import ACCESSES
+from bwgmma.rtl.lib.clock_gate import Clocks
+from bwgmma.rtl.lib.logic import count_ones
 from bwgmma.rtl.lib.streams import assign
-from bwgmma.rtl.tile.memory.banks import BankedMemory
+from bwgmma.rtl.tile.memory.banks import BankBits, BankedMemory
 from bwgmma.rtl.tile.memory.narrow import NarrowMemory
 from bwgmma.rtl.tile.plan import Plan
 
 TMEM_LANES = 4  # A row of C at any fragment boundary is one access.
-KIB_BIT = log2(fragments(1024))  # A and C in neighbouring KiB never meet.
+# Rows of C, and its tiles, take the two sets of banks in turn, so the array holds up no other port for long.
+REGION_BITS = (log2(TMEM_LANES), log2(fragments(1024)))
 Ports = dict[str, list[Any]]
+Events = dict[str, Value]
 
 
 def _width(port: Any) -> int:
     return fragments(len(port.data if hasattr(port, "data") else port.request.p.data) // 8)
 
 
-def attach(m: Module, plan: Plan, tmem: Ports, smem: Ports, either: Ports) -> Value:
-    """Makes both memories for these "reads" and "writes", in order of priority. Returns whether any waits.
+def attach(m: Module, clocks: Clocks, plan: Plan, tmem: Ports, smem: Ports, either: Ports) -> Events:
+    """Makes both memories for these "reads" and "writes", in order of priority. Returns their counters' events.
 
     A port in `either` reaches both, by the top bit of its address.
     """
-    return (_attach_narrow if plan.config.is_narrow else _attach_banked)(m, plan, tmem, smem, either)
+    return (_attach_narrow if plan.config.is_narrow else _attach_banked)(m, clocks, plan, tmem, smem, either)
 
 
-def _attach_narrow(m: Module, plan: Plan, tmem: Ports, smem: Ports, either: Ports) -> Value:
+def _attach_narrow(m: Module, clocks: Clocks, plan: Plan, tmem: Ports, smem: Ports, either: Ports) -> Events:
     ports = {kind: tmem[kind] + smem[kind] + either[kind] for kind in ("reads", "writes")}
-    m.submodules.memory = memory = NarrowMemory(plan, *(tuple(map(_width, each)) for each in ports.values()))
+    memory = NarrowMemory(plan, *(tuple(map(_width, each)) for each in ports.values()))
+    clocks.add("memory", memory, "memories")
     for kind, each in ports.items():
         for port, place in zip(each, getattr(memory, kind), strict=True):
             fields = {name: port.request.p[name] for name, _ in port.request.payload.shape()}
@@ -39,20 +46,21 @@ def _attach_narrow(m: Module, plan: Plan, tmem: Ports, smem: Ports, either: Port
             m.d.comb += [place.request.valid.eq(port.request.valid), port.request.ready.eq(place.request.ready)]
             results = ("data", "arrived") if kind == "reads" else ("written", "finished")
             m.d.comb += [getattr(port, name).eq(getattr(place, name)) for name in results]
-    return memory.conflict
+    accesses = (each[n] for n in range(2) for each in (memory.rams_read, memory.rams_written))
+    return {"bank_conflict": memory.conflict, **dict(zip(ACCESSES, accesses, strict=True))}
 
 
-def _attach_banked(m: Module, plan: Plan, tmem: Ports, smem: Ports, either: Ports) -> Value:
-    regions = range(plan.tmem_bits - log2(plan.config.regions), plan.tmem_bits)
-    tmem_banks = (*range(log2(TMEM_LANES)), KIB_BIT, *regions)
-    smem_banks = tuple(range(log2(max(2, *map(_width, smem["reads"])))))
+def _attach_banked(m: Module, clocks: Clocks, plan: Plan, tmem: Ports, smem: Ports, either: Ports) -> Events:
+    region = tuple(bit for bit in REGION_BITS if bit < plan.tmem_bits)
+    tmem_banks = (*((bit,) for bit in range(log2(TMEM_LANES))), *[region] * log2(plan.config.regions))
+    smem_banks = _smem_banks(plan, max(2, *map(_width, smem["reads"])))
     memories = []
-    for name, bits, banks, own in (
-        ("tmem", plan.tmem_bits, tmem_banks, tmem),
-        ("smem", plan.smem_bits, smem_banks, smem),
+    for name, bits, banks, own, single_port in (
+        ("tmem", plan.tmem_bits, tmem_banks, tmem, False),
+        ("smem", plan.smem_bits, smem_banks, smem, not plan.config.fpga),
     ):
-        widths = (tuple(_width(port) for port in own[kind] + either[kind]) for kind in ("reads", "writes"))
-        m.submodules[name] = memory = BankedMemory(2**bits, banks, *widths)
+        reads, writes = (tuple(_width(port) for port in own[kind] + either[kind]) for kind in ("reads", "writes"))
+        clocks.add(name, memory := BankedMemory(2**bits, banks, reads, writes, single_port), "memories")
         memories.append(memory)
         for kind, ports in own.items():
             for port, place in zip(ports, getattr(memory, kind), strict=False):
@@ -60,7 +68,19 @@ def _attach_banked(m: Module, plan: Plan, tmem: Ports, smem: Ports, either: Port
     for kind, ports in either.items():
         for n, port in enumerate(ports):
             _reach_both(m, port, *(getattr(memory, kind)[n - len(ports)] for memory in memories))
-    return memories[0].conflict | memories[1].conflict
+    accesses = (each for memory in memories for each in (memory.rams_read, memory.rams_written))
+    counts = {name: count_ones(m, name, list(each)) for name, each in zip(ACCESSES, accesses, strict=True)}
+    return {"bank_conflict": memories[0].conflict | memories[1].conflict, **counts}
+
+
+def _smem_banks(plan: Plan, width: int) -> BankBits:
+    """With single ports there are two sets of banks, which the array reads in turn, and so leaves to the writes.
+
+    A load may write one fragment to each tile of B, so neighbouring tiles start in different sets.
+    """
+    lanes = tuple((bit,) for bit in range(log2(width)))
+    sets = tuple(bit for bit in (log2(width), log2(TILE_N * width)) if bit < plan.smem_bits)
+    return lanes if plan.config.fpga else (*lanes, sets)
 
 
 def _reach_both(m: Module, port: Any, tmem: Any, smem: Any) -> None:

@@ -1,4 +1,4 @@
-"""A memory of many small RAMs, shared by ports that each move up to a few fragments a cycle."""
+"""A memory of a few RAMs, shared by ports that each move up to a few fragments a cycle."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -13,14 +13,18 @@ from bwgmma.model.tile.isa import FRAGMENT
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named, one_hot_select, select
 from bwgmma.rtl.lib.ram import Ram
+from bwgmma.rtl.lib.slices import optional_register
 from bwgmma.rtl.lib.streams import fires, stream_of
+from bwgmma.rtl.lib.style import optional_stages
+from bwgmma.rtl.tile.memory.posted import PostedBank
 
 FRAGMENT_BITS = 8 * FRAGMENT
-PATIENCE_BITS = 4  # A port that has waited 15 cycles goes first.
+PATIENCE_BITS = 6  # A port that has waited 63 cycles goes first.
+BankBits = tuple[tuple[int, ...], ...]
 
 
 def read_port(address_bits: int, width: int) -> wiring.Signature:
-    """`wanted` has a bit for each fragment from `address` on; the others read as zero. Latency 3 or more."""
+    """`wanted` has a bit for each fragment from `address` on; the others read as zero. Latency 2 or more."""
     request = stream_of({"address": address_bits, "wanted": width})
     return wiring.Signature({"request": Out(request), "data": In(width * FRAGMENT_BITS), "arrived": In(1)})
 
@@ -44,36 +48,55 @@ class _Access:
 
 
 class SharedMemory(Block):
-    """Ports of these widths, in fragments. `conflict` says that one of them waits for another."""
+    """Ports of these widths, in fragments. `conflict` says that one of them waits for another.
+
+    `rams_read` and `rams_written` have a bit for each RAM, a cycle after its access.
+    """
 
     is_generic = True
     reads: list[Any]
     writes: list[Any]
     conflict: Signal
+    rams_read: Signal
+    rams_written: Signal
 
-    def __init__(self, address_bits: int, reads: tuple[int, ...], writes: tuple[int, ...]) -> None:
+    def __init__(self, address_bits: int, reads: tuple[int, ...], writes: tuple[int, ...], rams: int) -> None:
         self._widths = {"read": reads, "write": writes}
         ports = {f"read{n}": In(read_port(address_bits, width)) for n, width in enumerate(reads)}
         ports |= {f"write{n}": In(write_port(address_bits, width)) for n, width in enumerate(writes)}
-        super().__init__({**ports, "conflict": Out(1)})
+        super().__init__({**ports, "conflict": Out(1), "rams_read": Out(rams), "rams_written": Out(rams)})
         self.reads, self.writes = ([getattr(self, name) for name in ports if kind in name] for kind in self._widths)
+
+    def _report(self, m: Module, rams: list[Any]) -> None:
+        m.d.sync += [
+            self.rams_read.eq(Cat(ram.read_enable for ram in rams)),
+            self.rams_written.eq(Cat(ram.write_enable.any() for ram in rams)),
+        ]
 
 
 class BankedMemory(SharedMemory):
-    """`bank_bits` are the bits of a fragment's address that choose its bank; they start with 0, 1, ...
+    """Each bit of a bank's number is the parity of some bits of a fragment's address.
 
+    `bank_bits` starts with (0,), (1,), ... up to the widest port. The first of each is left out of the RAMs' addresses.
     Ports that want different banks proceed together. Otherwise the earlier port goes first.
     """
 
     def __init__(
-        self, fragments: int, bank_bits: tuple[int, ...], reads: tuple[int, ...], writes: tuple[int, ...]
+        self,
+        fragments: int,
+        bank_bits: BankBits,
+        reads: tuple[int, ...],
+        writes: tuple[int, ...],
+        single_port: bool = False,
     ) -> None:
         address_bits, self._bank_bits = (fragments - 1).bit_length(), bank_bits
-        self._row_bits = [bit for bit in range(address_bits) if bit not in bank_bits]
-        super().__init__(address_bits, reads, writes)
+        self._row_bits = [bit for bit in range(address_bits) if all(bit != each[0] for each in bank_bits)]
+        self._single_port = single_port
+        super().__init__(address_bits, reads, writes, 1 << len(bank_bits))
 
     def build(self, m: Module) -> None:
-        banks = [Ram(FRAGMENT_BITS, 1 << len(self._row_bits), FRAGMENT) for _ in range(1 << len(self._bank_bits))]
+        kind = PostedBank if self._single_port else Ram
+        banks: list[Any] = [kind(FRAGMENT_BITS, 1 << len(self._row_bits), FRAGMENT) for _ in self.rams_read]
         for n, bank in enumerate(banks):
             m.submodules[f"bank{n}"] = bank
         reads = [
@@ -85,8 +108,10 @@ class BankedMemory(SharedMemory):
             self._accept(m, f"w{n}", port.request, width, parts)
             for n, (port, width) in enumerate(zip(self.writes, self._widths["write"], strict=True))
         ]
+        refusals = _share_ports(m, banks, reads, writes) if self._single_port else {}
         for name, accesses in (("r", reads), ("w", writes)):
-            _arbitrate(m, name, accesses)
+            _arbitrate(m, name, accesses, refusals.get(name, [Const(0)] * len(accesses)))
+        self._report(m, banks)
         m.d.comb += self.conflict.eq(Cat(each.pending & ~each.granted for each in reads + writes).any())
 
         for n, bank in enumerate(banks):
@@ -133,18 +158,33 @@ class BankedMemory(SharedMemory):
                 }
                 fields.setdefault("wanted", fields.get("strobes", Const(0)).any())
                 fields |= {
-                    "bank": Cat(address[bit] for bit in self._bank_bits),
+                    "bank": Cat(Cat(address[bit] for bit in bits).xor() for bits in self._bank_bits),
                     "row": Cat(address[bit] for bit in self._row_bits),
                 }
                 m.d.sync += Value.cast(register).eq(Cat(fields[field] for field, _ in layout))
         return access
 
 
-def _arbitrate(m: Module, name: str, accesses: list[_Access]) -> None:
+def _share_ports(m: Module, banks: list[PostedBank], reads: list[_Access], writes: list[_Access]) -> dict[str, Any]:
+    """Tells each bank whether a read is waiting. Returns for each access whether a bank refuses it."""
+
+    def wishes(access: _Access) -> list[tuple[Value, data.View, PostedBank]]:
+        slots = [access.slots[n % len(access.slots)] for n in range(len(banks))]
+        return [(slot.wanted & (slot.bank == n), slot, banks[n]) for n, slot in enumerate(slots)]
+
+    for n, bank in enumerate(banks):
+        m.d.comb += bank.is_wanted.eq(Cat(each.pending & wishes(each)[n][0] for each in reads).any())
+    return {
+        "r": [Cat(wants & bank.refuses(slot.row) for wants, slot, bank in wishes(each)).any() for each in reads],
+        "w": [Cat(wants & ~bank.takes_write for wants, _, bank in wishes(each)).any() for each in writes],
+    }
+
+
+def _arbitrate(m: Module, name: str, accesses: list[_Access], refused: list[Value]) -> None:
     # A port gets all of its banks in one cycle or none, so nothing holds a bank while it waits for another.
     waited = [Signal(PATIENCE_BITS, name=f"{name}{n}_waited") for n in range(len(accesses))]
     urgent = [named(m, f"{name}{n}_urgent", count.all()) for n, count in enumerate(waited)]
-    blocked: list[list[Value]] = [[Const(0)] for _ in accesses]
+    blocked: list[list[Value]] = [[each] for each in refused]
     for late, second in enumerate(accesses):
         for early, first in enumerate(accesses[:late]):
             step = min(len(first.slots), len(second.slots))
@@ -170,7 +210,9 @@ def _users(m: Module, name: str, accesses: list[_Access], bank: int) -> list[tup
     ]
 
 
-def _deliver(m: Module, name: str, port: Any, access: _Access, banks: list[Ram]) -> None:
+def _deliver(m: Module, name: str, port: Any, access: _Access, banks: list[Any]) -> None:
+    """The data goes from the RAMs straight to a register of the reader. An FPGA has one more, on the way."""
+
     def delayed(label: str, value: Value, *, reset: bool = False) -> Signal:
         register = Signal(len(value), name=f"{name}_{label}", reset_less=not reset)
         m.d.sync += register.eq(value)
@@ -178,12 +220,15 @@ def _deliver(m: Module, name: str, port: Any, access: _Access, banks: list[Ram])
 
     width, fragments = len(access.slots), []
     for s, slot in enumerate(access.slots):
-        chosen = select(
-            delayed(f"bank{s}", slot.bank[len(access.turn) :]), [bank.read_data for bank in banks[s::width]]
+        sources = banks[s::width]
+        chosen = delayed(
+            f"bank{s}", Cat(slot.wanted & (slot.bank[len(access.turn) :] == n) for n in range(len(sources)))
         )
-        fragments.append(delayed(f"fragment{s}", Mux(delayed(f"wanted{s}", slot.wanted), chosen, 0)))
-    turn = delayed("turn_out", delayed("turn_read", access.turn))
+        fragment = one_hot_select(zip(chosen, (bank.read_data for bank in sources), strict=True))
+        fragments.append(optional_register(m, f"{name}_fragment{s}", named(m, f"{name}_fragment{s}", fragment)))
+    turn = optional_register(m, f"{name}_turn_read", delayed("turn_read", access.turn))
+    was_read = delayed("read", access.granted, reset=True)
     m.d.comb += [
-        port.arrived.eq(delayed("arrived", delayed("read", access.granted, reset=True), reset=True)),
+        port.arrived.eq(delayed("arrived", was_read, reset=True) if optional_stages() else was_read),
         port.data.eq(Cat(select(turn, fragments[n:] + fragments[:n]) for n in range(width))),
     ]

@@ -22,7 +22,7 @@ class NarrowMemory(SharedMemory):
 
     def __init__(self, plan: Plan, reads: tuple[int, ...], writes: tuple[int, ...]) -> None:
         self._plan = plan
-        super().__init__(plan.local_bits, reads, writes)
+        super().__init__(plan.local_bits, reads, writes, 2)
 
     def build(self, m: Module) -> None:
         rams = [Ram(FRAGMENT_BITS, 2**bits, FRAGMENT) for bits in (self._plan.tmem_bits, self._plan.smem_bits)]
@@ -31,6 +31,7 @@ class NarrowMemory(SharedMemory):
             [_fragments(m, f"{kind}{n}", port.request, self._widths[kind][n]) for n, port in enumerate(ports)]
             for kind, ports in (("read", self.reads), ("write", self.writes))
         )
+        self._report(m, rams)
         self._read(m, rams, *_take_turns(m, "read", reads))
         self._write(m, rams, *_take_turns(m, "write", writes))
         m.d.sync += self.conflict.eq(Cat(each.valid & ~each.ready for each in reads + writes).any())

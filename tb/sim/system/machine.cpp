@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "../tile/axi_memory.h"
+#include "../tile/tie_off.h"
 #include "Vbench.h"
 #include "Vtop.h"
 #include "verilated.h"
@@ -45,6 +46,7 @@ class Machine {
 
     void reset() {
         memory.reset();
+        tie_off(tile);
         bench.rst = tile.rst = 1;
         for (int n = 0; n < 4; n++) settle(), edge();
         bench.rst = tile.rst = 0;

@@ -113,6 +113,8 @@ async def serve(dut: Any) -> None:
     setup = json.loads(Path("host.json").read_text())
     logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.ERROR)
     dut.rst.value = 1
+    if hasattr(dut, "scan_enable"):
+        dut.scan_enable.value = 0
     host = Host(dut, setup)
     Clock(dut.clk, 10, unit="ns").start(start_high=False)
     with os.fdopen(setup["orders"], "rb") as orders, os.fdopen(setup["outcomes"], "wb") as outcomes:

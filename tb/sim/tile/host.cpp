@@ -3,6 +3,7 @@
 // and then the memory's. See protocol.py.
 #include "Vtop.h"
 #include "axi_memory.h"
+#include "tie_off.h"
 #include "verilated.h"
 
 namespace {
@@ -24,6 +25,7 @@ class Host {
         memory.drive(top, now);
         top.i_valid = top.s_axil_awvalid = top.s_axil_wvalid = top.s_axil_arvalid = 0;
         top.s_axil_awprot = top.s_axil_arprot = 0;
+        tie_off(top);
         top.rst = 1;
         for (int level : {0, 1}) top.clk = level, top.eval();
         top.rst = 0;

@@ -121,11 +121,9 @@ class RandomPieces(Block):
     def _count(self, m: Module, indices: stream.Interface, at_once: int) -> None:
         """Indices are counted in blocks of 32."""
         given = self.i.payload
-        piece, block, row = (
-            Signal(range(TILE_K // at_once)),
-            Signal.like(last_block(given)),
-            Signal.like(given.last_row),
-        )
+        piece = Signal(range(TILE_K // at_once))
+        block = Signal.like(last_block(given), name="block")
+        row = Signal.like(given.last_row, name="row")
         row_start, present = (
             Signal.like(given.random_row, name=name, reset_less=True) for name in ("start", "present")
         )

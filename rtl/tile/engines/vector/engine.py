@@ -13,7 +13,7 @@ from bwgmma.model.tile.vector_modes import Operand
 from bwgmma.rtl.lib.formats import per_format
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.slices import optional_skid
-from bwgmma.rtl.lib.streams import assign, fires, fork, queue_of, route, stream_of
+from bwgmma.rtl.lib.streams import assign, fires, fork, queue_of, route, steer, stream_of
 from bwgmma.rtl.tile.engines.engine import Commands, Engine
 from bwgmma.rtl.tile.engines.vector import commands
 from bwgmma.rtl.tile.engines.vector.commands import chosen_loops, element_size, is_spread, picked, tile_loops
@@ -78,13 +78,13 @@ class VectorEngine(Engine):
         smallest = self._smallest(self._converter.sources)
         pieces = optional_skid(m, "pieces_skid", read(m, "reader", addresses.o, self.source, smallest))
         step = pieces.p.step
-        route(m, pieces, (conversions.raw, step.tag.raw), (unit.i, ~step.tag.raw))
+        steer(m, pieces, step.tag.raw, conversions.raw, unit.i)
         assign(m, conversions.raw.p, data=pieces.p.data, last=step.ends[-1])
         self._feed(m, pieces, unit.i)
 
         computed = optional_skid(m, "computed_skid", unit.o)
         direct = stream.Signature(computed.payload.shape()).create(path=("direct",))
-        route(m, computed, (conversions.computed, computed.p.tag.converts), (direct, ~computed.p.tag.converts))
+        steer(m, computed, computed.p.tag.converts, conversions.computed, direct)
         assign(m, conversions.computed.p, data=computed.p.y, last=computed.p.tag.last)
         m.d.comb += direct.payload.eq(computed.payload)
         takers += self._write_results(m, direct, optional_skid(m, "converted_skid", conversions.o))

@@ -1,0 +1,52 @@
+"""The one kind of clock gate in the design, and the domains behind it."""
+
+from typing import Any
+
+from amaranth.hdl import ClockDomain, ClockSignal, DomainRenamer, Instance, Module, ResetSignal, Signal, Value
+from amaranth.lib.wiring import In, Out
+
+from bwgmma.rtl.lib.block import Block
+
+
+class ClockGate(Block):
+    """`gated` follows the clock in each cycle before which `enable` or `scan_enable` was high.
+
+    It is the usual latch and AND, so a library's integrated clock gate can take its place.
+    """
+
+    enable: Signal
+    scan_enable: Signal
+    gated: Signal
+
+    def __init__(self) -> None:
+        super().__init__({"enable": In(1), "scan_enable": In(1), "gated": Out(1)})
+
+    def build(self, m: Module) -> None:
+        is_open = Signal()
+        pins = {"i_EN": ClockSignal(), "i_D": self.enable | self.scan_enable, "o_Q": is_open}
+        m.submodules.latch = Instance("$dlatch", p_WIDTH=1, p_EN_POLARITY=0, **pins)
+        m.d.comb += self.gated.eq(ClockSignal() & is_open)
+
+
+class Clocks:
+    """Adds blocks to a module. With a `scan_enable`, each named clock is gated; with None they are all the one."""
+
+    def __init__(self, m: Module, scan_enable: Value | None) -> None:
+        self._m, self._scan_enable = m, scan_enable
+
+    def add(self, name: str, block: Any, clock: str) -> None:
+        self._m.submodules[name] = block if self._scan_enable is None else DomainRenamer(clock)(block)
+
+    def run(self, clock: str, wanted: Value) -> None:
+        """The clock ticks while it is wanted, and in reset."""
+        if self._scan_enable is None:
+            return
+        m, domain = self._m, ClockDomain(clock)
+        m.domains += domain
+        m.submodules[f"{clock}_gate"] = gate = ClockGate()
+        m.d.comb += [
+            gate.enable.eq(wanted | ResetSignal()),
+            gate.scan_enable.eq(self._scan_enable),
+            domain.clk.eq(gate.gated),
+            domain.rst.eq(ResetSignal()),
+        ]

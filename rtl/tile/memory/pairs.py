@@ -1,0 +1,61 @@
+"""Two ports in the place of one, for a stream that must move in every cycle and so could never make up a wait.
+
+Its requests alternate between them by their addresses, which gives each two cycles to find its bank free.
+"""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.lib import stream
+
+from bwgmma.model.tile.constants import FRAGMENT_SIZE, log2
+from bwgmma.model.tile.isa import FRAGMENT
+from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.streams import fires, queue_of, steer
+from bwgmma.rtl.tile.memory.access import read
+from bwgmma.rtl.tile.memory.banks import write_port
+
+PLACES = 3  # In each reader.
+
+
+def write_pair(m: Module, name: str, port: Any) -> list[Any]:
+    """Nothing passes a request that is marked `last`, in either direction, so commands keep their order."""
+    request = port.request
+    width = len(request.p.strobes) // FRAGMENT
+    even, odd = (write_port(len(request.p.address), width).create(path=(f"{name}_{x}",)) for x in ("even", "odd"))
+    after_last = Signal(name=f"{name}_after_last")
+    with m.If(fires(request)):
+        m.d.sync += after_last.eq(request.p.last)
+    is_odd, is_alone = request.p.address[log2(width)], named(m, f"{name}_is_alone", request.p.last | after_last)
+    for half, other, chosen in ((even, odd, ~is_odd), (odd, even, is_odd)):
+        m.d.comb += [
+            half.request.payload.eq(request.payload),
+            half.request.valid.eq(request.valid & chosen & (other.request.ready | ~is_alone)),
+        ]
+    m.d.comb += [
+        request.ready.eq(fires(even.request) | fires(odd.request)),
+        port.finished.eq(even.finished | odd.finished),
+    ]
+    return [even, odd]
+
+
+def read_pair(m: Module, name: str, steps: stream.Interface, ports: list[Any]) -> stream.Interface:
+    """As `read`, for pieces of a fragment."""
+    is_odd = steps.p.address[FRAGMENT_SIZE]
+    halves = [stream.Signature(steps.payload.shape()).create(path=(f"{name}_{x}_steps",)) for x in ("even", "odd")]
+    m.d.comb += [half.payload.eq(steps.payload) for half in halves]
+    steer(m, steps, is_odd, *reversed(halves))
+    even, odd = (
+        read(m, f"{x}_{name}", half, port, FRAGMENT_SIZE, places=PLACES)
+        for x, half, port in zip(("even", "odd"), halves, ports, strict=True)
+    )
+    order = queue_of(m, "order", is_odd, 2 * PLACES)
+    pieces = stream.Signature(even.payload.shape()).create(path=(f"{name}_pieces",))
+    m.d.comb += [
+        order.i.valid.eq(fires(steps)),
+        pieces.valid.eq(order.o.valid & Mux(order.o.payload, odd.valid, even.valid)),
+        pieces.payload.eq(Mux(order.o.payload, odd.payload, even.payload)),
+        order.o.ready.eq(fires(pieces)),
+        Cat(even.ready, odd.ready).eq(fires(pieces) << order.o.payload),
+    ]
+    return pieces
