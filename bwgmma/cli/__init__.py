@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from bwgmma.cli import attention, benches, compare, convert, gemm, generate, hardware, kernels, softmax, verify
+from bwgmma.cli import attention, benches, compare, convert, gemm, generate, hardware, kernels, softmax, synth, verify
 from bwgmma.cli.common import Parser, note
 from bwgmma.cli.signals import ending_on_signals
 from bwgmma.runner.errors import KernelError
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="bwgmma", description="An open FP8 tensor unit: its model, Verilog and benches.")
     parser.add_argument("--version", action="version", version=f"bwgmma {version('bwgmma')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (gemm, attention, softmax, convert, compare, generate, kernels, hardware, benches, verify):
+    for module in (gemm, attention, softmax, convert, compare, generate, kernels, hardware, synth, benches, verify):
         module.register(commands)
     options = parser.parse_args(argv)
     try:

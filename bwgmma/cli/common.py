@@ -24,6 +24,10 @@ Options = argparse.Namespace
 FILE_HELP = ".npy, .csv, or .npz or .safetensors as FILE:NAME"
 
 
+class ForPrograms(dict[str, int]):
+    """A part of a report that only `--json` shows."""
+
+
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"bwgmma: error: {message} (see `{self.prog} --help`)\n")
@@ -92,7 +96,8 @@ def work_done(backend: Backend, macs: int) -> dict[str, object]:
         return {"macs": macs}
     peak = backend.macs_per_cycle
     idle = {name: backend.counters[name] for name in ARRAY_IDLE if backend.counters[name]}
-    return {"macs": macs, "macs_per_cycle": peak, "use_of_peak": macs / (backend.cycles * peak), **idle}
+    facts = {"macs": macs, "macs_per_cycle": peak, "use_of_peak": macs / (backend.cycles * peak), **idle}
+    return facts | ({"counters": ForPrograms(backend.counters)} if backend.counters else {})
 
 
 def warn(message: str) -> None:
@@ -122,9 +127,15 @@ def report(options: Options, facts: dict[str, Any]) -> None:
     if options.json:
         print(json.dumps(_without_nan(facts)))
         return
-    width = max(map(len, facts))
+    lines = []
     for key, value in facts.items():
-        print(f"{key.replace('_', ' '):{width}}  {_shown(value)}")
+        if not isinstance(value, dict):
+            lines.append((key, _shown(value)))
+        elif value and not isinstance(value, ForPrograms):
+            lines += [(key, ""), *((f"  {name}", _shown(each)) for name, each in value.items())]
+    width = max(len(key) for key, _ in lines)
+    for key, shown in lines:
+        print(f"{key.replace('_', ' '):{width}}  {shown}".rstrip())
 
 
 def _without_nan(value: Any) -> Any:
@@ -143,7 +154,7 @@ def _shown(value: object) -> str:
         case int():
             return f"{value:,}"
         case float():
-            return f"{value:.6g}"
+            return f"{value:,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:.6g}"
         case list():
             return " x ".join(map(str, value)) or "scalar"
         case _:

@@ -92,6 +92,8 @@ def _costs(passes: list[Pass], backend: Simulator) -> dict[str, Any]:
     if decoding := sum(timing.cycles for timing in timings[1:]):
         facts["decoding_cycles_per_token"] = decoding // (len(passes) - 1)
         facts["decoding_bytes_per_cycle"] = sum(each.bytes_read for each in passes[1:]) / decoding
+        counts = {name: sum(each.counters[name] for each in timings[1:]) for name in timings[0].counters}
+        facts["decoding_counters_per_token"] = common.ForPrograms({x: n // len(timings[1:]) for x, n in counts.items()})
     if all(timing.jobs for timing in timings):
         facts["cycles_by_step"] = by_step = Counter[str]()
         for job in (job for timing in timings for job in timing.jobs):

@@ -1,6 +1,5 @@
-"""`bwgmma verilog`, `bwgmma synth` and `bwgmma fpga`."""
+"""`bwgmma verilog` and `bwgmma fpga`."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +7,10 @@ from bwgmma.cli import builds, common
 from bwgmma.files.atomic import check_folder, write_folder
 from bwgmma.model.builds import UNITS
 from bwgmma.reference.bundle import companions
+from bwgmma.rtl.export.structure import Structure
 from bwgmma.tb.designs import design_of
+from bwgmma.tb.toolchain import amd
 from bwgmma.tb.toolchain.fpga import place_and_route
-from bwgmma.tb.toolchain.synthesis import FREE_RUNNING, Synthesis
 
 
 def register(commands: Any) -> None:
@@ -24,13 +24,8 @@ def register(commands: Any) -> None:
     parser = common.add_command(commands, "fpga", fpga)
     parser.add_argument("unit", choices=UNITS)
     parser.add_argument("--mhz", type=float, default=80, help="the clock to aim for (default: %(default)s)")
-    common.add_json(parser)
-    builds.add_options(parser)
-
-    parser = common.add_command(commands, "synth", synth)
-    parser.add_argument("unit", choices=UNITS)
-    parser.add_argument("--liberty", type=Path, metavar="FILE", help="also map to this library, for area and delay")
-    parser.add_argument("--free-running", action="store_true", help="tie `o_ready` high and `rst` low")
+    parser.add_argument("--seed", type=int, default=1, help="of the placement (default: %(default)s)")
+    parser.add_argument("--family", choices=("ecp5", *amd.FAMILIES), default="ecp5", help="AMD's are only synthesised")
     common.add_json(parser)
     builds.add_options(parser)
 
@@ -38,8 +33,8 @@ def register(commands: Any) -> None:
 def verilog(options: common.Options) -> None:
     """Write a unit as one Verilog-2005 file, DIR/PREFIX_UNIT.v.
 
-    Beside it go a file list, lint waivers, a FuseSoC core and the C header; and for the tile, its C driver and its
-    registers as SystemRDL.
+    Beside it go a file list, timing constraints, lint waivers, a FuseSoC core and the C header; and for the tile, its
+    C driver and its registers as SystemRDL. The RAMs that need macros are listed, here and in the file's head.
     """
     from bwgmma.rtl.verilog import generate
 
@@ -47,26 +42,20 @@ def verilog(options: common.Options) -> None:
     check_folder(options.output)
     designs = [generate(config, options.prefix, axi_stream=options.axi_stream) for config in configs]
     for config, design in zip(configs, designs, strict=True):
-        beside = companions(design.top, is_tile=config.unit == "tile")
+        inputs = [*(("aclk", "aresetn") if options.axi_stream else ("clk", "rst")), *design.inputs]
+        beside = companions(design.top, is_tile=config.unit == "tile", inputs=inputs)
         write_folder(options.output, {f"{design.top}.v": design.text} | beside)
-        print(options.output / f"{design.top}.v")
+        print(options.output / f"{design.top}.v", flush=True)
+        for ram in Structure(design.text, design.top).deep_rams:
+            common.note(f"RAM {ram}")
 
 
 def fpga(options: common.Options) -> None:
-    """Place and route a unit for a Lattice LFE5U-85F, speed grade 8, and print its clock and resources."""
+    """Print a unit's resources on an FPGA; for the Lattice LFE5U-85F, speed grade 8, also its routed clock."""
     [config] = builds.configs([options.unit], options)
-    result = place_and_route(design_of(config), options.mhz)
+    if options.family != "ecp5":
+        common.report(options, {"unit": options.unit, **amd.resources(design_of(config), options.family)})
+        return
+    result = place_and_route(design_of(config), options.mhz, options.seed)
     shares = {f"{name}_share": used / result.available[name] for name, used in result.used.items()}
     common.report(options, {"unit": options.unit, "mhz": result.mhz, **result.used, **shares, "log": str(result.log)})
-
-
-def synth(options: common.Options) -> None:
-    """Print a unit's transistors, flops and logic depth, with its RAMs counted apart, in bits."""
-    [config] = builds.configs([options.unit], options)
-    if options.liberty and not options.liberty.is_file():
-        raise ValueError(f"the liberty file {options.liberty} does not exist")
-    design = design_of(config)
-    synthesis = Synthesis(design, FREE_RUNNING if options.free_running else None)
-    cells = dataclasses.asdict(synthesis.cells(options.liberty)) if options.liberty else {}
-    gates = dataclasses.asdict(synthesis.gates())
-    common.report(options, {"unit": options.unit, **gates, "ram_bits": design.ram_bits, **cells})

@@ -1,11 +1,18 @@
-"""Area and depth of a design, from Yosys. docs/performance.md states the method and its limits."""
+"""A design as gates, from Yosys. docs/performance.md states the method and its limits."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from bwgmma.rtl.export.design import Design
+from bwgmma.rtl.export.structure import Structure
+from bwgmma.tb.cost.liberty import Library
+from bwgmma.tb.cost.netlist import Netlist, flattened, levels_of, read_blif
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import process, tools
 from bwgmma.tb.toolchain.cache import cached, digest
@@ -15,6 +22,11 @@ SIZING = ("topo", "buffer -p", "upsize", "dnsize", "stime -p")
 LOAD_FF = 5
 FREE_RUNNING = {"o_ready": 1, "rst": 0}
 SILENCE_SECONDS = 3 * 3600
+AT_ONCE = 2
+FLOP = "$_DFF_P_"
+TRANSISTORS = {"$_NAND_": 4, "$_NOR_": 4, "$_NOT_": 2, FLOP: 16}
+WRITE = "write_blif -icells -conn -impltf -cname mapped.blif"
+PART = "part"  # The name of whatever is being synthesised, so that two units share the results for a module.
 
 
 @dataclass(frozen=True)
@@ -28,117 +40,176 @@ class Gates:
 
 @dataclass(frozen=True)
 class Cells:
-    """A mapping to a cell library, in its unit of area."""
+    """A mapping to a cell library, in its unit of area. The delay is ABC's, of the slowest part by itself."""
 
     area: float
     delay_ns: float
 
 
-class Synthesis:
-    """RAMs stay black boxes. `tied` holds input ports at constant values. Results are cached."""
+class Mapped:
+    """A design's parts as gates of one kind."""
 
-    def __init__(self, design: Design, tied: Mapping[str, int] | None = None) -> None:
-        self._design = design
-        self._tool = tools.find(tools.YOSYS)
+    def __init__(self, top: str, parts: dict[str, Netlist], logs: list[Path]) -> None:
+        self.top, self.parts, self.logs = top, parts, logs
+
+    @cached_property
+    def flat(self) -> Netlist:
+        return flattened(self.top, self.parts)
+
+    def census(self, module: str) -> Counter[str]:
+        """The cells and the closed modules in one instance of a part, by their types."""
+        if module not in self.parts:
+            return Counter([module])
+        own = Counter({kind: len(cells.nets) for kind, cells in self.parts[module].cells.items()})
+        return sum((self.census(box.module) for box in self.parts[module].boxes), own)
+
+    def blocks(self) -> dict[str, Counter[str]]:
+        """The census of each instance in the top module that was synthesised by itself, and of all the `rest`."""
+        found = {box.path: self.census(box.module) for box in self.parts[self.top].boxes if box.module in self.parts}
+        return found | {"rest": self.census(self.top) - sum(found.values(), Counter())}
+
+
+class Synthesis:
+    """Deep RAMs and clock gates stay black boxes. `tied` holds input ports at constant values. Results are cached.
+
+    With `by_module`, each instance in the top module is synthesised by itself, and so is each module that occurs
+    more than once. Otherwise the whole design is flattened.
+    """
+
+    def __init__(self, design: Design, tied: Mapping[str, int] | None = None, *, by_module: bool = False) -> None:
+        self._design, self._tool = design, tools.find(tools.YOSYS)
         self._tied = {name: value for name, value in (tied or {}).items() if name in ("rst", *design.inputs)}
-        recipe = (self._tool, Path(__file__).read_bytes(), self._tied, design.ram_modules)
-        self._key = f"synthesis/{design.top}-{digest(recipe, design.text)}"
+        self.structure = structure = Structure(design.text, design.top)
+        self.deep_rams = [ram for ram in structure.deep_rams if ram.module in design.ram_modules]
+        shallow = {ram.module for ram in structure.rams} - {ram.module for ram in self.deep_rams}
+        self._closed = {*design.ram_modules, *structure.clock_gates} - shallow
+        reached = structure.counts_below(design.top, self._closed)
+        self._parts = (
+            [x for x in parts_of(structure) if x in reached and x not in self._closed] if by_module else [design.top]
+        )
 
     def gates(self) -> Gates:
-        report = (self._mapped_to_gates() / "report.txt").read_text()
-        flops = re.search(r"(\d+)\s+\$_DFF_P_$", report, re.MULTILINE)
-        return Gates(
-            transistors=int(_figure(r"number of transistors:\s*(\d+)$", report)),
-            flops=int(flops[1]) if flops else 0,
-            depth=int(_figure(r"length=(\d+)", report)),
-        )
+        census, flat = (mapped := self.to_gates()).census(self._design.top), mapped.flat
+        logic = [cells for kind, cells in flat.cells.items() if kind != FLOP]
+        outputs = np.concatenate([np.zeros(0, np.int32), *(cells.at("Y") for cells in logic)])
+        pairs = [np.stack([x.at("A"), x.at("B" if "B" in x.pins else "A")], axis=1) for x in logic]
+        depth = levels_of(flat.size, outputs, np.concatenate([np.zeros((0, 2), np.int32), *pairs])).max()
+        return Gates(transistors_of(census), census[FLOP], int(depth))
 
     def netlist(self) -> str:
-        """The Verilog of the gates that `gates` counts, with the RAMs as they were."""
-        rams = (
-            re.findall(rf"^module {name}\(.*?^endmodule\n", self._design.text, re.MULTILINE | re.DOTALL)
-            for name in self._design.ram_modules
-        )
-        return (self._mapped_to_gates() / "netlist.v").read_text() + "".join(found[0] for found in rams)
+        """The Verilog of the gates that `gates` counts, with the closed modules as they were."""
+
+        def make(folder: Path, source: Path) -> None:
+            # With whole vectors, a simulator would pass one on for each bit that changes.
+            self._yosys(folder, f"read_rtlil {_beside(source)}/mapped.il", "splitnets", "write_verilog -noattr gates.v")
+
+        texts = [self.structure.modules[name] for name in sorted(self._closed)]
+        for part in self._parts:
+            source = self._part_in_gates(part)
+            folder = cached(f"synthesis/{source.name}-verilog", lambda folder, source=source: make(folder, source))
+            texts.append(self._with_names(part, (folder / "gates.v").read_text()))
+        return "".join(texts)
 
     def cells(self, liberty: Path) -> Cells:
-        library = liberty.read_bytes()
-        if not re.search(rb"\blibrary\s*\(", library):
-            raise ValueError(f"{liberty} is not a liberty file")
-        driver = re.search(rb'cell *\("?(BUF_?X2|[a-z0-9_]*_buf_2)"?\)', library)
+        library = Library(liberty)
+        mapped = self.to_cells(library)
+        area = sum(library.areas.get(kind, 0) * count for kind, count in mapped.census(mapped.top).items())
+        pattern = re.compile(r"^ABC: WireLoad.*Delay *= *([\d.]+)", re.MULTILINE)
+        delays = [float(found) for log in mapped.logs for found in pattern.findall(log.read_text())[-1:]]
+        if not delays:
+            raise ToolError(f"ABC gave no delay for {liberty}")
+        return Cells(area=area, delay_ns=round(max(delays) / 1000, 3))
+
+    def to_gates(self) -> Mapped:
+        return self._mapped(self._part_in_gates)
+
+    def to_cells(self, library: Library) -> Mapped:
+        text = library.path.read_bytes()
+        driver = next((name for name in library.cells if re.fullmatch(r"BUF_?X2|[a-z0-9_]*_buf_2", name)), None)
+        files = {
+            "cells.lib": text,
+            "pins.constr": (f"set_driving_cell {driver}\n" * bool(driver) + f"set_load {LOAD_FF}\n").encode(),
+            "map.abc": "\n".join((*MAPPING, *SIZING, "")).encode(),
+        }
+        commands = ["dfflibmap -liberty cells.lib", "abc -liberty cells.lib -constr pins.constr -script ./map.abc"]
+        return self._mapped(lambda part: self._map(part, files, *commands, "opt_clean -purge"))
+
+    def _part_in_gates(self, part: str) -> Path:
+        commands = ["async2sync", f"dfflegalize -cell {FLOP} x", "abc -g cmos2 -script ./map.abc", "opt_clean -purge"]
+        return self._map(part, {"map.abc": "\n".join((*MAPPING, "")).encode()}, *commands, "write_rtlil mapped.il")
+
+    def _mapped(self, map_part: Callable[[str], Path]) -> Mapped:
+        largest_first = sorted(self._parts, key=lambda part: -len(self._text_of(part)[0]))
+        with process.workers(AT_ONCE) as pool:
+            folders = dict(zip(largest_first, pool.map(map_part, largest_first), strict=True))
+        is_module = self.structure.modules.__contains__
+        parts = {
+            x: read_blif(self._with_names(x, (folders[x] / "mapped.blif").read_text()), is_module) for x in self._parts
+        }
+        return Mapped(self._design.top, parts, [folder / "yosys.log" for folder in folders.values()])
+
+    def _map(self, part: str, files: dict[str, bytes], *commands: str) -> Path:
+        source = self._read(part)
 
         def make(folder: Path) -> None:
-            (folder / "cells.lib").write_bytes(library)
-            driven = f"set_driving_cell {driver[1].decode()}\n" if driver else ""
-            (folder / "pins.constr").write_text(f"{driven}set_load {LOAD_FF}\n")
-            (folder / "map.abc").write_text("\n".join(MAPPING + SIZING) + "\n")
-            self._yosys(
-                folder,
-                self._read_flattened(),
-                "dfflibmap -liberty cells.lib",
-                "abc -liberty cells.lib -constr pins.constr -script ./map.abc",
-                "opt_clean -purge",
-                *self._drop_rams(),
-                "stat -liberty cells.lib",
-            )
+            for name, content in files.items():
+                (folder / name).write_bytes(content)
+            self._yosys(folder, f"read_rtlil {_beside(source)}/gates.il", *commands, WRITE)
+            for name in files:
+                (folder / name).unlink()
 
-        log = (cached(f"{self._key}-cells-{digest(library)}", make) / "yosys.log").read_text()
-        delay_ps = float(_figure(r"^ABC: WireLoad.*Delay *= *([\d.]+)", log))
-        return Cells(area=float(_figure(r"Chip area.*: ([\d.]+)$", log)), delay_ns=round(delay_ps / 1000, 3))
+        return cached(f"synthesis/{source.name}-{digest(files, commands, WRITE)}", make)
 
-    def _mapped_to_gates(self) -> Path:
-        def make(folder: Path) -> None:
-            (folder / "map.abc").write_text("\n".join(MAPPING) + "\n")
-            self._yosys(
-                folder,
-                self._read_flattened(),
-                "async2sync",
-                "dfflegalize -cell $_DFF_P_ x -cell $_DLATCH_P_ x",
-                "abc -g cmos2 -script ./map.abc",
-                "opt_clean -purge",
-                "design -save mapped",
-                *self._drop_rams(),
-                "tee -o report.txt stat -tech cmos",
-                "tee -a report.txt ltp -noff",
-                "design -load mapped",
-                "splitnets",  # A simulator would pass a whole vector on for each bit that changes.
-                "write_verilog -noattr netlist.v",
-            )
+    def _text_of(self, part: str) -> tuple[str, list[str]]:
+        """The part's modules with numbers for names, and their real names."""
+        closed, modules = {*self._closed, *self._parts} - {part}, self.structure.modules
+        names = list(self.structure.counts_below(part, closed))
+        text = "".join(f"(* blackbox *) {self.structure.header(x)}" if x in closed else modules[x] for x in names)
+        numbered = {name: f"{PART}{n}" for n, name in enumerate(names)}
+        return re.sub(rf"\b{self._design.top}\w*", lambda found: numbered.get(found[0], found[0]), text), names
 
-        return cached(f"{self._key}-gates", make)
+    def _with_names(self, part: str, text: str) -> str:
+        names = self._text_of(part)[1]
+        return re.sub(
+            rf"^(module |  |\.subckt ){PART}(\d+)\b", lambda x: x[1] + names[int(x[2])], text, flags=re.MULTILINE
+        )
 
-    def _read_flattened(self) -> str:
-        top = self._design.top
-        ties = [
-            f"delete -port w:{name}; connect -nomap -nounset -set {name} {value}" for name, value in self._tied.items()
+    def _read(self, part: str) -> Path:
+        text, top, tied = self._text_of(part)[0], f"{PART}0", self._tied if part == self._design.top else {}
+        ties = [f"delete -port w:{name}; connect -nomap -nounset -set {name} {value}" for name, value in tied.items()]
+        commands = [
+            "read_verilog design.v",
+            *(["proc", f"cd {top}", *ties, "cd"] if ties else []),
+            f"synth -flatten -noshare -noabc -top {top}",
+            "delete t:$scopeinfo t:$print t:$check",
+            "setattr -unset init",
+            "opt_clean -purge",
+            "write_rtlil gates.il",
         ]
 
         def make(folder: Path) -> None:
-            process.notice(f"synthesising {top}; later runs will use the cache")
-            (folder / "design.v").write_text(self._design.text)
-            self._yosys(
-                folder,
-                "read_verilog design.v",
-                *(f"blackbox {name}" for name in self._design.ram_modules),
-                *(["proc", f"cd {top}", *ties, "cd"] if ties else []),
-                f"synth -flatten -noshare -noabc -top {top}",
-                "delete t:$scopeinfo t:$print t:$check",
-                "setattr -unset init",
-                "opt_clean -purge",
-                "write_rtlil gates.il",
-            )
+            process.notice(f"synthesising {part}; later runs will use the cache")
+            (folder / "design.v").write_text(text)
+            self._yosys(folder, *commands)
 
-        return f"read_rtlil ../{cached(self._key, make).name}/gates.il"
-
-    def _drop_rams(self) -> list[str]:
-        return [f"delete t:{name}" for name in self._design.ram_modules]
+        return cached(f"synthesis/{digest(self._tool, commands, text)}", make)
 
     def _yosys(self, folder: Path, *commands: str) -> None:
         command = [self._tool.path, "-q", "-l", "yosys.log", "-p", "; ".join(commands)]
         process.run(command, cwd=folder, env=self._tool.environment(), silence=SILENCE_SECONDS)
 
 
-def _figure(pattern: str, report: str) -> str:
-    if found := re.findall(pattern, report, re.MULTILINE):
-        return found[-1]
-    raise ToolError(f"Yosys' report has no line that matches {pattern!r}")
+def parts_of(structure: Structure) -> list[str]:
+    """The top module, its instances' modules, and those that occur more than once. RAMs go with what holds them."""
+    apart = {*structure.instances[structure.top].values(), *(x for x, count in structure.counts.items() if count > 1)}
+    apart -= {ram.module for ram in structure.rams}
+    return [structure.top, *(module for module in structure.modules if module in apart)]
+
+
+def transistors_of(census: Mapping[str, int]) -> int:
+    return sum(each * census.get(kind, 0) for kind, each in TRANSISTORS.items())
+
+
+def _beside(folder: Path) -> str:
+    """Yosys would split a whole path at its spaces."""
+    return f"../{folder.name}"

@@ -1,0 +1,1 @@
+"""What a design costs in a cell library: area, timing and energy."""
