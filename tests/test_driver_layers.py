@@ -180,7 +180,7 @@ def test_refused_jobs_write_nothing(rng):
     [
         ({"vector": False}, [Fault.FORMAT] * 5),
         ({"tmem_kib": 8, "smem_kib": 2}, [0, Fault.RANGE, 0, Fault.RANGE, 0]),
-        ({"tmem_kib": 4}, [Fault.RANGE] * 4 + [0]),
+        ({"tmem_kib": 4}, [Fault.RANGE] * 5),  # One tile each of attention's five buffers takes 4,352 bytes.
     ],
 )
 def test_a_tile_that_lacks_the_unit_or_the_room(rng, changes, causes):

@@ -19,6 +19,7 @@ from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.formats import is_format, per_format
 from bwgmma.rtl.lib.logic import named, one_hot_select
 from bwgmma.rtl.lib.pipeline import StreamPipeline
+from bwgmma.rtl.lib.slices import isolated
 from bwgmma.rtl.lib.streams import Queue, fires, fork, join, stream_of
 
 
@@ -152,10 +153,11 @@ class Convert(Block):
         m.submodules.waiting = waiting = Queue(held, RandomWords.latency + 1)
         # The request waits in a queue, which is smaller than flops for it in each of the generator's stages.
         fork(m, self.i, generator.i, waiting.i)
+        at_rest = isolated(m, "at_rest", self.i)  # The queue already shields all else.
         misaligned = given.seeded & given.index[: (lanes - 1).bit_length()].any()
         m.d.comb += [
-            generator.i.p.seed.eq(given.seed),
-            generator.i.p.index.eq(given.index),
+            generator.i.p.seed.eq(at_rest.seed),
+            generator.i.p.index.eq(at_rest.index),
             waiting.i.p.request.eq(Cat(*(given[field] for field in self._request), misaligned)),
             waiting.i.p.seeded.eq(given.seeded),
         ]

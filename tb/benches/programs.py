@@ -315,7 +315,7 @@ class ProgramWriter:
 
     def _word(self) -> Requests:
         rng, address = self._rng, self._local(FRAGMENT) + 4 * self._rng.randrange(4)
-        yield from self._set(0.1, word_rounding=rng.randrange(4), saturate=rng.randrange(3))
+        yield from self._set(0.3, word_rounding=rng.randrange(4), saturate=rng.randrange(3))
         x = int(np.float32(rng.gauss(0, 1) * 2.0 ** rng.randint(-18, 18)).view(np.uint32))
         flags = {name: rng.getrandbits(bits) for name, bits in INSTRUCTIONS["convert_word"].flags}
         conversion = issue("convert_word", x, rng.getrandbits(32), rng.getrandbits(32), **flags)

@@ -10,7 +10,7 @@ from bwgmma.model.tile.constants import FRAGMENT_SIZE
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.pipeline import StreamPipeline
-from bwgmma.rtl.lib.slices import optional_skid, ready_for_next
+from bwgmma.rtl.lib.slices import optional_skid, ready_for_next, skid_after
 from bwgmma.rtl.lib.streams import assign, fires, stream_of
 from bwgmma.rtl.tile.dma.axi import INCREMENTING
 from bwgmma.rtl.tile.plan import COUNT_BITS, GLOBAL_BITS, in_bytes
@@ -42,7 +42,7 @@ class Bursts(Block):
         super().__init__({"i": In(stream_of(ROWS)), "o": Out(stream_of(BURST))})
 
     def build(self, m: Module) -> None:
-        rows = optional_skid(m, "rows_skid", self._rows(m))
+        rows = skid_after(m, "rows_skid", self._rows(m))
         self._join(m, optional_skid(m, "pieces_skid", self._cut(m, rows)))
 
     def _cut(self, m: Module, rows: stream.Interface) -> stream.Interface:

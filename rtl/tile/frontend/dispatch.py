@@ -75,7 +75,9 @@ class Dispatch(Block):
         due = paced(m, "due", self.i, may_go)
         goes = named(m, "goes", fires(due))
         refused, engines = optional_register(m, "refused", refused), optional_register(m, "engines", engines)
-        m.d.sync += [quiet.eq(~board.occupied.any() & self.settled & ~goes), count.eq(count + self.goes)]
+        m.d.sync += quiet.eq(~board.occupied.any() & self.settled & ~goes)
+        with m.If(self.goes):
+            m.d.sync += count.eq(count + 1)
         m.d.sync += job_has_failed.eq(self.in_job & (job_has_failed | (goes & refused)))
         fault_info = Cat(given.word, count)
         assign(m, self.refusal.p, cause=given.fault, fault_info=fault_info)

@@ -10,7 +10,6 @@ from amaranth.lib import stream
 
 from bwgmma.model.tile.constants import FRAGMENT_SIZE, log2
 from bwgmma.model.tile.isa import FRAGMENT
-from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.streams import fires, queue_of, steer
 from bwgmma.rtl.tile.memory.access import read
 from bwgmma.rtl.tile.memory.banks import write_port
@@ -19,23 +18,20 @@ PLACES = 3  # In each reader.
 
 
 def write_pair(m: Module, name: str, port: Any) -> list[Any]:
-    """Nothing passes a request that is marked `last`, in either direction, so commands keep their order."""
+    """After a request that is marked `last`, both ports run empty, so commands keep their order."""
     request = port.request
     width = len(request.p.strobes) // FRAGMENT
     even, odd = (write_port(len(request.p.address), width).create(path=(f"{name}_{x}",)) for x in ("even", "odd"))
-    after_last = Signal(name=f"{name}_after_last")
-    with m.If(fires(request)):
-        m.d.sync += after_last.eq(request.p.last)
-    is_odd, is_alone = request.p.address[log2(width)], named(m, f"{name}_is_alone", request.p.last | after_last)
+    is_ending = Signal(name=f"{name}_is_ending")
+    is_odd = request.p.address[log2(width)]
+    m.d.comb += port.finished.eq(is_ending & even.request.ready & odd.request.ready)
+    m.d.sync += is_ending.eq((fires(request) & request.p.last) | (is_ending & ~port.finished))
     for half, other, chosen in ((even, odd, ~is_odd), (odd, even, is_odd)):
         m.d.comb += [
             half.request.payload.eq(request.payload),
-            half.request.valid.eq(request.valid & chosen & (other.request.ready | ~is_alone)),
+            half.request.valid.eq(request.valid & chosen & (other.request.ready | ~is_ending)),
         ]
-    m.d.comb += [
-        request.ready.eq(fires(even.request) | fires(odd.request)),
-        port.finished.eq(even.finished | odd.finished),
-    ]
+    m.d.comb += request.ready.eq(fires(even.request) | fires(odd.request))
     return [even, odd]
 
 

@@ -52,7 +52,9 @@ class Conversions(Block):
         m.submodules.converter = converter = self._converter
         wiring.connect(m, converter.o, wiring.flipped(self.o))
         commands = queue_of(m, "commands", picked(given, "raw", *SETTINGS), QUEUED)
-        requests = self._requests(m, commands.o, converter.i.payload)
+        request = Signal(converter.i.payload.shape(), name="request")  # Or a linter would see a loop through `random`.
+        requests = self._requests(m, commands.o, request)
+        m.d.comb += converter.i.payload.eq(request)
         if not built.generator:
             fork(m, self.command, commands.i)
             fork(m, requests, converter.i)
@@ -61,7 +63,7 @@ class Conversions(Block):
         route(m, self.command, (commands.i, 1), (seedings.i, _is_random(given.rounding)))
         m.submodules.random = random = RandomPieces(seedings.o.payload.shape(), built.lanes)
         wiring.connect(m, seedings.o, random.i)
-        is_random = named(m, "is_random", _is_random(converter.i.p.rounding))
+        is_random = named(m, "is_random", _is_random(request.rounding))
         fork(m, join_if(m, "with_random", requests, random.o, is_random), converter.i)
         m.d.comb += converter.i.p.random.eq(Mux(is_random, random.o.p.words, 0))
 

@@ -12,7 +12,7 @@ from bwgmma.model.tile.constants import fragments, log2
 from bwgmma.model.tile.vector_modes import Operand
 from bwgmma.rtl.lib.formats import per_format
 from bwgmma.rtl.lib.logic import named
-from bwgmma.rtl.lib.slices import optional_skid
+from bwgmma.rtl.lib.slices import optional_skid, skid_after
 from bwgmma.rtl.lib.streams import assign, fires, fork, queue_of, route, steer, stream_of
 from bwgmma.rtl.tile.engines.engine import Commands, Engine
 from bwgmma.rtl.tile.engines.vector import commands
@@ -82,7 +82,7 @@ class VectorEngine(Engine):
         assign(m, conversions.raw.p, data=pieces.p.data, last=step.ends[-1])
         self._feed(m, pieces, unit.i)
 
-        computed = optional_skid(m, "computed_skid", unit.o)
+        computed = skid_after(m, "computed_skid", unit.o)
         direct = stream.Signature(computed.payload.shape()).create(path=("direct",))
         steer(m, computed, computed.p.tag.converts, conversions.computed, direct)
         assign(m, conversions.computed.p, data=computed.p.y, last=computed.p.tag.last)
