@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,17 @@ def silicon():
     if not os.environ.get("BWGMMA_SILICON"):
         pytest.skip("BWGMMA_SILICON does not name a folder of recorded GPU results")
     return Path(os.environ["BWGMMA_SILICON"])
+
+
+@pytest.fixture(scope="session")
+def ihp(tmp_path_factory):
+    """The liberty files of IHP's SG13G2, which may be in archives; docs/testing.md says where they come from."""
+    if not os.environ.get("BWGMMA_IHP"):
+        pytest.skip("BWGMMA_IHP does not name a folder with IHP's liberty files")
+    folders = Path(os.environ["BWGMMA_IHP"]), tmp_path_factory.mktemp("ihp")
+    for archive in folders[0].glob("*.tar.gz"):
+        shutil.unpack_archive(archive, folders[1], filter="data")
+    return sorted(path for folder in folders for path in folder.rglob("*.lib"))
 
 
 class Command:

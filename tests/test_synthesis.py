@@ -1,6 +1,8 @@
 """Area and depth stay within their limits."""
 
 import dataclasses
+import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -39,7 +41,7 @@ def as_gates(config):
     return dataclasses.replace(design, text=Synthesis(design).netlist())
 
 
-@pytest.mark.parametrize("config", [DotConfig(), SoftmaxConfig(), ConvertConfig()], ids=lambda config: config.unit)
+@pytest.mark.parametrize("config", [DotConfig(), SoftmaxConfig(), ConvertConfig(1)], ids=lambda config: config.unit)
 def test_the_counted_gates_give_the_models_bits(config):
     run = Run(config.unit, "icarus", design_of=as_gates)
     unit = run.simulation(config)
@@ -60,9 +62,22 @@ def test_softmax_costs_half_of_its_peer_without_its_rams(command):
 
 
 def test_the_cache_tells_a_black_box_from_its_gates():
-    queue = export(Queue(8, 4), "queue")
+    queue = export(Queue(8, 33), "queue")
     opened = dataclasses.replace(queue, ram_modules=[])
     assert Synthesis(opened).gates().flops >= Synthesis(queue).gates().flops + queue.ram_bits > 32
+
+
+def test_a_memory_of_32_words_counts_as_flops():
+    shallow, deep = (Synthesis(export(Queue(8, depth), "queue")) for depth in (32, 33))
+    assert shallow.gates().flops > 8 * 32 > 10 * deep.gates().flops
+    assert (shallow.deep_rams, [ram.bits for ram in deep.deep_rams]) == ([], [8 * 33])
+
+
+def test_synthesis_by_module_counts_every_instance_and_follows_paths_across_them():
+    design = design_of(ConvertConfig(2, generator=False))
+    flat, parts = Synthesis(design), Synthesis(design, by_module=True)
+    assert list(parts.to_gates().blocks()) == ["lane0", "lane1", "rest"]
+    assert dataclasses.astuple(parts.gates()) == pytest.approx(dataclasses.astuple(flat.gates()), rel=0.25)
 
 
 def test_a_liberty_file_gives_area_and_delay(command):
@@ -70,6 +85,13 @@ def test_a_liberty_file_gives_area_and_delay(command):
     # The library has the same three gates, with areas equal to their transistors.
     assert 0.7 < report["area"] / report["transistors"] < 1.5
     assert 0.005 < report["delay_ns"] / report["depth"] < 0.1
+
+
+@pytest.mark.skipif(not shutil.which("sta"), reason="OpenSTA is not installed")
+def test_a_library_that_opensta_refuses_still_gives_the_area(command):
+    Path("bare.lib").write_text(re.sub(".*threshold.*", "", LIBERTY.read_text()))
+    report = command.json("synth", "convert", "--lanes", 1, "--no-generator", "--liberty", "bare.lib")
+    assert report["area"] > 0 and "period_ns" not in report and "thresholds" in command.err
 
 
 def test_a_converter_lane_has_less_logic_than_its_peer():

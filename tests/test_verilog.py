@@ -111,11 +111,8 @@ def test_linters_accept_each_preset(command, preset):
 
 def assert_lint_is_clean(folder, top):
     verilator, yosys = tools.find(tools.VERILATOR), tools.find(tools.YOSYS)
-    process.run(
-        [verilator.path, "--lint-only", "-Wall", f"{top}.vlt", "-f", f"{top}.f"],
-        cwd=folder,
-        env=verilator.environment(),
-    )
+    for arguments in ([f"{top}.v"], ["-Wall", f"{top}.vlt", "-f", f"{top}.f"]):
+        process.run([verilator.path, "--lint-only", *arguments], cwd=folder, env=verilator.environment())
     process.run(
         [yosys.path, "-q", "-p", f"read_verilog {top}.v; hierarchy -check -top {top}"],
         cwd=folder,

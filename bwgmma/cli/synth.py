@@ -15,7 +15,9 @@ from bwgmma.simulator import Simulator
 from bwgmma.tb.cost import timing
 from bwgmma.tb.cost.area import areas_by_block, fittings_of, synthesis_of
 from bwgmma.tb.cost.energy import NEEDED_COUNTERS, TileEnergy, unit_energy
+from bwgmma.tb.cost.switching import require_power
 from bwgmma.tb.cost.technology import Technology
+from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain.synthesis import FREE_RUNNING, Synthesis, transistors_of
 
 PICO = 1e12
@@ -52,6 +54,8 @@ def synth(options: common.Options) -> None:
         raise ValueError("--counters is for the tile, with --energy")
     runs = _runs_in(options.counters) if options.counters else {}
     technology = Technology([Path(each) for each in options.liberty]) if options.liberty else None
+    if technology and options.energy:
+        require_power(technology.cells)
     synthesis = synthesis_of(config, FREE_RUNNING if options.free_running else None, flat=options.flat)
 
     facts: Facts = {"unit": options.unit, **dataclasses.asdict(synthesis.gates())}
@@ -78,12 +82,12 @@ def _in_cells(synthesis: Synthesis, technology: Technology) -> Facts:
     if missing := [ram.role for ram in synthesis.deep_rams if ram.module not in fittings]:
         common.warn(f"no macro with ports enough is given, so the figures leave out these RAMs: {', '.join(missing)}")
     facts["delay_ns"] = synthesis.cells(technology.cells.path).delay_ns
-    if timing.is_installed():
+    try:
         found = timing.timing_of(synthesis.to_cells(technology.cells).flat, technology.cells, fittings)
-        facts |= {"period_ns": found.period_ns, "longest_path": f"from {found.start} to {found.end}"}
-    else:
-        common.note("OpenSTA's `sta` is not on PATH, so there is no clock period")
-    return facts
+    except ToolError as error:
+        common.warn(f"there is no clock period: {error}")
+        return facts
+    return facts | {"period_ns": found.period_ns, "longest_path": f"from {found.start} to {found.end}"}
 
 
 def _energy(config: UnitConfig, technology: Technology, runs: dict[str, dict[str, int]]) -> Facts:

@@ -31,6 +31,11 @@ class Functions:
         return (self.tables >> rows).astype(np.uint8) & 1
 
 
+def require_power(library: Library) -> None:
+    if library.supply <= 0 or not next(library.group.below("internal_power"), None):
+        raise ValueError(f"{library.path} lacks a `nom_voltage` or tables of `internal_power`, which energy needs")
+
+
 def pin_joules(library: Library, pin: Group, loads: np.ndarray) -> np.ndarray:
     """The cell's own energy for one edge of this pin: the mean of the library's cases, whatever its state."""
     tables = [table for case in pin.each("internal_power") for table in case.each("rise_power", "fall_power", "power")]
@@ -61,8 +66,6 @@ class Circuit:
     def __init__(
         self, netlist: Netlist, library: Library, rams: Mapping[str, RamShape], fittings: Mapping[str, Fitting]
     ) -> None:
-        if library.supply <= 0 or not next(library.group.below("internal_power"), None):
-            raise ValueError(f"{library.path} lacks a `nom_voltage` or tables of `internal_power`, which energy needs")
         self._netlist, self._size = netlist, netlist.size
         logic, self._flops = self._functions(library)
         levels = levels_of(self._size, logic.outputs, logic.inputs)[logic.outputs]

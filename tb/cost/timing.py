@@ -35,12 +35,10 @@ class Timing:
     end: str
 
 
-def is_installed() -> bool:
-    return shutil.which("sta") is not None
-
-
 def timing_of(netlist: Netlist, library: Library, fittings: Mapping[str, Fitting]) -> Timing:
     """With an ideal clock, and the library's wire loads. Ports are not timed, and nor are RAMs without a macro."""
+    if not shutil.which("sta"):
+        raise ToolError("OpenSTA's `sta` is not on PATH")
     rams = {f"ram{n}": box for n, box in enumerate(netlist.boxes) if box.module in fittings}
     delays = []
     for name, box in rams.items():

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.tile.isa import LANES, Fault
 from bwgmma.model.tile.registers import ENGINES
+from bwgmma.rtl.lib.adder import one_cycle_sum
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.slices import optional_register, paced
@@ -77,7 +78,7 @@ class Dispatch(Block):
         refused, engines = optional_register(m, "refused", refused), optional_register(m, "engines", engines)
         m.d.sync += quiet.eq(~board.occupied.any() & self.settled & ~goes)
         with m.If(self.goes):
-            m.d.sync += count.eq(count + 1)
+            m.d.sync += count.eq(one_cycle_sum(m, "next_count", count, Const(0, len(count)), Const(1)))
         m.d.sync += job_has_failed.eq(self.in_job & (job_has_failed | (goes & refused)))
         fault_info = Cat(given.word, count)
         assign(m, self.refusal.p, cause=given.fault, fault_info=fault_info)
