@@ -87,8 +87,11 @@ def _beside(x: Operands, count: Any, size: Callable[[DotConfig, Format], int]) -
 def _b_tiles(x: Operands) -> Any:
     """From the first up to the last, with any that `pitch` passes over."""
     steps, columns, is_transposed = x["steps"], x["columns"], x["b_transposed"]
-    later_bands = x.bits(x.choose(is_transposed, columns, steps) - 1, 0, log2(MOST_TILES))
-    count = later_bands * x["pitch"] + x.choose(is_transposed, steps, columns)
+    # The last band is made up for beside the multiplier. Taking one off before it would be an FPGA's longest path.
+    count = x.choose(is_transposed, columns, steps) * x["pitch"] + (
+        x.choose(is_transposed, steps, columns) - x["pitch"]
+    )
+    count = x.bits(count, 0, 2 * MOST_TILES.bit_length())
     return _operands(x, count, "b_format") << x["sparse"]
 
 
