@@ -16,7 +16,7 @@ from bwgmma.rtl.dot.unit import Dot
 from bwgmma.rtl.export.design import Design
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.slices import Skid, paced, skid_after
-from bwgmma.rtl.lib.streams import Queue, fork, join, join_all, queue_of, route, stream_of
+from bwgmma.rtl.lib.streams import Buffer, Queue, fork, join, join_all, queue_of, route, stream_of
 from bwgmma.rtl.lib.style import Style
 from bwgmma.rtl.softmax.exponential import Exponential
 from bwgmma.rtl.softmax.maximum import RowMaximum
@@ -93,6 +93,12 @@ CLAIMS = {
             exported(lambda depth=depth: Queue(1, depth)), _order("i_payload", "o_payload", 2), ALWAYS_POPS
         )
         for depth in (2, 3, 4)
+    },
+    **{
+        f"buffer-{places}": Claim(
+            exported(lambda places=places: Buffer(1, places)), _order("i_payload", "o_payload", 1), ALWAYS_READY
+        )
+        for places in (2, 3, 4)
     },
     "skid": Claim(exported(lambda: Skid(1)), _order("i_payload", "o_payload", 1), ALWAYS_READY),
     **{

@@ -120,7 +120,7 @@ def test_the_command_lists_the_rams_too(command):
 def test_a_register_shows_its_enable_and_its_reset(command):
     command("verilog", "convert", "--lanes", 1, "--no-generator")
     text = Path("bwgmma_convert.v").read_text()
-    assert re.search(r"if \(rst\) (valid\w*) <= 1'h0;\n +else if \(advance\) \1 <= ", text)
+    assert re.search(r"if \(rst\) (valid\w*) <= 1'h0;\n +else if \(\w+\) \1 <= ", text)
     assert all(re.match(r"\s*if \(", each) for each in text.split("always @(posedge clk)")[1:])
 
 

@@ -1,8 +1,7 @@
 """Area and depth stay within their limits."""
 
 import dataclasses
-import re
-import shutil
+import os
 from pathlib import Path
 
 import pytest
@@ -87,11 +86,13 @@ def test_a_liberty_file_gives_area_and_delay(command):
     assert 0.005 < report["delay_ns"] / report["depth"] < 0.1
 
 
-@pytest.mark.skipif(not shutil.which("sta"), reason="OpenSTA is not installed")
-def test_a_library_that_opensta_refuses_still_gives_the_area(command):
-    Path("bare.lib").write_text(re.sub(".*threshold.*", "", LIBERTY.read_text()))
-    report = command.json("synth", "convert", "--lanes", 1, "--no-generator", "--liberty", "bare.lib")
-    assert report["area"] > 0 and "period_ns" not in report and "thresholds" in command.err
+def test_a_timer_that_fails_leaves_the_area(command, monkeypatch):
+    Path("sta").write_text("#!/bin/sh\necho Error: no such thing; exit 1\n")
+    Path("sta").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
+    Path("untimed.lib").write_text(LIBERTY.read_text() + "/* Not in the cache. */")
+    report = command.json("synth", "convert", "--lanes", 1, "--no-generator", "--liberty", "untimed.lib")
+    assert report["area"] > 0 and "period_ns" not in report and "no such thing" in command.err
 
 
 def test_a_converter_lane_has_less_logic_than_its_peer():
