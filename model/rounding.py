@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from bwgmma.model.formats import FP32, Format, Specials
+from bwgmma.model.formats import FP32, FP64, Format, Specials
 from bwgmma.model.modes import Rounding, Saturate
 
 
@@ -12,6 +12,11 @@ def widen(values: np.ndarray) -> np.ndarray:
     """Any float array as float64, which is exact."""
     with np.errstate(invalid="ignore"):  # Signalling NaNs are data here.
         return values.astype(np.float64)
+
+
+def binade_of(values: np.ndarray) -> np.ndarray:
+    """The largest power of two up to the magnitude of normal float64 values; 0 for zeros."""
+    return (values.view(np.int64) & FP64.overflow_code).view(np.float64)
 
 
 def decode(codes: np.ndarray, fmt: Format) -> np.ndarray:

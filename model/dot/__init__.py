@@ -3,7 +3,7 @@
 import numpy as np
 
 from bwgmma.model import profiles
-from bwgmma.model.dot import aligned, cdna3, exact
+from bwgmma.model.dot import aligned, cdna3, exact, exact_quick
 from bwgmma.model.dot.factors import factors_of
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Product
@@ -19,15 +19,21 @@ def gemm(operands: Matrices, c: np.ndarray, product: Product = DEFAULT) -> np.nd
     if isinstance(product.rule, profiles.Integer):
         return _integer(operands, c, product)
     with np.errstate(all="ignore"):
-        if (quick := exact.in_place(operands, c, product)) is not None:
-            return quick
-        accumulate = {
-            profiles.Exact: exact.accumulate,
-            profiles.Aligned: aligned.accumulate,
-            profiles.Interleaved: aligned.accumulate_interleaved,
-            profiles.Runs: aligned.accumulate_runs,
-            profiles.Cdna3: cdna3.accumulate,
-        }[type(product.rule)]
+        if isinstance(product.rule, profiles.Exact) and c.size and operands.a.size:
+            return exact_quick.gemm(operands, c, product, general)
+        return general(operands, c, product)
+
+
+def general(operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
+    """`gemm` for any dense floats."""
+    accumulate = {
+        profiles.Exact: exact.accumulate,
+        profiles.Aligned: aligned.accumulate,
+        profiles.Interleaved: aligned.accumulate_interleaved,
+        profiles.Runs: aligned.accumulate_runs,
+        profiles.Cdna3: cdna3.accumulate,
+    }[type(product.rule)]
+    with np.errstate(all="ignore"):
         total = accumulate(*factors_of(operands, product), widen(c), product)
         d = total.astype(c.dtype)
     d.view(product.c.code_dtype)[np.isnan(total)] = product.c.nan_code

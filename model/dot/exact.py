@@ -1,41 +1,14 @@
-"""A group's exact sum, rounded once. Three ways to the same bits, each for a wider range of operands."""
+"""A group's exact sum, rounded once. For any operands; `exact_quick` is for the usual ones."""
 
 import numpy as np
 
 from bwgmma.model.dot.factors import Factors, chain
 from bwgmma.model.dot.limbs import wide_sum
-from bwgmma.model.formats import FP32, FP64, Format
-from bwgmma.model.matrices import Matrices
-from bwgmma.model.profiles import Exact, Product
-from bwgmma.model.rounding import decode, round_to_odd, widen
+from bwgmma.model.formats import FP64, Format
+from bwgmma.model.profiles import Product
+from bwgmma.model.rounding import round_to_odd, widen
 
 FLOAT64_BITS = FP64.frac_bits + 1
-
-
-def in_place(operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray | None:
-    """The result if every running total is exact in float64, in whatever order a BLAS adds; else None."""
-    if (
-        not isinstance(product.rule, Exact)
-        or product.c != FP32
-        or operands.scales
-        or product.a.bits + product.b.bits > 16
-    ):
-        return None
-    unit = 2.0 ** (product.a.tiny_exponent + product.b.tiny_exponent)
-    bound = operands.a.shape[-1] * product.a.largest * product.b.largest / unit
-    if c.view(np.uint32).any():
-        units = widen(c) / unit
-        if not np.array_equal(units, np.floor(units)) or (c.view(np.uint32) == FP32.sign_mask).any():
-            return None
-        bound += np.abs(units).max()
-    if not bound < 2 ** (FLOAT64_BITS - 1):
-        return None
-    a, b, group = decode(operands.a, product.a), decode(operands.b, product.b), product.rule.group
-    total, products = c.copy(), np.empty(c.shape)
-    for k in range(0, a.shape[-1], group):
-        np.matmul(a[..., k : k + group], b[:, k : k + group], out=products)
-        np.add(products, total, out=total, casting="same_kind")
-    return total if np.isfinite(total).all() else None
 
 
 def accumulate(a: Factors, b: Factors, c: np.ndarray, product: Product) -> np.ndarray:
