@@ -148,8 +148,14 @@ class Model(Backend):
 
     def linear(self, job: Linear) -> np.ndarray:
         y = np.empty(job.shape, job.result.dtype)
-        for rows in slices(len(y), max(RESULTS_AT_ONCE // job.sums_shape[1], 1)):
-            y[rows] = linear.linear(job.rows(rows), self.gemm)
+        width = job.sums_shape[1]
+        for rows in slices(len(y), RESULTS_AT_ONCE // width):
+            some, results = job.rows(rows), y[rows]
+            if isinstance(some.source, Matrices) and not some.is_blocked:
+                some = dataclasses.replace(some, source=self.gemm(some.source, None, some.product)[0])
+            # Products want many rows at once, and what follows them wants to stay in the cache.
+            for few in slices(len(results), len(results) if some.is_blocked else 2 * PIECE // width):
+                results[few] = linear.linear(some.rows(few), self.gemm)
         return y
 
     def quantize(self, job: Quantization) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Online softmax, and attention made of it, bit for bit as the tile computes them."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,11 @@ import numpy as np
 from bwgmma.model import softmax_constants as const
 from bwgmma.model.config import TILE_K, TILE_M
 from bwgmma.model.dot import gemm
-from bwgmma.model.formats import E4M3, FP32
+from bwgmma.model.formats import E4M3
 from bwgmma.model.matrices import Matrices, pad
 from bwgmma.model.profiles import Product
 from bwgmma.model.rounding import decode, encode, widen
-from bwgmma.model.softmax import exponential, reciprocal
+from bwgmma.model.softmax import exponential, halved, halvings, reciprocal
 from bwgmma.model.vector import NAN, mapped, multiply
 
 NAN_WEIGHT = 480  # What the code of a NaN adds to a sum, read as if it were a number.
@@ -27,30 +28,33 @@ class Step(NamedTuple):
 
 def softmax_step(scores: np.ndarray, maximum: np.ndarray, total: np.ndarray, scale: float) -> Step:
     """One more block of float32 scores [..., keys], after blocks that left this maximum and total."""
-    with_old = np.concatenate([maximum[..., None], scores], axis=-1)
-    values, bits = widen(with_old), with_old.view(np.int32)
-    invalid = np.asarray(~(values < np.inf).all(axis=-1))
-    order = np.where(bits < 0, bits ^ FP32.magnitude_mask, bits)  # Puts -0 below +0.
-    largest = np.take_along_axis(with_old, order.argmax(axis=-1, keepdims=True), axis=-1)
-    visible = np.isfinite(values) & ~invalid[..., None]
-    top = np.where(visible.any(axis=-1, keepdims=True), widen(largest), 0)
-    mantissa, right_shift = exponential(np.where(visible, values, top), top, scale)
-    mantissa[~visible] = 0
-    weights = np.ldexp(mantissa, -right_shift)
-    p = encode(weights[..., 1:] * 2**const.P_EXPONENT, E4M3)
+    with np.errstate(invalid="ignore"):
+        largest = np.maximum(maximum, scores.max(axis=-1))
+        invalid = np.asarray(~(largest < np.inf))
+    largest = np.where(invalid, NAN, largest)
+    if not largest.all():  # -0 lies below +0.
+        has_plus_zero = (maximum.view(np.uint32) == 0) | (scores.view(np.uint32) == 0).any(axis=-1)
+        largest = np.where(largest == 0, np.where(has_plus_zero, np.float32(0), np.float32(-0.0)), largest)
+    top = widen(largest)[..., None]
+    mantissa, right_shift = exponential(widen(maximum)[..., None], top, scale)
+    p = _probability_table().take(halvings(widen(scores), top, scale), mode="clip")
+    added = np.where(invalid, NAN_WEIGHT * p.shape[-1], decode(p, E4M3).sum(axis=-1))
     p[invalid] = E4M3.magnitude_mask
 
     factor, step = ((mantissa[..., 0] * 2**const.CURVE_OUT_BITS).astype(np.uint64), np.uint64(const.CURVE_OUT_BITS))
     high, low = np.divmod(total, np.uint64(1) << step)  # The whole product would need 67 bits.
     kept = high * factor + (low * factor >> step) >> right_shift[..., 0].astype(np.uint64)
-    added = np.nan_to_num(decode(p, E4M3), nan=NAN_WEIGHT).sum(axis=-1)
     total = kept + np.ldexp(added, const.RUNNING_SUM_FRACTION_BITS - const.P_EXPONENT).astype(np.uint64)
-    return Step(
-        p,
-        np.where(invalid, NAN, largest[..., 0]),
-        weights[..., 0].astype(np.float32),
-        total % 2**const.RUNNING_SUM_BITS,
-    )
+    correction = np.ldexp(mantissa, -right_shift)[..., 0].astype(np.float32)
+    return Step(p, largest, correction, total % 2**const.RUNNING_SUM_BITS)
+
+
+@cache
+def _probability_table() -> np.ndarray:
+    """P's code for each count of `halvings`, up to where it stays 0."""
+    mantissa = halved(np.arange(2**const.CURVE_IN_BITS))[0].astype(np.float32)
+    exponents = range(const.P_EXPONENT, E4M3.tiny_exponent - 2, -1)
+    return np.concatenate([encode(mantissa * 2.0**exponent, E4M3) for exponent in exponents])
 
 
 def rescale(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -121,8 +125,12 @@ class Attention:
 
     def in_reach(self, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """Whether the diagonal and the window let each of these queries see each of these keys."""
-        behind = queries[:, None] + (self.k.shape[1] if self.diagonal is None else self.diagonal) - keys
-        return (behind >= 0) & (behind < self.window) if self.window else behind >= 0
+        last = queries[:, None] + (self.k.shape[1] if self.diagonal is None else self.diagonal)
+        return (keys <= last) & (keys > last - self.window) if self.window else keys <= last
+
+    def is_all_in_reach(self, queries: slice, keys: slice) -> bool:
+        """The corners decide."""
+        return bool(self.in_reach(*(np.array([each.start, each.stop - 1]) for each in (queries, keys))).all())
 
 
 def attention(job: Attention) -> np.ndarray:
@@ -148,17 +156,22 @@ def attention(job: Attention) -> np.ndarray:
         scores = gemm(Matrices(q, k.mT), np.zeros((*q.shape[:2], stop - start), np.float32), job.scores)
         if job.bias:
             scores = mapped(scores, job.scale, job.bias.block(rows, slice(start, stop)))
-        visible = job.in_reach(np.arange(rows.start, rows.stop), np.arange(start, stop))
+        if not job.is_all_in_reach(rows, slice(start, stop)):
+            np.copyto(scores, -np.inf, where=~job.in_reach(np.arange(rows.start, rows.stop), np.arange(start, stop)))
         if job.mask is not None:
-            visible = visible & job.mask[:, rows, start:stop]
-        scores = pad(np.where(visible, scores, np.float32(-np.inf)), TILE_K, fill=-np.inf)
+            scores = np.where(job.mask[:, rows, start:stop], scores, np.float32(-np.inf))
+        scores = pad(scores, TILE_K, fill=-np.inf)
         p, maximum[:, rows], correction, total[:, rows] = softmax_step(
             scores, maximum[:, rows], total[:, rows], 1.0 if job.bias else job.scale
         )
         out[:, rows] = rescale(out[:, rows], correction)
         v = pad(job.v[key_heads, start:stop], TILE_K, 1)
-        for key in range(0, min(stop, rows.stop + diagonal) - start, TILE_K):
-            some, chunk = slice(first_row_to_reach(start + key), rows.stop), slice(key, key + TILE_K)
+        reached = min(stop, rows.stop + diagonal) - start
+        # One product is quicker than one for each 32 keys, and the same unless a row skips some or a group is cut.
+        is_skipped = reached < stop - start or first_row_to_reach(stop - 1) > rows.start
+        depth = TILE_K if is_skipped or TILE_K % job.values.rule.group else v.shape[1]
+        for key in range(0, reached, depth):
+            some, chunk = slice(first_row_to_reach(start + key), rows.stop), slice(key, key + depth)
             weights = p[:, some.start - rows.start :, chunk]
             out[:, some] = gemm(Matrices(weights, v[:, chunk]), out[:, some], job.values)
     return normalize(out, total)

@@ -49,6 +49,10 @@ def encode(
     random: np.ndarray | None = None,
 ) -> np.ndarray:
     """The codes of float values. Stochastic rounding takes values that FP32 holds, and uint32 `random`."""
+    if values.dtype == np.float32 and fmt.bits <= 8 and not rounding.is_random:
+        # The upper half, rounded to odd, keeps all that decides so narrow a code.
+        bits = values.view(np.uint32)
+        return _code_table(fmt, rounding, saturate).take((bits | (bits & 0xFFFF) + 0xFFFF) >> 16)
     infinite, nan, negative = np.isinf(values), np.isnan(values), np.signbit(values)
     if rounding is Rounding.STOCHASTIC:
         assert random is not None
@@ -71,6 +75,12 @@ def encode(
     codes = magnitude | negative * fmt.code_dtype.type(fmt.sign_mask)
     codes[nan] = fmt.largest_code if fmt.nan_code is None else fmt.nan_code
     return codes
+
+
+@cache
+def _code_table(fmt: Format, rounding: Rounding, saturate: Saturate) -> np.ndarray:
+    """For each upper half of an FP32 code."""
+    return encode(widen((np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32)), fmt, rounding, saturate)
 
 
 def _stochastic_magnitude(values: np.ndarray, fmt: Format, random: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 Subnormals count as zero, in and out. Every zero is +0, and every NaN is 0x7FFFFFFF.
 """
 
+import functools
+
 import numpy as np
 
 from bwgmma.model import vector_constants as const
@@ -17,10 +19,17 @@ Numbers = np.ndarray | np.float32 | float
 
 def flushed(x: Numbers) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        result = np.array(x, np.float32)
-        np.copyto(result, 0, where=np.abs(result) < SMALLEST)
-        np.copyto(result, NAN, where=np.isnan(result))
-    return result
+        return _flush(np.array(x, np.float32))
+
+
+def _flush(values: np.ndarray) -> np.ndarray:
+    """In place."""
+    size = np.abs(values)
+    if not (least := size.min(initial=np.inf)) >= SMALLEST:
+        np.copyto(values, 0, where=size < SMALLEST)
+        if np.isnan(least):
+            np.copyto(values, NAN, where=np.isnan(values))
+    return values
 
 
 def _rounded(exact: np.ndarray) -> np.ndarray:
@@ -30,12 +39,17 @@ def _rounded(exact: np.ndarray) -> np.ndarray:
 
 def multiply(x: Numbers, y: Numbers) -> np.ndarray:
     with np.errstate(all="ignore"):
-        return _rounded(np.multiply(flushed(x), flushed(y), dtype=np.float64))
+        x, y = flushed(x), flushed(y)
+        product = np.asarray(x * y)
+        # float32 has fewer than 24 bits just below its smallest normal number, and may have rounded up to it.
+        if (np.abs(product) == SMALLEST).any():
+            return _rounded(np.multiply(x, y, dtype=np.float64))
+        return _flush(product)
 
 
 def add(x: Numbers, y: Numbers) -> np.ndarray:
     with np.errstate(all="ignore"):
-        return flushed(flushed(x) + flushed(y))
+        return _flush(np.asarray(flushed(x) + flushed(y)))
 
 
 def narrowed(x: np.ndarray) -> np.ndarray:
@@ -69,12 +83,25 @@ def evaluate(function: Function, argument: Numbers) -> np.ndarray:
         if function is Function.STEP:
             value = x > 0
         elif function in const.KNOTS_A_UNIT_LOG:
-            knots = const.gate_knots(function)
-            tail = _curve(knots, np.fmin(np.abs(x) * 2 ** const.KNOTS_A_UNIT_LOG[function], len(knots) - 1))
-            value = np.where(x < 0, tail, 1 - tail)
+            return _gate(function, x)
         else:
             value = _inverse(function, x)
         return flushed(np.where(np.isnan(x), NAN, value))
+
+
+def _gate(function: Function, x: np.ndarray) -> np.ndarray:
+    table, steps_a_unit = _gate_table(function), 2 ** (const.KNOTS_A_UNIT_LOG[function] + const.PAST_BITS)
+    tail = table.take(np.fmin(np.abs(x) * steps_a_unit, len(table) - 1).astype(np.intp))
+    value = np.asarray(0.5 + np.copysign(0.5 - tail, x))  # `tail` below 0, and `1 - tail` above, both exactly.
+    np.copyto(value, NAN, where=np.isnan(x))
+    return value
+
+
+@functools.cache
+def _gate_table(function: Function) -> np.ndarray:
+    """The gate at each step from 0 downwards."""
+    knots = const.gate_knots(function)
+    return _curve(knots, np.arange((len(knots) - 1 << const.PAST_BITS) + 1) / 2**const.PAST_BITS).astype(np.float32)
 
 
 def _inverse(function: Function, x: np.ndarray) -> np.ndarray:
@@ -115,9 +142,9 @@ def _sum(terms: np.ndarray) -> np.ndarray:
     finite = np.where(is_finite, terms, np.float32(0))
     field = np.abs(finite).max(axis=-1, keepdims=True).view(np.int32) >> FP32.frac_bits
     last_place = field // const.BIN_BITS * const.BIN_BITS - FP32.bias - FP32.frac_bits - const.GUARD_BITS
-    units = np.trunc(np.ldexp(widen(finite), -last_place))
-    low = np.fmod(units, 2.0**const.BIN_BITS)
-    high, low = (units - low).sum(axis=-1), low.sum(axis=-1)  # Both are exact.
+    units = np.trunc(finite * np.ldexp(1.0, -last_place))
+    high = np.trunc(units * 2.0**-const.BIN_BITS) * 2.0**const.BIN_BITS
+    high, low = high.sum(axis=-1), (units - high).sum(axis=-1)  # Both are exact.
     nearest = high + low
     from_low = nearest - high
     total = round_to_odd(*np.atleast_1d(nearest, (high - (nearest - from_low)) + (low - from_low)))
