@@ -2,9 +2,13 @@
 
 import importlib
 import importlib.util
+import itertools
 import math
+import time
+import timeit
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import gfloat
 import numpy as np
@@ -12,9 +16,10 @@ from gfloat.formats import format_info_ocp_e4m3
 from threadpoolctl import threadpool_limits
 
 import bwgmma
+from benchmarks import language
 from benchmarks.common import normal, seconds, table
 from bwgmma.model.dot import scalar
-from bwgmma.model.formats import FP32, INT32, OPERAND_FORMATS, Format
+from bwgmma.model.formats import BF16, E4M3, E5M2, FP16, FP32, INT32, OPERAND_FORMATS, Format
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Product
 
@@ -80,6 +85,53 @@ def _against_peers() -> Iterator[tuple[str, ...]]:
     yield row("stochastic conversion", rate, "gfloat, rounding only", x.size / rounding_only)
 
 
+def _cpu_seconds(*works: Callable[[], object], repeats: int) -> list[float]:
+    """The shortest run of each. They take turns, so that a busy machine slows them alike."""
+    rounds = [[timeit.timeit(work, timer=time.process_time, number=1) for work in works] for _ in range(repeats)]
+    return np.min(rounds, axis=0).tolist()
+
+
+def _show_times(rows: Iterable[tuple[str, str, Callable[[], object], Callable[[], object]]], repeats: int) -> None:
+    def row(name: str, peer: str, *works: Callable[[], object]) -> tuple[str, ...]:
+        ours, theirs = _cpu_seconds(*works, repeats=repeats)
+        return name, f"{ours * 1e3:,.1f}", peer, f"{theirs * 1e3:,.1f}", f"{ours / theirs:.1f}"
+
+    with threadpool_limits(1):
+        table(("Under `exact`", "ms", "Peer", "ms", "Times as long"), itertools.starmap(row, rows))
+
+
+def _float32_attention(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
+    scores = (q * q.shape[-1] ** -0.5) @ k.T
+    scores -= scores.max(axis=1, keepdims=True)
+    weights = np.exp(scores, out=scores)
+    return weights @ v / weights.sum(axis=1, keepdims=True)
+
+
+def against_float32() -> None:
+    rng, rows = np.random.default_rng(0), []
+    x, y = rng.standard_normal((2, 512, 512), np.float32)
+    for fmt in (E4M3, E5M2, BF16, FP16):
+        ours = partial(bwgmma.gemm, x.astype(fmt.dtype), y.astype(fmt.dtype), backend=ONE_CORE)
+        rows.append((f"512 cubed in {fmt.name.upper()}", "numpy's float32 matmul", ours, partial(np.matmul, x, y)))
+    heads = rng.standard_normal((3, 1024, 64), np.float32)
+    ours = partial(bwgmma.attention, *bwgmma.convert(heads), backend=ONE_CORE)
+    rows.append(("Attention, 1,024 x 1,024 x 64", "float32 numpy", ours, partial(_float32_attention, *heads)))
+    _show_times(rows, 15)
+
+
+def language_model() -> None:
+    """Needs torch and transformers."""
+    torch, transformers = map(importlib.import_module, ("torch", "transformers"))
+    torch.set_num_threads(1)
+    reference = transformers.AutoModelForCausalLM.from_pretrained(language.NAME, dtype=torch.float32)
+    ids = language.tokens()[:512]
+    ours = partial(bwgmma.load_model(language.NAME).logits, ids, ONE_CORE)
+    with torch.no_grad():
+        _show_times(
+            [("SmolLM2's logits for 512 tokens", "torch in FP32", ours, partial(reference, torch.tensor([ids])))], 3
+        )
+
+
 def run() -> None:
     with threadpool_limits(1):
         names = ["x".join(map(str, shape[1:])) + (f", batch of {shape[0]}" if shape[0] > 1 else "") for shape in SHAPES]
@@ -87,6 +139,8 @@ def run() -> None:
         table(("Format", *names), _by_format())
         print()
         table(("512 cubed in E4M3", "M a second", "Peer", "M a second", "Ratio"), _against_peers())
+    print()
+    against_float32()
     a = normal(4096, 4096)
     tracemalloc.start()
     taken = seconds(lambda: bwgmma.gemm(a, a, backend=bwgmma.Model(progress=False)), 1)
