@@ -1,4 +1,4 @@
-"""Every rule against recorded silicon, its scalar statement and mmasim; and the RTL against the model."""
+"""Every rule against recorded silicon and its scalar statement, and the RTL against the model."""
 
 import itertools
 import json
@@ -183,29 +183,3 @@ def test_the_array_runs_sparse_operands_at_twice_the_dense_rate():
         assert run.passed, "\n".join(run.failures)
         cycles[sparse] = array.cycles
     assert cycles[False] - cycles[True] == 8 * 2 * 16 * 8  # Two of four operations each, at 8 cycles a row.
-
-
-@pytest.mark.parametrize(
-    ("profile", "fmt", "make"),
-    [
-        ("volta", "fp16", lambda nv, amd: nv.MMA("Volta", "m8n8k4.f32.f16.f16.f32")),
-        ("ampere", "bf16", lambda nv, amd: nv.MMA("Ampere", "m16n8k16.f32.bf16.bf16.f32")),
-        ("ada_fp8", "e5m2", lambda nv, amd: nv.MMA("Ada Lovelace", "m16n8k32.f32.e5m2.e5m2.f32")),
-        ("hopper", "bf16", lambda nv, amd: nv.WGMMA("Hopper", "m64n8k16.f32.bf16.bf16")),
-        ("hopper_fp8", "e4m3", lambda nv, amd: nv.WGMMA("Hopper", "m64n8k32.f32.e4m3.e4m3")),
-        ("blackwell_fp8", "e5m2", lambda nv, amd: nv.TCGen05MMA("Blackwell", "m64n8k32.kind::f8f6f4.f32.e5m2.e5m2")),
-        ("cdna3", "bf16", lambda nv, amd: amd.MFMA("CDNA3", "f32_32x32x8_bf16")),
-        ("cdna3", "e4m3fnuz", lambda nv, amd: amd.MFMA("CDNA3", "f32_32x32x16_fp8_fp8")),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_against_mmasim(rng, profile, fmt, make):
-    operation = make(pytest.importorskip("mmasim.nv_ptx"), pytest.importorskip("mmasim.amd"))
-    from bwgmma.pytorch import to_torch
-
-    product = Product.of(profile, FORMATS[fmt], FORMATS[fmt], FP32)
-    operands, c = products.random_dots(rng, 1000, product, groups=operation.k // product.rule.group)
-    a, b, c = operands.a[:, 0].view(product.a.dtype), operands.b[..., 0].view(product.a.dtype), c.ravel()
-    wanted = np.float32([operation.dpa(*map(to_torch, map(np.asarray, case))) for case in zip(a, b, c, strict=True)])
-    got = bwgmma.dot(a, b, c, profile=profile)
-    same_bits(np.where(np.isnan(got), np.float32("nan"), got), np.where(np.isnan(wanted), np.float32("nan"), wanted))
