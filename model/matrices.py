@@ -60,7 +60,8 @@ def pack(codes: np.ndarray, bits: int) -> np.ndarray:
     """The bytes of codes along the last axis, least significant first; several to a byte if they are narrow."""
     if bits >= 8:
         return np.ascontiguousarray(codes, f"<u{bits // 8}").view(np.uint8)
-    grouped = pad(codes.astype(np.uint8), 8 // bits).reshape(*codes.shape[:-1], -1, 8 // bits)
+    padded = pad(codes.astype(np.uint8), 8 // bits)
+    grouped = padded.reshape(*codes.shape[:-1], padded.shape[-1] * bits // 8, 8 // bits)
     return np.bitwise_or.reduce(grouped << np.arange(0, 8, bits, dtype=np.uint8), axis=-1)
 
 
@@ -68,4 +69,4 @@ def unpack(data: np.ndarray, bits: int) -> np.ndarray:
     if bits >= 8:
         return np.ascontiguousarray(data).view(f"<u{bits // 8}")
     codes = data[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
-    return codes.reshape(*data.shape[:-1], -1)
+    return codes.reshape(*data.shape[:-1], data.shape[-1] * 8 // bits)

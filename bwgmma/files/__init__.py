@@ -1,8 +1,6 @@
 """Arrays in `.npy`, `.npz`, `.safetensors` and CSV files. `FILE:NAME` picks one array of several."""
 
 import functools
-import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -38,8 +36,6 @@ def read(
                 values = csv.read(path, note, table)
                 check_shape(values.shape)
                 return values
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
-        raise ValueError(f"cannot read {path}: it is damaged or not an .npz file ({error})") from None
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from None
     except OSError as error:

@@ -21,7 +21,8 @@ from bwgmma.model.rounding import widen
 from bwgmma.progress import PIECE, blocks
 
 LARGEST_FILE = 2**28
-NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE | re.ASCII)
+MOST_FILLED = 2**20  # Values up to which short empty rows may fill a table that has fewer bytes.
+NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE | re.ASCII)
 ONE_OR_TWO_NUMBERS = re.compile(r"\s*[+-]?\d+,\d+(e[+-]?\d+)?\s*", re.IGNORECASE)
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 TRUTHS = {"true": 1.0, "false": 0.0}
@@ -44,14 +45,15 @@ class TableOptions:
 
 def read(path: Path, note: Callable[[str], object], options: TableOptions) -> np.ndarray:
     """A float64 matrix."""
-    if path.stat().st_size > LARGEST_FILE:
+    if (size := path.stat().st_size) > LARGEST_FILE:
         raise ValueError(f"it is past the limit of {LARGEST_FILE:,} bytes for CSV; use .npy")
     # Only the numbers matter, so a title in another encoding does no harm.
     with path.open(encoding=options.encoding, errors="replace") as file:
         sample = last_line(file)
         file.seek(0)
         delimiter = options.delimiter or delimiter_of(sample, options.decimal)
-        table = _Table(options, delimiter, has_truths=any(word in sample.lower() for word in TRUTHS))
+        has_truths = any(word in sample.lower() for word in TRUTHS)
+        table = _Table(options, delimiter, max(size, MOST_FILLED), has_truths=has_truths)
         try:
             for row in rows_of(file, delimiter):
                 table.add(row)
@@ -123,8 +125,8 @@ class _Cells:
 class _Table:
     """Takes the rows one by one: titles and headings, and then a rectangle of numbers."""
 
-    def __init__(self, options: TableOptions, delimiter: str, *, has_truths: bool) -> None:
-        self._options, self._delimiter = options, delimiter
+    def __init__(self, options: TableOptions, delimiter: str, most_values: int, *, has_truths: bool) -> None:
+        self._options, self._delimiter, self._most_values = options, delimiter, most_values
         self._cells = _Cells(options, has_truths)
         self._titles = 0
         self._heading: Row | None = None
@@ -161,7 +163,7 @@ class _Table:
 
     def _is_pandas_heading(self, first: Row, second: Row) -> bool:
         is_open = self._options.header_rows is None
-        return is_open and not first.cells[0] and _counts_columns(first.cells[1:]) and bool(second.cells[0])
+        return is_open and not first.cells[0] and _counts_columns(first.cells[1:]) and any(second.cells[:1])
 
     def _take_heading(self, row: Row) -> None:
         self._titles, self._heading, self._gaps = self._titles + 1, row, [0, 0]
@@ -171,6 +173,8 @@ class _Table:
             self._first = row
             self._find_columns(row)
         start, skipped = len(self._values), self._margin + self._labels
+        if row.more and len(row.cells) <= skipped:
+            raise ValueError(f"line {row.line} is long, and its numbers start too far from the left")
         if any(row.cells[: self._margin]):
             self._cells.values([""], self._first.line, 0)  # So the first row began with a missing value.
         column, empty = skipped, 0
@@ -202,7 +206,7 @@ class _Table:
             self._margin, self._labels = 0 if self._options.label_columns else self._margin, self._options.label_columns
         elif heading := self._heading:
             names, cells = heading.cells[self._margin :], row.cells[self._margin :]
-            is_as_wide = len(names) == len(cells) > 1 or bool(row.more and heading.more)
+            is_as_wide = len(names) == len(cells) > 1 or bool(row.more and heading.more and names and cells)
             is_empty = is_as_wide and not names[0] and all(_trimmed(names)[1:]) and bool(cells[0]) and any(names)
             is_left_out = heading.text[:1] == row.text[:1] == '"' and row.text.count('"') == 2 and "," not in cells[0]
             self._labels = int(is_empty or (is_left_out and len(names) + 1 == len(cells)))
@@ -213,6 +217,11 @@ class _Table:
         is_under_title = not self._height and 0 < len(self._names) < self._width
         self._gaps = [0, 0]
         if self._options.empty_rows == "keep":
+            if count and len(self._values) + count * self._width > self._most_values:
+                raise ValueError(
+                    f"line {self._gap_line}: the empty rows stand for more values than the file has bytes; "
+                    "write out their cells, or use --empty-rows skip"
+                )
             missing = math.nan if self._options.missing is None else self._options.missing
             self._values[place:place] = array.array("d", [missing]) * (count * self._width)
         elif count and self._options.empty_rows is None and not is_under_title:

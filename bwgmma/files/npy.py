@@ -2,8 +2,11 @@
 
 import ast
 import math
+import warnings
 import zipfile
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -13,7 +16,9 @@ from bwgmma.model.formats import BF16, E5M2
 
 # What `np.save` writes for the only ml_dtypes types that can be told from their description.
 ML_DTYPES = {"<f1": E5M2.dtype, "|f1": E5M2.dtype, "<V2": BF16.dtype, "|V2": BF16.dtype}
+LENGTH_BYTES = {b"\1\0": 2, b"\2\0": 4, b"\3\0": 4}  # Of the header's length, in each version.
 LONGEST_HEADER = 10_000
+MOST_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # At best, 2 bits stand for 258 bytes.
 BYTES_AT_ONCE = 1 << 24
 ShapeCheck = Callable[[tuple[int, ...]], object]
 
@@ -24,17 +29,31 @@ def read(path: Path, check_shape: ShapeCheck) -> np.ndarray:
 
 
 def members(path: Path) -> list[str]:
-    with zipfile.ZipFile(path) as archive:
+    with opened_archive(path) as archive:
         return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
 
 def read_member(path: Path, name: str, check_shape: ShapeCheck) -> np.ndarray:
-    with zipfile.ZipFile(path) as archive:
+    with opened_archive(path) as archive:
         entry = archive.getinfo(f"{name}.npy")
         if entry.flag_bits & 1:
             raise ValueError("it is encrypted")
+        if entry.compress_type not in MOST_EXPANSION:
+            raise ValueError("it is compressed in a way that numpy never writes; save it with savez_compressed")
+        room = path.stat().st_size - entry.header_offset
+        if entry.compress_size > room or entry.file_size > MOST_EXPANSION[entry.compress_type] * entry.compress_size:
+            raise zipfile.BadZipFile(f"{name} cannot be as large as it claims")
         with archive.open(entry) as file:
             return _read(file, entry.file_size, check_shape)
+
+
+@contextmanager
+def opened_archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError) as error:
+        raise ValueError(f"it is damaged or not an .npz file ({error})") from None
 
 
 def _read(file: IO[bytes], size: int, check_shape: ShapeCheck) -> np.ndarray:
@@ -57,21 +76,28 @@ def _header(file: IO[bytes]) -> tuple[np.dtype, tuple[int, ...], bool]:
     magic = file.read(8)
     if len(magic) < 8 or not magic.startswith(np.lib.format.MAGIC_PREFIX):
         raise ValueError("it is not in numpy's format")
-    length = int.from_bytes(file.read(2 if magic[6] == 1 else 4), "little")
+    if magic[6:] not in LENGTH_BYTES:
+        raise ValueError(f"it is in version {magic[6]}.{magic[7]} of numpy's format, which is not supported")
+    if (length := int.from_bytes(file.read(LENGTH_BYTES[magic[6:]]), "little")) > LONGEST_HEADER:
+        raise ValueError(f"its header is damaged, or past the limit of {LONGEST_HEADER:,} bytes")
     try:
-        header = ast.literal_eval(file.read(min(length, LONGEST_HEADER)).decode().strip())
-        description, shape, order = header["descr"], header["shape"], header["fortran_order"]
-        if not isinstance(shape, tuple) or not all(type(size) is int and size >= 0 for size in shape):
-            raise ValueError
-        known = ML_DTYPES.get(description) if isinstance(description, str) else None
-        dtype = np.dtype(description) if known is None else known
-    except (ValueError, SyntaxError, TypeError, KeyError, MemoryError, RecursionError):
+        with warnings.catch_warnings(action="ignore"):  # Python and numpy remark on odd spellings.
+            dtype, shape, order = _fields(ast.literal_eval(file.read(length).decode().strip()))
+    except (ValueError, SyntaxError, TypeError, OverflowError, MemoryError, RecursionError):
         raise ValueError("its header is damaged or cut short") from None
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded")
     if dtype.names or dtype.subdtype or not dtype.itemsize:
         raise ValueError(f"it holds records of {dtype}, not numbers")
-    return dtype, shape, bool(order)
+    return dtype, shape, order
+
+
+def _fields(header: object) -> tuple[np.dtype, tuple[int, ...], bool]:
+    match header:
+        case {"descr": str() | list() as kind, "shape": tuple(shape), "fortran_order": bool(order), **others}:
+            if not others and all(type(size) is int and size >= 0 for size in shape):
+                return np.dtype(ML_DTYPES.get(kind, kind) if isinstance(kind, str) else kind), shape, order
+    raise ValueError
 
 
 def as_numpy_type(values: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO
@@ -84,9 +83,9 @@ def _members(path: Path) -> list[str]:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.members(path)
-        with zipfile.ZipFile(path) as archive:
+        with npy.opened_archive(path) as archive:
             return [name.removesuffix(".npy") for name in archive.namelist()]
-    except (ValueError, zipfile.BadZipFile):
+    except ValueError:
         return []
 
 

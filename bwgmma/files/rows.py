@@ -26,21 +26,24 @@ class _Lines:
     def __init__(self, file: IO[str], delimiter: str) -> None:
         self._file, self._delimiter, self._rest = file, delimiter, ""
         self.number, self.text, self.goes_on, self.in_row = 0, "", False, False
+        self.awaits_cells = False  # Of a piece. The reader asks for more instead if it takes the cut to be in quotes.
 
     def __iter__(self) -> "_Lines":
         return self
 
     def __next__(self) -> str:
+        if self.awaits_cells:
+            raise ValueError(f"line {self.number} is long, and has a quote without its partner")
         text = self._read()
         while not self.in_row and COMMENT.match(text):
             while self.goes_on:
                 self._read()
             text = self._read()
         if self.goes_on and self._delimiter:
-            outside_quotes = text.rfind('"') if text.count('"') % 2 else len(text)
-            if (cut := text.rfind(self._delimiter, 0, outside_quotes)) < 0:
+            bare = QUOTED.sub(lambda cell: "x" * len(cell[0]), text).partition('"')[0]
+            if (cut := bare.rfind(self._delimiter)) < 0:
                 raise ValueError(f"line {self.number} has a cell of over {PIECE:,} characters; see --delimiter")
-            text, self._rest = text[:cut], text[cut + 1 :]
+            text, self._rest, self.awaits_cells = text[:cut], text[cut + 1 :], True
         self.text, self.in_row = text, True
         return text.strip() if self._delimiter == " " else text
 
@@ -78,14 +81,19 @@ def rows_of(file: IO[str], delimiter: str) -> Iterator[Row]:
     lines = _Lines(file, delimiter)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
+    def tidied(cells: list[str], is_piece: bool) -> list[str]:
+        """An empty line has no cell, but an empty piece lies beside a delimiter."""
+        lines.awaits_cells = False
+        return list(map(str.strip, cells)) or [""] * (is_piece and delimiter != " ")
+
     def rest() -> Iterator[list[str]]:
         while lines.goes_on:
-            yield list(map(str.strip, next(reader))) or [""] * (delimiter != " ")
+            yield tidied(next(reader), True)
 
     try:
         for cells in reader:
             more = rest() if lines.goes_on else None
-            yield Row(lines.number, lines.text, list(map(str.strip, cells)), more)
+            yield Row(lines.number, lines.text, tidied(cells, lines.goes_on), more)
             deque(more or (), maxlen=0)
             lines.in_row = False
     except csv.Error as error:

@@ -39,13 +39,15 @@ def read(path: Path, name: str, check_shape: Callable[[tuple[int, ...]], object]
     """A tensor that `members` has listed."""
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        if not isinstance(header[name], dict):  # The library also takes the fields as a list.
+            raise ValueError(f"it is damaged: the entry of {name} is not a JSON object")
         kind, shape, (start, _) = (header[name][key] for key in ("dtype", "shape", "data_offsets"))
         if kind not in (*DTYPES, "F4"):
             raise ValueError(f"{name} has the type {kind}, which is not supported")
         check_shape(tuple(shape))
         if kind == "F4":
             pairs = np.fromfile(file, np.uint8, math.prod(shape) // 2, offset=start)
-            return (unpack(pairs, E2M1.bits) if pairs.size else pairs).view(E2M1.dtype).reshape(shape)
+            return unpack(pairs, E2M1.bits).view(E2M1.dtype).reshape(shape)
         values = np.fromfile(file, DTYPES[kind], math.prod(shape), offset=start).reshape(shape)
     stated = (header.get("__metadata__") or {}).get(FORMAT_KEY.format(name))
     if stated is None or kind != "U8":
