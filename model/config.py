@@ -46,7 +46,7 @@ def require(name: str, value: object, allowed: range | tuple[int, ...]) -> None:
 
 def truth(name: str, value: Any) -> bool:
     """Python would take any word for true, "false" and "none" too."""
-    if value is not None and (np.ndim(value) or isinstance(value, str) or value not in (0, 1)):
+    if value is not None and (isinstance(value, str | list | tuple) or np.ndim(value) or value not in (0, 1)):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 

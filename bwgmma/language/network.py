@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,11 +51,16 @@ class Builder:
         self.notes: list[str] = []
         # Where each element of a head lies, so that every head starts on a fragment and RoPE finds its pairs.
         self._value_order = self._key_order = _padded(np.arange(shape.head_size), FRAGMENT)
-        self._angles = None
         if shape.frequencies is not None:
             self._key_order = _paired(shape.head_size // 2)
-            turns = np.arange(positions)[:, None] * shape.frequencies
-            self._angles = gathered(np.hstack([np.cos(turns), np.sin(turns)]).astype(BF16.dtype), self._key_order, 1)
+
+    @cached_property
+    def _angles(self) -> np.ndarray | None:
+        """Made only once the first tensors have borne out the configuration."""
+        if (frequencies := self._shape.frequencies) is None:
+            return None
+        turns = np.arange(self._positions)[:, None] * frequencies
+        return gathered(np.hstack([each(turns).astype(BF16.dtype) for each in (np.cos, np.sin)]), self._key_order, 1)
 
     def network(self, product: Product, progress: Progress) -> Network:
         shape, tensors, names = self._shape, self._tensors, self._names
@@ -68,6 +74,8 @@ class Builder:
             body.append(AddPositions(name="positions", layer=None, source=EMBEDDED, target="stream", table=rows))
         else:
             embedding = embedding.astype(BF16.dtype)
+            if not np.isfinite(embedding).all():
+                raise ValueError(f"the tensor {table}.weight holds values beyond the range of BF16")
         for layer in range(shape.layers):
             body += self._attention(layer, body[-1].target if body else EMBEDDED) + self._mlp(layer)
             progress.report(layer / shape.layers)
@@ -77,12 +85,15 @@ class Builder:
         self.notes += tensors.finish()
         return Network(embedding, tuple(body), *ending, product)
 
+    @np.errstate(over="ignore")
     def _attention(self, layer: int, source: str) -> list[Step]:
         shape, at = self._shape, f"{self._names.layer}.{layer}."
         norm, parts = self._norm(at + self._names.norms[0]), self._qkv(at)
         # RoPE mixes two elements, and can raise one by sqrt(2).
         growth = 1 if self._angles is None else math.sqrt(2)
         units = [_unit(part, norm, each) for part, each in zip(parts, (growth, growth, 1), strict=True)]
+        score_scale = shape.score_scales[layer] * units[0] * units[1]
+        _require_fp32(at, all(2.0**FP32.min_exponent <= each <= FP32.largest for each in (*units, score_scale)))
         orders = self._key_order, self._key_order, self._value_order
         places = [_by_head(len(x.codes), shape.head_size, order) for x, order in zip(parts, orders, strict=True)]
         places[0] = _padded(places[0], PAIR)
@@ -102,13 +113,14 @@ class Builder:
             head_size=shape.head_size,
             key_size=len(self._key_order),
             value_size=len(self._value_order),
-            scale=softmax_scale(shape.score_scales[layer] * units[0] * units[1]),
+            scale=softmax_scale(score_scale),
             window=shape.windows[layer],
         )
         inputs = shape.heads * shape.head_size
         spread = _by_head(inputs, shape.head_size, self._value_order)
         output = self._weights(at + self._names.output, shape.width, inputs, shape.output_bias, spread)
         output = dataclasses.replace(output, scales=output.scales * units[2])
+        _require_fp32(at, bool(np.isfinite(weights.scales).all() and np.isfinite(output.scales).all()))
         joining = {"parameters": shape.width * inputs, "residual": source}
         return [
             *self._linear("qkv", layer, source, "queries", norm, weights, result=E4M3, **options),
@@ -184,6 +196,11 @@ class Builder:
                 raise ValueError(f"{name} has scales for blocks, which need a head size that {FRAGMENT} divides")
         bias = self._tensors.floats(f"{name}.bias", outputs) if biased else None
         return dataclasses.replace(self._quantized(matrix), bias=bias)
+
+
+def _require_fp32(layer: str, fits: bool) -> None:
+    if not fits:
+        raise ValueError(f"the attention weights of {layer[:-1]} are too large or too small for scales in FP32")
 
 
 def _padded(places: np.ndarray, multiple: int) -> np.ndarray:

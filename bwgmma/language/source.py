@@ -10,6 +10,7 @@ from typing import Any
 from bwgmma.tb.errors import ToolError
 
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+DEEPEST_JSON = 100  # So that a message can show any value within Python's limit on recursion.
 
 
 def extra(module: str, purpose: str) -> Any:
@@ -58,4 +59,13 @@ class Source:
             raise ValueError(f"{file} of {self.name} is not JSON: {error}") from None
         if not isinstance(content, dict):
             raise ValueError(f"{file} of {self.name} is not a JSON object")
+        if _depth(content) > DEEPEST_JSON:
+            raise ValueError(f"{file} of {self.name} is nested more than {DEEPEST_JSON} deep")
         return content
+
+
+def _depth(content: object) -> int:
+    depth, level = 0, [content]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        depth, level = depth + 1, [x for each in level for x in (each.values() if isinstance(each, dict) else each)]
+    return depth
