@@ -4,6 +4,8 @@ import importlib
 import importlib.util
 import itertools
 import math
+import os
+import sysconfig
 import time
 import timeit
 import tracemalloc
@@ -68,6 +70,7 @@ def _against_peers() -> Iterator[tuple[str, ...]]:
         if importlib.util.find_spec("mmasim"):
             torch, adapter = importlib.import_module("torch"), importlib.import_module("bwgmma.pytorch")
             torch.set_num_threads(1)
+            os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")  # mmasim compiles a file with pip's ninja.
             operation = getattr(importlib.import_module("mmasim.nv_ptx"), kind)(*arguments)
             tiles = adapter.to_torch(a[:64, :32]), adapter.to_torch(a[:32, :256]), torch.zeros(64, 256)
             theirs = 64 * 256 * 32 / seconds(lambda operation=operation, tiles=tiles: operation(*tiles), 9)

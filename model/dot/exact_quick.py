@@ -63,7 +63,7 @@ def _checked(
     operands: Matrices, a: np.ndarray, b: np.ndarray, c: np.ndarray, product: Product, general: General
 ) -> np.ndarray:
     group, bounds = product.rule.group, Bounds.of(a, b, product)
-    total, (before, products, sums, scratch) = c.copy(), np.empty((4, *c.shape))
+    total, (before, products, sums, scratch) = c.copy(), (np.empty(c.shape) for _ in range(4))
     for n, k in enumerate(range(0, a.shape[-1], group)):
         np.copyto(before, total)
         np.matmul(a[..., k : k + group], b[:, k : k + group], out=products)
