@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from bwgmma.model.formats import FP32, Format, Specials
+from bwgmma.model.formats import FP32, FP64, Format, Specials
 from bwgmma.model.modes import Rounding, Saturate
 
 
@@ -12,6 +12,11 @@ def widen(values: np.ndarray) -> np.ndarray:
     """Any float array as float64, which is exact."""
     with np.errstate(invalid="ignore"):  # Signalling NaNs are data here.
         return values.astype(np.float64)
+
+
+def binade_of(values: np.ndarray) -> np.ndarray:
+    """The largest power of two up to the magnitude of normal float64 values; 0 for zeros."""
+    return (values.view(np.int64) & FP64.overflow_code).view(np.float64)
 
 
 def decode(codes: np.ndarray, fmt: Format) -> np.ndarray:
@@ -44,6 +49,10 @@ def encode(
     random: np.ndarray | None = None,
 ) -> np.ndarray:
     """The codes of float values. Stochastic rounding takes values that FP32 holds, and uint32 `random`."""
+    if values.dtype == np.float32 and fmt.bits <= 8 and not rounding.is_random:
+        # The upper half, rounded to odd, keeps all that decides so narrow a code.
+        bits = values.view(np.uint32)
+        return _code_table(fmt, rounding, saturate).take((bits | (bits & 0xFFFF) + 0xFFFF) >> 16)
     infinite, nan, negative = np.isinf(values), np.isnan(values), np.signbit(values)
     if rounding is Rounding.STOCHASTIC:
         assert random is not None
@@ -66,6 +75,12 @@ def encode(
     codes = magnitude | negative * fmt.code_dtype.type(fmt.sign_mask)
     codes[nan] = fmt.largest_code if fmt.nan_code is None else fmt.nan_code
     return codes
+
+
+@cache
+def _code_table(fmt: Format, rounding: Rounding, saturate: Saturate) -> np.ndarray:
+    """For each upper half of an FP32 code."""
+    return encode(widen((np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32)), fmt, rounding, saturate)
 
 
 def _stochastic_magnitude(values: np.ndarray, fmt: Format, random: np.ndarray) -> np.ndarray:
