@@ -16,6 +16,7 @@ BENCHMARKS = {
     "language-layer": language.layer,
     "language-decoded-layer": language.decoded_layer,
     "language-accuracy": language.accuracy,
+    "language-speed": model_speed.language_model,
     "area": area.run,
     "area-plot": area.plot,
     "area-large": area.large,
