@@ -35,8 +35,8 @@ def _followed(memory: str) -> list[str]:
         lines += [
             f"wire [{ADDRESS_BITS - 1}:0] {place} = at - {request}_address;",
             f"wire {port}_served, {port}_waits, {port}_has, {port}_bit, {port}_wants = {has};",
-            f"holds_one {port}(clk, rst, {request}_valid, {request}_ready, {{{place} < {width} && {port}_wants, {value}}},"
-            f" {port}_served, {port}_waits, {{{port}_has, {port}_bit}});",
+            f"holds_one {port}(clk, rst, {request}_valid, {request}_ready,",
+            f"  {{{place} < {width} && {port}_wants, {value}}}, {port}_served, {port}_waits, {{{port}_has, {port}_bit}});",
         ]
     return lines
 
@@ -62,7 +62,7 @@ def _serves_once(memory: str, design: Design) -> str:
 
 
 def _starves_none(memory: str, design: Design) -> str:
-    """A read's wait starts anew if what it wants is written meanwhile, which the scoreboard rules out."""
+    """With one port, waits start anew if a write meets a read of its fragment, which the scoreboard rules out."""
     ports, lines = [port for port, _ in _ports(memory)], ["power_on reset(clk, rst);"]
     for port in ports:
         request = ", ".join(f"{port}_request_{name}" for name in ("valid", "ready", "address"))
@@ -70,10 +70,10 @@ def _starves_none(memory: str, design: Design) -> str:
         lines.append(
             f"holds_one #({ADDRESS_BITS}) {port}(clk, rst, {request}, {port}_served, {port}_waits, {port}_at);"
         )
-    for port, width in _ports(memory):
-        writers = [each for each in ports if each.startswith("write") and port.startswith("read") and memory == "smem"]
-        is_own = "".join(f" && !({x}_served && {x}_at - {port}_at < {ADDRESS_BITS}'d{width})" for x in writers)
-        lines.append(f"passes #({LONGEST_WAIT}) {port}_wait(clk, {port}_waits{is_own}, {port}_starves);")
+    reads, writes = _ports(memory)[:2], ports[2:]
+    meetings = [f"({x}_served && {x}_at - {y}_at < {ADDRESS_BITS}'d{width})" for x in writes for y, width in reads]
+    lines.append(f"wire breaks_order = {' || '.join(meetings) if memory == 'smem' else 0};")
+    lines += [f"passes #({LONGEST_WAIT}) {x}_wait(clk, {x}_waits && !breaks_order, {x}_starves);" for x in ports]
     lines.append(f"assign bad = {' || '.join(f'{port}_starves' for port in ports)};")
     return monitor(design, "\n".join(lines), tied={"rst": ""})
 

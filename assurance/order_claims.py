@@ -134,8 +134,8 @@ def _answers(design: Design) -> str:
         wire out_of_order;
         keeps_order #(1) answers(clk, rst, pick, command_valid && command_answers, command_ready, command_origin[0],
                                  answer_valid, answer_ready, answer_origin[0], out_of_order);
-        assign bad = out_of_order || (!rst && (done != (command_valid && command_ready)
-                                              || ((reading || writing) && (source_request_valid || target_request_valid))));
+        wire asks_again = (reading || writing) && (source_request_valid || target_request_valid);
+        assign bad = out_of_order || (!rst && (asks_again || done != (command_valid && command_ready)));
     """
     driven = ("command_valid", "command_op", "command_origin", "command_answers", "source_arrived", "target_finished")
     return monitor(

@@ -17,7 +17,8 @@ def main(names: list[str]) -> int | str:
         start = time.monotonic()
         proved, missed = CLAIMS[name].holds(), CLAIMS[name].holds(with_fault=True)
         outcome = f"{'proved' if proved else 'FALSE':7} planted fault {'MISSED' if missed else 'found':7}"
-        print(f"{name:22} {outcome} {time.monotonic() - start:5.0f} s", flush=True)
+        bound = f"  for {cycles} cycles only" if (cycles := CLAIMS[name].cycles) else ""
+        print(f"{name:22} {outcome} {time.monotonic() - start:5.0f} s{bound}", flush=True)
         failures += missed or not proved
     return int(failures > 0)
 

@@ -39,6 +39,7 @@ class Claim:
     """`monitor` is the module `claim`. `fault` is a pattern and its replacement, which must make the claim fail.
 
     With `pipeline`, registers are read as wires. `prepare` may rework the design's netlist in the folder.
+    With `cycles` the proof is bounded: it covers so many from the reset on.
     """
 
     design: Callable[[], Design]
@@ -47,6 +48,7 @@ class Claim:
     pipeline: bool = False
     prepare: Callable[[Path], None] | None = None
     quick: bool = True
+    cycles: int | None = None
 
     def holds(self, *, with_fault: bool = False) -> bool:
         design = self.design()
@@ -61,6 +63,8 @@ class Claim:
             if self.prepare:
                 self.prepare(folder)
             _yosys(folder, "read_json design.json", "read_verilog -defer claim.v", "hierarchy -top claim", *TO_GATES)
+            if self.cycles:
+                return _decide(folder, f"scleanup; dc2; bmc3 -F {self.cycles}", SECONDS)
             return _decide(folder, "dc2; iprove" if self.pipeline else "scleanup; dprove", SECONDS)
 
 
@@ -95,7 +99,7 @@ def _decide(folder: Path, engine: str, seconds: float) -> bool:
         log = process.run(command, cwd=folder, env=yosys.environment(), silence=seconds)
     except ToolError as error:
         raise Undecided(str(error)) from None
-    if re.search(r"^UNSATISFIABLE|Property proved|Networks are equivalent", log, re.MULTILINE):
+    if re.search(r"^UNSATISFIABLE|Property proved|Networks are equivalent|No output asserted", log, re.MULTILINE):
         return True
     if re.search(r"^SATISFIABLE|was asserted|Networks are (NOT EQUIVALENT|not equivalent)", log, re.MULTILINE):
         return False

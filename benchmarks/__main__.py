@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import area, bias, language, loop, model_speed, peak, recipes, simulation, system
+from benchmarks import area, bias, chip, language, loop, model_speed, peak, recipes, simulation, system
 
 BENCHMARKS = {
     "simulation": simulation.against_bare_loop,
@@ -17,6 +17,8 @@ BENCHMARKS = {
     "language-decoded-layer": language.decoded_layer,
     "language-accuracy": language.accuracy,
     "language-speed": model_speed.language_model,
+    "chip-area": chip.area,
+    "chip-energy": chip.energy,
     "area": area.run,
     "area-plot": area.plot,
     "area-large": area.large,

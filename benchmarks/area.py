@@ -1,6 +1,5 @@
 """Area and depth. With LIBERTY naming a cell library, area and delay in that as well."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,14 +21,15 @@ PEERS = {"Ten-Four (inexact)": (241_358, 76), "MXDOTP": (174_512, 176), "HardFlo
 
 
 def _row(
-    name: str, design: Design, tied: Mapping[str, int] | None = None, *, cells: bool = False
+    name: str, design: Design, tied: Mapping[str, int] | None = None, *, cells: bool = False, by_module: bool = False
 ) -> tuple[object, ...]:
-    synthesis = Synthesis(design, tied)
+    synthesis = Synthesis(design, tied, by_module=by_module)
     gates, mapped = synthesis.gates(), ("", "")
     if cells and (liberty := os.environ.get("LIBERTY")):
         result = synthesis.cells(Path(liberty))
         mapped = f"{result.area:,.0f}", f"{result.delay_ns:.2f}"
-    return name, f"{gates.transistors:,}", f"{gates.flops:,}", gates.depth, f"{design.ram_bits:,}", *mapped
+    ram_bits = sum(ram.bits for ram in synthesis.deep_rams)
+    return name, f"{gates.transistors:,}", f"{gates.flops:,}", gates.depth, f"{ram_bits:,}", *mapped
 
 
 def run() -> None:
@@ -49,10 +49,10 @@ def run() -> None:
 
 
 def large() -> None:
-    array = design_of(MmaConfig())
-    bare = dataclasses.replace(array, ram_modules=[f"{array.top}_stationary", f"{array.top}_results_queue"], ram_bits=0)
-    designs = {"Array without B's registers and the queue": bare, "Array": array, "Tile": design_of(TileConfig())}
-    table(HEAD, (_row(name, design) for name, design in designs.items()))
+    """Each by module, and flat."""
+    designs = {"Array": design_of(MmaConfig()), "Tile": design_of(TileConfig())}
+    ways = {"by module": True, "flat": False}
+    table(HEAD, (_row(f"{x}, {way}", design, by_module=y) for x, design in designs.items() for way, y in ways.items()))
 
 
 def plot() -> None:

@@ -35,9 +35,9 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 @contextmanager
-def figure(name: str) -> Iterator[Any]:
+def figure(name: str, panels: int = 1) -> Iterator[Any]:
     drawing = Figure(figsize=(7.5, 4), layout="constrained")
-    yield drawing.subplots()
+    yield drawing.subplots(1, panels, sharey=True)
     PLOTS.mkdir(parents=True, exist_ok=True)
     drawing.savefig(PLOTS / name, dpi=100)
     print(f"\nDrew {PLOTS / name}")

@@ -1,0 +1,99 @@
+"""The whole tile in a cell library. LIBERTY is a pattern that names the files of the cells and of the SRAM macros."""
+
+import glob
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import bwgmma
+from benchmarks.common import figure, normal, table
+from benchmarks.loop import RELEASE
+from bwgmma.rtl.export.design import Design
+from bwgmma.rtl.export.structure import Structure
+from bwgmma.tb.cost.area import areas_by_block, synthesis_of
+from bwgmma.tb.cost.energy import TileEnergy
+from bwgmma.tb.cost.technology import Technology
+from bwgmma.tb.toolchain import process
+from bwgmma.tb.toolchain.synthesis import Synthesis
+
+TOP, SIZE, HEAD_SIZE = "bwgmma_tile", 512, 64
+BLOCKS = {"array": "Array", "tmem": "TMEM", "smem": "SMEM", "softmax": "Softmax", "vector": "Vector, converter"}
+BLOCKS |= {"sequencer": "Sequencer", "dispatch": "Dispatch"}
+REST, CLOCK = "All else", "Clock of all flops"
+KINDS = ("logic", "flops", "macros")
+
+
+def _technology() -> Technology:
+    if not (paths := glob.glob(os.environ.get("LIBERTY", ""))):
+        sys.exit("LIBERTY must name liberty files, as in LIBERTY='sg13g2/*.lib'")
+    return Technology([Path(each) for each in sorted(paths)])
+
+
+def _areas(synthesis: Synthesis, technology: Technology) -> dict[str, np.ndarray]:
+    """Square millimetres of each kind."""
+    found = {name: np.zeros(len(KINDS)) for name in (*BLOCKS.values(), REST)}
+    for name, area in areas_by_block(synthesis, technology).items():
+        found[BLOCKS.get(name, REST)] += [getattr(area, kind) / 1e6 for kind in KINDS]
+    return found
+
+
+def _released() -> Synthesis:
+    with tempfile.TemporaryDirectory() as folder:
+        process.run(["git", "clone", "--quiet", Path(__file__).parents[1], folder])
+        process.run(["git", "checkout", "--quiet", RELEASE], cwd=Path(folder))
+        process.run([sys.executable, "-m", "bwgmma", "verilog", "tile"], cwd=Path(folder))
+        text = Path(folder, f"{TOP}.v").read_text()
+    return Synthesis(Design(TOP, text, {}, {}, [ram.module for ram in Structure(text, TOP).rams], 0), by_module=True)
+
+
+def area() -> None:
+    technology, tiles = _technology(), [_released(), synthesis_of(bwgmma.TileConfig())]
+    areas = [_areas(each, technology) for each in tiles]
+    rows = [(name, *(f"{each[name].sum():.2f}" for each in areas)) for name in areas[0]]
+    rows.append(("**Whole tile**", *(f"{np.sum(list(each.values())):.2f}" for each in areas)))
+    rows.append(("Deep RAMs", *(str(sum(ram.count for ram in each.deep_rams)) for each in tiles)))
+    table(("mm2", RELEASE, "Now"), rows)
+
+
+def _runs() -> dict[str, tuple[int, dict[str, int]]]:
+    """The MACs and the counters, which are the same with clock gates."""
+    gemm, attention = (bwgmma.Simulator(memory="dram", progress=False) for _ in range(2))
+    bwgmma.gemm(normal(SIZE, SIZE), normal(SIZE, SIZE), backend=gemm)
+    bwgmma.attention(*normal(3, SIZE, HEAD_SIZE), backend=attention)
+    return {
+        f"GEMM, {SIZE} cubed": (SIZE**3, gemm.counters),
+        f"Attention, {SIZE} x {SIZE} x {HEAD_SIZE}": (2 * SIZE**2 * HEAD_SIZE, attention.counters),
+    }
+
+
+def energy() -> None:
+    technology, config, runs = _technology(), bwgmma.TileConfig(clock_gates=True), _runs()
+    tile, areas = TileEnergy(config, technology), _areas(synthesis_of(config), technology)
+    parts = {name: tile.of_run(counters) for name, (_, counters) in runs.items()}
+    rows = [
+        (
+            name,
+            f"{(joules := sum(parts[name].values())) * 1e6:.0f}",
+            f"{joules / macs * 1e12:.2f}",
+            f"{joules / counters['cycles'] * 1e12:,.0f}",
+        )
+        for name, (macs, counters) in runs.items()
+    ]
+    idle = {"Idle": tile.idle_cycle, "Idle, without clock gates": sum(tile.clocks.values())}
+    table(("", "uJ", "pJ a MAC", "pJ a cycle"), rows + [(name, "", "", f"{x * 1e12:,.0f}") for name, x in idle.items()])
+
+    names = [*areas, CLOCK]
+    with figure("area_and_energy.png", panels=2) as (left, right):
+        sizes = np.array([*areas.values(), np.zeros(len(KINDS))])
+        for n, kind in enumerate(("Logic", "Flops", "SRAM macros")):
+            left.barh(names, sizes[:, n], left=sizes[:, :n].sum(axis=1), label=kind)
+        for n, (name, (macs, _)) in enumerate(runs.items()):
+            places = [names.index(BLOCKS.get(part, CLOCK)) + 0.4 * n - 0.2 for part in parts[name]]
+            right.barh(places, [x / macs * 1e12 for x in parts[name].values()], 0.4, label=name, color=f"C{3 + n}")
+        left.invert_yaxis()
+        for axes, label in ((left, "Area, mm2"), (right, "Estimated energy, pJ a MAC")):
+            axes.set_xlabel(label)
+            axes.legend(fontsize="small", loc=(0.25, 0.14))
