@@ -36,7 +36,8 @@ def _followed(memory: str) -> list[str]:
             f"wire [{ADDRESS_BITS - 1}:0] {place} = at - {request}_address;",
             f"wire {port}_served, {port}_waits, {port}_has, {port}_bit, {port}_wants = {has};",
             f"holds_one {port}(clk, rst, {request}_valid, {request}_ready,",
-            f"  {{{place} < {width} && {port}_wants, {value}}}, {port}_served, {port}_waits, {{{port}_has, {port}_bit}});",
+            f"  {{{place} < {width} && {port}_wants, {value}}},",
+            f"  {port}_served, {port}_waits, {{{port}_has, {port}_bit}});",
         ]
     return lines
 

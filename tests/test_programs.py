@@ -22,7 +22,7 @@ SEEDS = [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))]
 PRODUCTS = products.products_of(EVERYTHING.dot)
 
 
-@pytest.mark.parametrize(("size", "cycles"), [(128, 5120), (256, 34_050), (512, 263_600)])
+@pytest.mark.parametrize(("size", "cycles"), [(128, 5135), (256, 34_110), (512, 263_600)])
 def test_cycles_behind_ideal_memory(rng, size, cycles):
     a, b = bwgmma.convert(rng.normal(size=(2, size, size)))
     simulator = bwgmma.Simulator()

@@ -77,21 +77,20 @@ class Tile(Block):
         for name, engine in engines.items():
             clocks.add(name, engine, name)
             wiring.connect(m, getattr(dispatch, name), engine.command)
-        # The array's ports come first, since a cycle that it loses is never made up.
         loads, results = (
             write_pair(m, name, port) if plan.config.is_fast else [port]
             for name, port in (("loads", load.local), ("results", vector.result))
         )
+        # The array's ports come first, since a cycle that it loses is never made up. Nor is one of the bus's.
+        stores, scales = _ports(store, store.reads), _ports(vector, vector.tmem_writes)[1:]
+        reads = [*_ports(array, array.tmem_reads), *stores, softmax.scores, *_ports(vector, vector.tmem_reads)]
+        writes = [array.d, softmax.p, softmax.state, *results, *scales, *loads]
         memory_events = attach(
             m,
             clocks,
             plan,
-            tmem={
-                "reads": [*_ports(array, array.tmem_reads), softmax.scores, *_ports(vector, vector.tmem_reads)],
-                "writes": [array.d, softmax.p, softmax.state, *results, *_ports(vector, vector.tmem_writes)[1:]],
-            },
-            smem={"reads": [array.b], "writes": []},
-            either={"reads": [*_ports(store, store.reads), scalar.source], "writes": [*loads, scalar.target]},
+            tmem={"reads": [*reads, scalar.source], "writes": [*writes, scalar.target]},
+            smem={"reads": [array.b, *stores, scalar.source], "writes": [*loads, scalar.target]},
         )
         ordered = optional_skid(m, "ordered", sequencer.o)
         for source, sink in (

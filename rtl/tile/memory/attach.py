@@ -26,15 +26,17 @@ def _width(port: Any) -> int:
     return fragments(len(port.data if hasattr(port, "data") else port.request.p.data) // 8)
 
 
-def attach(m: Module, clocks: Clocks, plan: Plan, tmem: Ports, smem: Ports, either: Ports) -> Events:
+def attach(m: Module, clocks: Clocks, plan: Plan, tmem: Ports, smem: Ports) -> Events:
     """Makes both memories for these "reads" and "writes", in order of priority. Returns their counters' events.
 
-    A port in `either` reaches both, by the top bit of its address.
+    A port that both have reaches either, by the top bit of its address.
     """
+    either = {kind: [port for port in ports if port in smem[kind]] for kind, ports in tmem.items()}
     return (_attach_narrow if plan.config.is_narrow else _attach_banked)(m, clocks, plan, tmem, smem, either)
 
 
 def _attach_narrow(m: Module, clocks: Clocks, plan: Plan, tmem: Ports, smem: Ports, either: Ports) -> Events:
+    tmem, smem = ({kind: [x for x in each[kind] if x not in either[kind]] for kind in each} for each in (tmem, smem))
     ports = {kind: tmem[kind] + smem[kind] + either[kind] for kind in ("reads", "writes")}
     memory = NarrowMemory(plan, *(tuple(map(_width, each)) for each in ports.values()))
     clocks.add("memory", memory, "memories")
@@ -59,15 +61,17 @@ def _attach_banked(m: Module, clocks: Clocks, plan: Plan, tmem: Ports, smem: Por
         ("tmem", plan.tmem_bits, tmem_banks, tmem, False),
         ("smem", plan.smem_bits, smem_banks, smem, not plan.config.fpga),
     ):
-        reads, writes = (tuple(_width(port) for port in own[kind] + either[kind]) for kind in ("reads", "writes"))
+        reads, writes = (tuple(_width(port) for port in own[kind]) for kind in ("reads", "writes"))
         clocks.add(name, memory := BankedMemory(2**bits, banks, reads, writes, single_port), "memories")
         memories.append(memory)
         for kind, ports in own.items():
-            for port, place in zip(ports, getattr(memory, kind), strict=False):
-                wiring.connect(m, port, place)
+            for port, place in zip(ports, getattr(memory, kind), strict=True):
+                if port not in either[kind]:
+                    wiring.connect(m, port, place)
     for kind, ports in either.items():
-        for n, port in enumerate(ports):
-            _reach_both(m, port, *(getattr(memory, kind)[n - len(ports)] for memory in memories))
+        for port in ports:
+            places = (getattr(x, kind)[own[kind].index(port)] for x, own in zip(memories, (tmem, smem), strict=True))
+            _reach_both(m, port, *places)
     accesses = (each for memory in memories for each in (memory.rams_read, memory.rams_written))
     counts = {name: count_ones(m, name, list(each)) for name, each in zip(ACCESSES, accesses, strict=True)}
     return {"bank_conflict": memories[0].conflict | memories[1].conflict, **counts}

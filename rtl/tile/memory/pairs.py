@@ -26,12 +26,11 @@ def write_pair(m: Module, name: str, port: Any) -> list[Any]:
     is_odd = request.p.address[log2(width)]
     m.d.comb += port.finished.eq(is_ending & even.request.ready & odd.request.ready)
     m.d.sync += is_ending.eq((fires(request) & request.p.last) | (is_ending & ~port.finished))
-    for half, other, chosen in ((even, odd, ~is_odd), (odd, even, is_odd)):
-        m.d.comb += [
-            half.request.payload.eq(request.payload),
-            half.request.valid.eq(request.valid & chosen & (other.request.ready | ~is_ending)),
-        ]
-    m.d.comb += request.ready.eq(fires(even.request) | fires(odd.request))
+    may_go = ~is_ending | port.finished
+    for half, chosen in ((even, ~is_odd), (odd, is_odd)):
+        m.d.comb += [half.request.payload.eq(request.payload), half.request.valid.eq(request.valid & chosen & may_go)]
+    # Not from `valid`, which for a load comes straight from the bus.
+    m.d.comb += request.ready.eq(Mux(is_odd, odd.request.ready, even.request.ready) & may_go)
     return [even, odd]
 
 

@@ -29,6 +29,7 @@ class Host {
         top.rst = 1;
         for (int level : {0, 1}) top.clk = level, top.eval();
         top.rst = 0;
+        settled = handshakes();
     }
 
     Words serve(const Order& order, const std::vector<Request>& requests) {
@@ -44,6 +45,7 @@ class Host {
             memory.drive(top, now);
             top.clk = 0;
             top.eval();
+            if (handshakes() != settled) fail("an output follows an input within cycle " + std::to_string(now));
 
             bool answered = top.o_valid && top.o_ready, issued = top.i_valid && top.i_ready;
             bool written = top.s_axil_bvalid && top.s_axil_bready, read = top.s_axil_rvalid && top.s_axil_rready;
@@ -55,6 +57,7 @@ class Host {
             if (memory.sample(top, top, now) || answered || issued || written || read) last_transfer = now;
             top.clk = 1;
             top.eval();
+            settled = handshakes();
 
             top.i_valid &= !issued;
             top.s_axil_awvalid &= !aw, top.s_axil_wvalid &= !w, top.s_axil_arvalid &= !ar;
@@ -67,10 +70,19 @@ class Host {
     }
 
     uint64_t now = 0;
-    uint32_t activity = 0;
+    uint32_t activity = 0, settled = 0;
     Pauses pauses[3] = {};
 
   private:
+    uint32_t handshakes() const {
+        uint32_t bits = 0;
+        for (bool bit : {top.i_ready, top.o_valid, top.m_axi_arvalid, top.m_axi_rready, top.m_axi_awvalid, top.m_axi_wvalid,
+                         top.m_axi_bready, top.s_axil_awready, top.s_axil_wready, top.s_axil_bvalid, top.s_axil_arready,
+                         top.s_axil_rvalid, top.irq, top.busy})
+            bits = bits << 1 | bit;
+        return bits;
+    }
+
     static uint32_t count(const Words& words, size_t each) { return words.size() / each; }
 
     void offer(const Request& request) {
