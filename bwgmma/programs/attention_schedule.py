@@ -488,16 +488,16 @@ class Attention(Job):
             self._store()
 
     def _rescale_and_add(self) -> None:
-        """Half of what is left at a time, so that the array can start on one piece while the next is being rescaled.
+        """In pieces, so that the array can start on one while the next is being rescaled.
 
-        Many pieces would fill the queues, and keep the loads from running ahead.
+        Single tiles are best, but many would fill the queues, and keep the loads from running ahead.
         """
         p = self.owed_p + STATE_BYTES
         out = self.owed_out
         v = self.owed_v
         left = self.out_tiles
         while left:
-            columns = pieces(left, 1)
+            columns = 1 if self.out_tiles <= 4 and self.keys <= self.kept else pieces(left, 1)
             self.tile.set_columns(columns)
             self.tile.rescale(out, self.owed_p, columns)
             self.tile.multiply_tiles(p, v, out)
