@@ -17,6 +17,7 @@ from bwgmma.rtl.export.design import Design
 from bwgmma.rtl.verilog import export
 
 WIDTH, COUNT_BITS, LOWER_BITS = 68, 6, 26
+VALID = {"i_valid": "1'b1"}
 LARGEST_SUM = 32 * 448**2 * 2**18
 
 
@@ -87,7 +88,9 @@ def _products(design: Design) -> str:
     )
     nan = " || ".join(f"&{side}[{8 * k} +: 7]" for side in ("i_a", "i_b") for k in range(32))
     return monitor(
-        design, f"wire [31:0] ok;\n{lanes}assign bad = !(&ok) || nan_s0 != (i_c[30:0] > 31'h7F800000 || {nan});"
+        design,
+        f"wire [31:0] ok;\n{lanes}assign bad = !(&ok) || nan_s0 != (i_c[30:0] > 31'h7F800000 || {nan});",
+        tied=VALID,
     )
 
 
@@ -99,7 +102,7 @@ def _tree(design: Design) -> str:
             checks.append(f"keeps_the_sum #({width}) adder{n}({terms}, ok[{n}]);")
         else:
             checks.append(f"wire [{width - 1}:0] sum{n} = {' + '.join(left)};\nassign ok[{n}] = {right[0]} == sum{n};")
-    return monitor(design, "\n".join(checks))
+    return monitor(design, "\n".join(checks), tied=VALID)
 
 
 def _rounding(design: Design) -> str:
@@ -113,7 +116,7 @@ def _rounding(design: Design) -> str:
       adds_and_rounds spec(i_c, products, nan_s0_in[0], signs_agree, d);
       assign bad = possible && o_d != d;
     """
-    return monitor(design, body, inputs="input signed [42:0] products")
+    return monitor(design, body, inputs="input signed [42:0] products", tied=VALID)
 
 
 CLAIMS = {

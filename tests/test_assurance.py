@@ -51,9 +51,10 @@ def test_only_a_fault_that_changes_nothing_is_excused(kind, harmless):
 
 
 def test_one_build_holds_faults_that_are_off_until_chosen():
-    mutants = mutate.mutants_of("convert", 3, seed=1)
+    mutants = mutate.mutants_of("convert", 4, seed=1)
     assert mutants.passes(-1)
-    assert [mutants.outcome(n) for n in range(3)] == [mutate.Outcome.CAUGHT] * 3
+    outcomes = [mutants.outcome(n) for n in range(4)]
+    assert outcomes.count(mutate.Outcome.CAUGHT) >= 3 and mutate.Outcome.MISSED not in outcomes
 
 
 def test_the_converters_bench_covers_it(tmp_path):

@@ -88,7 +88,7 @@ def test_a_wrong_result_is_shown_with_its_operands_and_a_replay(capsys):
 
 
 def test_a_missing_reset_is_caught():
-    run = suite.execute(BENCHES["dot"], Run("dot", "icarus", design_of=faulty(r"= rst;", "= 1'b0;")))
+    run = suite.execute(BENCHES["dot"], Run("dot", "icarus", design_of=faulty(r"if \(rst\)", "if (1'b0)")))
     assert not run.passed and "o_valid is X" in run.failures[0]
 
 

@@ -10,7 +10,7 @@ from bwgmma.model.config import TILE_K, TILE_M, TILE_N
 from bwgmma.model.formats import PORT_CODE_BITS, SCALE_BIAS, SCALE_BITS
 from bwgmma.model.tile import vector_formulas
 from bwgmma.model.tile.constants import log2
-from bwgmma.model.tile.settings import SETTINGS
+from bwgmma.model.tile.isa import SETTINGS
 from bwgmma.model.tile.vector_modes import MODE, Operand
 from bwgmma.model.vector_constants import MOST_COLUMNS, Reduction
 from bwgmma.rtl.tile.engines.engine import Commands
