@@ -17,7 +17,7 @@ import bwgmma.pytorch
 from bwgmma.scaled_array import RECIPES
 
 MODEL = "distilbert/distilgpt2"
-WINDOW, HELD_OUT, LEARNING_RATE = 128, 256, 2e-4
+WINDOW, HELD_OUT, LEARNING_RATE = 128, 256, 3e-5
 DEFAULT_TEXT = Path(__file__).parents[1] / "LICENSE"
 
 
