@@ -118,3 +118,16 @@ def test_a_small_unit_is_placed_and_routed(command):
 def test_the_preset_reaches_80_mhz(command):
     report = command.json("fpga", "tile", "--preset", "fpga")
     assert report["mhz"] >= 80 and report["block_rams"] >= 48
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        pytest.param(("softmax", "--fpga", "--lanes", 1), id="softmax"),
+        pytest.param(("tile", "--preset", "fpga"), id="preset", marks=pytest.mark.slow),
+    ],
+)
+def test_deep_rams_become_amds_block_rams(command, build):
+    report = command.json("fpga", *build, "--family", "xc7")
+    assert len(report["rams"]) >= 2 and all("RAMB" in each for each in report["rams"].values())
+    assert report["block_rams"] >= 2 and report["dsps"] > 0 and min(report["luts"], report["flops"]) > 300

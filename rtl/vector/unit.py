@@ -14,7 +14,7 @@ from bwgmma.rtl.lib.detours import Detour, with_detours
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.pipeline import StreamPipeline
 from bwgmma.rtl.lib.rounder import rounds_up_to_even
-from bwgmma.rtl.lib.slices import optional_skid
+from bwgmma.rtl.lib.slices import isolated, optional_skid
 from bwgmma.rtl.lib.streams import assign, join_if, stream_of
 from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.vector.adder import Adders
@@ -34,6 +34,7 @@ class Vector(Block):
     """`y = function(x) * factor + addend` in each lane, at a transfer a cycle, or with a function one in four.
 
     `tag` is the shape of something that goes along. Unless it is `complete`, the unit only multiplies.
+    Unless it `isolates`, operands that are not valid reach the lanes, so the sources should hold them still.
     """
 
     i: stream.Interface
@@ -41,7 +42,8 @@ class Vector(Block):
     addend: stream.Interface
     o: stream.Interface
 
-    def __init__(self, config: VectorConfig, tag: Any = 0, *, complete: bool = True) -> None:
+    def __init__(self, config: VectorConfig, tag: Any = 0, *, complete: bool = True, isolates: bool = True) -> None:
+        self._isolates = isolates
         self._lanes = lanes = config.lanes
         self._is_complete, self.latency = complete, Multiplier.latency + 2 + optional_stages()
         # What each part reads, from the last to the first.
@@ -61,8 +63,12 @@ class Vector(Block):
         products = optional_skid(m, "products_skid", self._multiply(m, self._evaluate(m)))
         self._finish(m, self._add_or_reduce(m, products) if self._is_complete else products)
 
+    def _payload(self, m: Module, port: str) -> Any:
+        source = getattr(self, port)
+        return isolated(m, f"{port}_at_rest", source) if self._isolates else source.payload
+
     def _evaluate(self, m: Module) -> stream.Interface:
-        given = self.i.payload
+        given = self._payload(m, "i")
         control = _part(m, "control", self._for_factor, given)
         functions = Functions(self._lanes, control.shape())
         direct = Signal(functions.o.payload.shape(), name="unevaluated")
@@ -81,9 +87,9 @@ class Vector(Block):
         pipe = StreamPipeline(
             m, join_if(m, "with_factor", source, self.factor, has_factor, control.frees_factor), products
         )
-        tag, operands = pipe.hold("tag", later), []
-        for n, (y, x, factor) in enumerate(zip(given.y, given.x, self.factor.p.values, strict=True)):
-            clears = (has_factor & self.factor.p.clears) | (control.function.any() & ~y.exp.any())
+        tag, operands, factors = pipe.hold("tag", later), [], self._payload(m, "factor")
+        for n, (y, x, factor) in enumerate(zip(given.y, given.x, factors.values, strict=True)):
+            clears = (has_factor & factors.clears) | (control.function.any() & ~y.exp.any())
             chosen = Mux(has_factor, factor, Mux(control.times == Times.X, x, ONE))
             left = Cat(y.frac, y.exp, y.sign ^ control.negate)
             operands.append((pipe.hold(f"left{n}", left), pipe.hold(f"right{n}", Cat(chosen, clears))))
@@ -100,7 +106,7 @@ class Vector(Block):
         return products
 
     def _add_or_reduce(self, m: Module, products: stream.Interface) -> stream.Interface:
-        y, control, addends = products.p.y, products.p.tag, self.addend.p.values
+        y, control, addends = products.p.y, products.p.tag, self._payload(m, "addend").values
         reduces = named(m, "reduces", control.reduction.any())
         has_addend = named(m, "has_addend", control.adds & (control.last | ~reduces))
         source = join_if(m, "with_addend", products, self.addend, has_addend, control.frees_addend)

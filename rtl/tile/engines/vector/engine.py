@@ -63,7 +63,7 @@ class VectorEngine(Engine):
 
     def build(self, m: Module) -> None:
         given, lanes = self.command.payload, self._unit.lanes
-        m.submodules.unit = unit = Vector(self._unit, TAG, complete=self._plan.config.vector)
+        m.submodules.unit = unit = Vector(self._unit, TAG, complete=self._plan.config.vector, isolates=False)
         m.submodules.conversions = conversions = Conversions(self._plan)
         addresses = self._source_addresses(m, given)
         takers: Takers = [(addresses.i, 1), (conversions.command, given.converts)]
