@@ -80,7 +80,9 @@ def _starves_none(memory: str, design: Design) -> str:
 
 
 def _memory(name: str) -> Callable[[], Design]:
-    return exported(lambda: BankedMemory(2**ADDRESS_BITS, BANK_BITS, *WIDTHS[name].values(), name == "smem"))
+    return exported(
+        lambda: BankedMemory(2**ADDRESS_BITS, BANK_BITS, WIDTHS[name]["read"], WIDTHS[name]["write"], name == "smem")
+    )
 
 
 BOUNDS = {"tmem-once": 8}  # ABC finds no proof of that one for all time.

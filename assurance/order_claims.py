@@ -1,6 +1,7 @@
 """Dispatch, the scoreboard and the answers, with any instructions and any engines that keep their contracts."""
 
 from collections.abc import Callable
+from typing import Any, cast
 
 from amaranth.lib import data
 
@@ -17,14 +18,16 @@ PLAN = Plan(TileConfig(1, lanes=1, tmem_kib=2, smem_kib=1, vector=False))
 DISPATCH = exported(lambda: Dispatch(PLAN))
 # Enough to fill an engine's two entries and use one again. ABC finds no proof for all time.
 ORDER_CYCLES, CYCLES = 7, 9
+LOW_FRAGMENTS = 256  # Of global memory, for the two picked copies. With all of it, ABC does not end.
 ARRAY, SCALAR = ENGINES.index("array"), ENGINES.index("scalar")
 
 
 def _bits(*path: str | int) -> str:
     """A part of the footprint on offer."""
-    offset, field = 0, data.Field(PLAN.footprint, 0)
+    offset = 0
+    field: Any = data.Field(PLAN.footprint, 0)
     for key in path:
-        field = data.Layout.cast(field.shape)[key]
+        field = cast(Any, data.Layout).cast(field.shape)[key]
         offset += field.offset
     return f"i_footprint[{offset} +: {field.width}]"
 
@@ -63,7 +66,8 @@ def _touches(engine: str) -> str:
     instructions = instructions_of(engine)
     writes = _holds("local_at", "write") if any(each.destination for each in instructions) else "1'b0"
     reads = " || ".join(_holds("local_at", "reads", n) for n in range(PLAN.most_sources(engine))) or "1'b0"
-    moves = _holds("global_at", "transfer") if any(each.transfer for each in instructions) else "1'b0"
+    is_low = " && ".join(f"{_bits('transfer', each)} < {LOW_FRAGMENTS}" for each in ("start", "end"))
+    moves = f"{is_low} && {_holds('global_at', 'transfer')}" if any(each.transfer for each in instructions) else "1'b0"
     return f"{{{writes}, {reads}, {moves}}}"
 
 

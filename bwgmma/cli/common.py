@@ -96,8 +96,15 @@ def work_done(backend: Backend, macs: int) -> dict[str, object]:
         return {"macs": macs}
     peak = backend.macs_per_cycle
     idle = {name: backend.counters[name] for name in ARRAY_IDLE if backend.counters[name]}
-    facts = {"macs": macs, "macs_per_cycle": peak, "use_of_peak": macs / (backend.cycles * peak), **idle}
-    return facts | ({"counters": ForPrograms(backend.counters)} if backend.counters else {})
+    facts: dict[str, Any] = {
+        "macs": macs,
+        "macs_per_cycle": peak,
+        "use_of_peak": macs / (backend.cycles * peak),
+        **idle,
+    }
+    if backend.counters:
+        facts["counters"] = ForPrograms(backend.counters)
+    return facts
 
 
 def warn(message: str) -> None:

@@ -34,7 +34,8 @@ class _Emitter(rtlil.ModuleEmitter):
         if not len(flop.data) or not flop.data[0].is_cell:
             return None, None
         logic = self.netlist.cells[flop.data[0].cell]
-        if not isinstance(logic, _nir.AssignmentList) or flop.data != _outputs(flop.data[0].cell, len(logic.default)):
+        is_chosen = bool(isinstance(logic, _nir.AssignmentList))  # Its stub has no fields, so it must not narrow.
+        if not is_chosen or flop.data != _outputs(flop.data[0].cell, len(logic.default)):
             return None, None
         if flop.data[0].cell in self._named:  # It is a wire's logic, which others may read.
             return None, None

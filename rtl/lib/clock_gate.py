@@ -41,12 +41,12 @@ class Clocks:
         """The clock ticks while it is wanted, and in reset."""
         if self._scan_enable is None:
             return
-        m, domain = self._m, ClockDomain(clock)
-        m.domains += domain
+        m = self._m
+        m.domains += ClockDomain(clock)
         m.submodules[f"{clock}_gate"] = gate = ClockGate()
         m.d.comb += [
             gate.enable.eq(wanted | ResetSignal()),
             gate.scan_enable.eq(self._scan_enable),
-            domain.clk.eq(gate.gated),
-            domain.rst.eq(ResetSignal()),
+            ClockSignal(clock).eq(gate.gated),
+            ResetSignal(clock).eq(ResetSignal()),
         ]

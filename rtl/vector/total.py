@@ -5,6 +5,8 @@ the highest bin so far have accumulators. No carry passes between them, so the l
 bin rises.
 """
 
+from typing import Any
+
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
@@ -32,7 +34,7 @@ class Total(Block):
     advance: Signal
     valid: Signal
     last: Signal
-    terms: data.View
+    terms: Any
     y: Signal
 
     def __init__(self, count: int) -> None:
@@ -104,7 +106,7 @@ def _bin(reached: Value) -> Value:
     return logic.one_hot_select((bit & ~reached[n + 1 : n + 2].any(), n + 1) for n, bit in enumerate(reached))
 
 
-def _slices(pipe: Pipeline, terms: data.View, top: Value) -> list[list[Held]]:
+def _slices(pipe: Pipeline, terms: Any, top: Value) -> list[list[Held]]:
     """What a transfer adds to the low accumulator and to the high one, each as two rows."""
     m, rows = pipe.m, ([], [])
     below_top = named(m, "below_top", top - 1)

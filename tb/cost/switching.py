@@ -75,7 +75,7 @@ class Circuit:
         self._values = np.zeros(self._size, np.uint8)
         self._values[1] = 1
         self._before = self._values.copy()
-        self.joules = dict.fromkeys(("logic", "clock", "rams"), 0.0)
+        self.joules: dict[str, float] = dict.fromkeys(("logic", "clock", "rams"), 0.0)
 
     def _functions(self, library: Library) -> tuple[Functions, Functions]:
         """Of the outputs of all cells, and of the flops' next states. Each state gets a net of its own."""

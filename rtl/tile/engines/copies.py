@@ -105,7 +105,7 @@ class LoadEngine(CopyEngine):
 
 class StoreEngine(CopyEngine):
     def __init__(self, plan: Plan) -> None:
-        self.reads = dict.fromkeys(("even", "odd") if plan.config.is_fast else ("local",), 1)
+        self.reads: dict[str, int] = dict.fromkeys(("even", "odd") if plan.config.is_fast else ("local",), 1)
         super().__init__(plan, self.reads, {}, AXI_WRITE)
 
     @classmethod
@@ -135,7 +135,7 @@ class StoreEngine(CopyEngine):
 
         ports = [getattr(self, name) for name in self.reads]
         fragments = (
-            read_pair(m, "reader", steps, ports) if ports[1:] else read(m, "reader", steps, *ports, FRAGMENT_SIZE)
+            read_pair(m, "reader", steps, ports) if ports[1:] else read(m, "reader", steps, ports[0], FRAGMENT_SIZE)
         )
         strobes = named(m, "strobes", strobes_of(fragments.p.step))
         beats = stream_of({}).create()

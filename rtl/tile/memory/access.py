@@ -126,7 +126,7 @@ def write(
 
 def in_fragments(m: Module, name: str, port: Any) -> Any:
     """A write port for small pieces that fill fragments from their low ends. The memory sees only whole ones."""
-    inner = write_port(len(port.request.p.address), len(port.request.p.strobes) // FRAGMENT).create(path=(name,))
+    inner: Any = write_port(len(port.request.p.address), len(port.request.p.strobes) // FRAGMENT).create(path=(name,))
     piece, parts = inner.request.payload, []
     for n in range(FRAGMENT - 1):
         given, earlier = piece.data.word_select(n, 8), Signal(8, name=f"{name}_byte{n}", reset_less=True)

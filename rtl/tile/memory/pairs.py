@@ -21,7 +21,8 @@ def write_pair(m: Module, name: str, port: Any) -> list[Any]:
     """After a request that is marked `last`, both ports run empty, so commands keep their order."""
     request = port.request
     width = len(request.p.strobes) // FRAGMENT
-    even, odd = (write_port(len(request.p.address), width).create(path=(f"{name}_{x}",)) for x in ("even", "odd"))
+    signature: Any = write_port(len(request.p.address), width)
+    even, odd = (signature.create(path=(f"{name}_{x}",)) for x in ("even", "odd"))
     is_ending = Signal(name=f"{name}_is_ending")
     is_odd = request.p.address[log2(width)]
     m.d.comb += port.finished.eq(is_ending & even.request.ready & odd.request.ready)

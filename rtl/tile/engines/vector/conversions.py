@@ -52,7 +52,8 @@ class Conversions(Block):
         m.submodules.converter = converter = self._converter
         wiring.connect(m, converter.o, wiring.flipped(self.o))
         commands = queue_of(m, "commands", picked(given, "raw", *SETTINGS), QUEUED)
-        request = Signal(converter.i.payload.shape(), name="request")  # Or a linter would see a loop through `random`.
+        # A signal of its own, or a linter would see a loop through `random`.
+        request: Any = Signal(converter.i.payload.shape(), name="request")
         requests = self._requests(m, commands.o, request)
         m.d.comb += converter.i.payload.eq(request)
         if not built.generator:
