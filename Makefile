@@ -3,7 +3,7 @@ BIN := .venv/bin
 RUNTIME := .venv/.runtime
 READY := .venv/.installed
 
-.PHONY: sim test torch test-long lint verilog docs bench answer fpga litex prove exhaustive coverage mutate clean
+.PHONY: sim test torch test-long lint verilog docs bench answer fpga litex prove exhaustive coverage mutate timing clean
 
 sim: $(RUNTIME)
 	$(BIN)/bwgmma sim $(if $(SIM),--sim $(SIM)) $(if $(SEED),--seed $(SEED)) $(if $(filter-out 0,$(WAVES)),--waves build/waves)
@@ -46,6 +46,10 @@ coverage: $(READY)
 
 mutate: $(READY)
 	$(BIN)/python -m assurance.mutate $(ONLY) $(if $(SEED),--seed $(SEED))
+
+# Records the timed bench's cycles again, after a change that was meant to alter them.
+timing: $(READY)
+	$(BIN)/python -m assurance.timed.bench
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)

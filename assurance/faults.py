@@ -11,6 +11,7 @@ from bwgmma.rtl.export.design import Design
 
 MODULE = re.compile(r"^module (\w+)\(.*?^endmodule\n", re.MULTILINE | re.DOTALL)
 OPERATION = re.compile(r"^  assign (\w+) = (.*[-+*&|^~!?<>=].*);$", re.MULTILINE)
+INSTANCE = re.compile(r"^  (\w+) \\?(\S+) +\($", re.MULTILINE)
 KINDS = {"stuck at 0": "& ~", "stuck at 1": "| ", "inverted": "^ "}
 
 
@@ -48,13 +49,13 @@ def _live_wires(design: Design, left_out: Collection[str]) -> dict[tuple[str, st
     driven |= {bit for cell in netlist["cells"].values() for bit in cell["connections"].get("Q", ())}
     modules = modules_of(design.text)
     operators = {name: dict(OPERATION.findall(text)) for name, text in modules.items()}
+    inside = {name: {instance: kind for kind, instance in INSTANCE.findall(text)} for name, text in modules.items()}
     live = defaultdict(set)
     for path, net in netlist["netnames"].items():
         *instances, wire = path.split(".")
         module = design.top
         for instance in instances:
-            found = re.search(rf"^  (\w+) \\?{re.escape(instance)} +\($", modules.get(module, ""), re.MULTILINE)
-            module = found[1] if found else ""
+            module = inside.get(module, {}).get(instance, "")
         if wire in operators.get(module, ()):
             live[module, wire, len(net["bits"])] |= {n for n, bit in enumerate(net["bits"]) if bit in driven}
     return {key: bits for key, bits in live.items() if bits}

@@ -8,12 +8,13 @@ import dataclasses
 import enum
 import random
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
 from assurance.equivalence import is_harmless
 from assurance.faults import Fault, planted, random_faults
+from assurance.timed.bench import TIMED
 from bwgmma.model.builds import UNITS
 from bwgmma.progress import Progress
 from bwgmma.rtl.export.design import Design
@@ -24,9 +25,13 @@ from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.sim.launch import Probes
 from bwgmma.tb.toolchain import process
 
-FAULTS = {"dot": 70, "mma": 30, "softmax": 80, "vector": 100, "convert": 60}
-LEFT_OUT = {"mma": ("bwgmma_mma_dot_core", "bwgmma_mma_decoder")}  # They are the dot unit.
-TARGET = 0.98
+FAULTS = {"dot": 70, "mma": 30, "softmax": 80, "vector": 100, "convert": 60, "tile": 400}
+# These are other units, and are measured there.
+LEFT_OUT = {
+    "mma": ("dot_core", "decoder"),
+    "tile": ("mma", "softmax", "vector", "convert", "scalar_lane", "random_words", "divisors_reciprocal"),
+}
+TARGETS = {"units": 0.98, "tile": 0.97}
 
 
 class Outcome(enum.Enum):
@@ -60,7 +65,7 @@ class Mutants:
     def passes(self, number: int) -> bool:
         probes = Probes(plusargs=(f"+fault={number}",))
         run = ImpatientRun(self.unit, "verilator", probes=probes, design_of=lambda _: self.design)
-        return suite.execute(BENCHES[self.unit], run).passed
+        return suite.execute(TIMED if self.unit == "tile" else BENCHES[self.unit], run).passed
 
     def outcome(self, number: int) -> Outcome:
         if not self.passes(number):
@@ -70,7 +75,8 @@ class Mutants:
 
 def mutants_of(unit: str, count: int, seed: int) -> Mutants:
     design = design_of(UNITS[unit]())
-    return Mutants(unit, design, random_faults(design, count, random.Random(seed), LEFT_OUT.get(unit, ())))
+    left_out = [f"{design.top}_{name}" for name in LEFT_OUT.get(unit, ())]
+    return Mutants(unit, design, random_faults(design, count, random.Random(seed), left_out))
 
 
 def summary(name: str, counts: Counter[Outcome]) -> str:
@@ -85,7 +91,7 @@ def main() -> int | str:
     options = parser.parse_args()
     if unknown := set(options.units) - FAULTS.keys():
         return f"there is no unit {min(unknown)!r}, only {', '.join(FAULTS)}"
-    total: Counter[Outcome] = Counter()
+    totals: dict[str, Counter[Outcome]] = defaultdict(Counter)
     for unit in options.units or FAULTS:
         mutants, outcomes = mutants_of(unit, FAULTS[unit], options.seed), []
         if not mutants.passes(-1):
@@ -98,10 +104,11 @@ def main() -> int | str:
         for fault, outcome in zip(mutants.faults, outcomes, strict=True):
             if outcome is not Outcome.CAUGHT:
                 print(f"  {outcome.value}: {fault}", flush=True)
-        total.update(outcomes)
-    share = total[Outcome.CAUGHT] / (total.total() - total[Outcome.HARMLESS])
-    print(f"{summary('all', total)}; {share:.1%} of the others caught")
-    return int(share < TARGET)
+        totals[unit if unit in TARGETS else "units"].update(outcomes)
+    shares = {name: each[Outcome.CAUGHT] / (each.total() - each[Outcome.HARMLESS]) for name, each in totals.items()}
+    for name, share in shares.items():
+        print(f"{summary(name, totals[name])}; {share:.1%} of the others caught, and the target is {TARGETS[name]:.0%}")
+    return int(any(share < TARGETS[name] for name, share in shares.items()))
 
 
 if __name__ == "__main__":

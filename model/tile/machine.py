@@ -35,6 +35,8 @@ WORDS_AT_ONCE = 1 << 16  # Of a job, between two looks at the host's requests. A
 class TileModel(Engines):
     """`tmem`, `smem`, `settings` and `registers` are there to be looked at."""
 
+    words_at_once = WORDS_AT_ONCE
+
     def __init__(self, config: TileConfig, memory: GlobalMemory) -> None:
         super().__init__(config, memory)
         self.registers = dict.fromkeys(REGISTERS, 0) | registers.build_registers(config) | registers.STORED
@@ -69,7 +71,7 @@ class TileModel(Engines):
         """Carries out what waits, until a job has had its share of words."""
         while self._job or self._behind_job:
             if self._job:
-                if not self._job.run(WORDS_AT_ONCE):
+                if not self._job.run(self.words_at_once):
                     return
                 self._end_job(self._job)
                 continue

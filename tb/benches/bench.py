@@ -80,10 +80,10 @@ class Run:
     def check_cycles(self, what: str, taken: int, wanted: int) -> None:
         self.compare("cycles", np.array([taken]), np.array([wanted]), None, lambda _: what)
 
-    def tile(self, config: TileConfig, memory: GlobalMemory, *, cocotb: bool = True) -> TileLink:
-        self._simulations.append(
-            link := TileLink(config, self.simulator, memory, cocotb=cocotb, **self._options(config, "2012"))
-        )
+    def tile(self, config: TileConfig, memory: GlobalMemory, *, cocotb: bool = True, **options: Any) -> TileLink:
+        """`options` are a `TileLink`'s."""
+        options = self._options(config, "2012") | options
+        self._simulations.append(link := TileLink(config, self.simulator, memory, cocotb=cocotb, **options))
         return link
 
     def compare(

@@ -1,6 +1,7 @@
 """Random programs on the tile. Every answer, both memories, global memory and the status must be the model's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,11 +13,12 @@ from bwgmma.model.tile.config import KIB, TileConfig
 from bwgmma.model.tile.isa import SMEM_BASE, instruction_of
 from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.memory import GlobalMemory
-from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
+from bwgmma.model.tile.requests import Kind, Reply, Request, bus_read, bus_write, issue
 from bwgmma.tb.benches import programs
-from bwgmma.tb.benches.bench import Run
+from bwgmma.tb.benches.bench import Index, Run
 from bwgmma.tb.benches.directed import shape
 from bwgmma.tb.benches.programs import CODES, ProgramWriter
+from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.sim.tile.link import TileLink
 
 DUMP = 0x4000_0000
@@ -39,6 +41,22 @@ def owes_answer(request: Request) -> bool:
 
 def memory_for(config: TileConfig) -> GlobalMemory:
     return GlobalMemory([*programs.RANGES, range(DUMP, DUMP + config.tmem_bytes + config.smem_bytes)])
+
+
+def compare_replies(run: Run, requests: Sequence[Request], got: Reply, wanted: Reply) -> None:
+    if len(got.answers) != len(wanted.answers):
+        raise SimulationError(f"the tile gave {len(got.answers)} answers, and owed {len(wanted.answers)}")
+
+    def history(is_counted: Callable[[Request], bool], index: Index) -> str:
+        n = [n for n, request in enumerate(requests) if is_counted(request)][index[0]]
+        return "\n".join(f"{k:6} {show(requests[k])}" for k in range(max(n - 12, 0), n + 1))
+
+    answers = [np.array(each.answers, np.uint32) for each in (got, wanted)]
+    run.compare("answer", answers[0], answers[1], None, partial(history, owes_answer))
+    words = [np.array([-1 if word is None else word for word in each.bus], np.int64) for each in (got, wanted)]
+    if len(words[0]) != len(words[1]):
+        raise SimulationError(f"the tile ended {len(words[0])} bus transfers of {len(words[1])}")
+    run.compare("bus transfer", words[0], words[1], None, partial(history, lambda each: each.kind != Kind.INSTRUCTION))
 
 
 class Comparison:
@@ -65,16 +83,7 @@ class Comparison:
         self._run.observe(requests)
         wanted = self.model.exchange(requests)
         got = self._link.exchange(requests, answers=len(wanted.answers))
-        asked = [n for n, request in enumerate(requests) if owes_answer(request)]
-        on_bus = [n for n, request in enumerate(requests) if request.kind != Kind.INSTRUCTION]
-
-        def history(n: int) -> str:
-            return "\n".join(f"{k:6} {show(requests[k])}" for k in range(max(n - 12, 0), n + 1))
-
-        answers = [np.array(each.answers, np.uint32) for each in (got, wanted)]
-        self._run.compare("answer", answers[0], answers[1], None, lambda i: history(asked[i[0]]))
-        words = [np.array([-1 if word is None else word for word in each.bus], np.int64) for each in (got, wanted)]
-        self._run.compare("bus transfer", words[0], words[1], None, lambda i: history(on_bus[i[0]]))
+        compare_replies(self._run, requests, got, wanted)
 
     def check_state(self) -> None:
         status = [issue("bwgmma_wait"), issue("read_register", registers.REGISTERS["instructions"].offset)]

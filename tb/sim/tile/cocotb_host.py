@@ -84,6 +84,8 @@ class Host:
                 moved, last_move = count, cycles
             if cycles - last_move > self._patience:
                 raise ProtocolError("the tile hangs")
+            if 0 < order.most < cycles:
+                raise ProtocolError(f"the tile takes more than {order.most} cycles")
         answers = [each["o_data"] >> 32 * lane & 2**32 - 1 for each in self._received for lane in range(4)]
         outcome = Outcome(
             cycles, read(dut.irq), read(dut.busy), len(self._received), len(transfers) // 2, len(changes) // 2

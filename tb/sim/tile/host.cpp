@@ -11,7 +11,7 @@ namespace {
 using Words = std::vector<uint32_t>;
 enum Kind : uint32_t { INSTRUCTION, WRITE, READ };
 struct Request { uint32_t kind, word, mask, rs1, rd, rs2[4]; };
-struct Order { uint32_t requests, answers, cycles, reset; };
+struct Order { uint32_t requests, answers, cycles, reset, most; };
 
 class Host {
   public:
@@ -63,6 +63,7 @@ class Host {
             top.s_axil_awvalid &= !aw, top.s_axil_wvalid &= !w, top.s_axil_arvalid &= !ar;
             if (traces && top.activity != activity) changes.insert(changes.end(), {cycles, activity = top.activity});
             if (++now - last_transfer > patience) fail("the tile hangs at cycle " + std::to_string(last_transfer));
+            if (order.most && cycles >= order.most) fail("the tile takes more than " + std::to_string(order.most) + " cycles");
         }
         Words outcome = {cycles, top.irq, top.busy, count(answers, 4), count(transfers, 2), count(changes, 2)};
         for (const Words* part : {&answers, &transfers, &changes}) outcome.insert(outcome.end(), part->begin(), part->end());

@@ -102,8 +102,11 @@ class TileLink:
         (self._folder / "host.json").write_text(json.dumps(setup | options))
         return []
 
-    def exchange(self, requests: Sequence[Request], *, answers: int = 0, cycles: int = 0, reset: bool = False) -> Reply:
-        order = Order(len(requests), answers, cycles, reset)
+    def exchange(
+        self, requests: Sequence[Request], *, answers: int = 0, cycles: int = 0, reset: bool = False, most: int = 0
+    ) -> Reply:
+        """With `most`, it is an error to take more cycles than that, even if transfers go on."""
+        order = Order(len(requests), answers, cycles, reset, most)
         message = memoryview(np.array(order, "<u4").tobytes() + np.array(requests, "<u4").tobytes())
         with contextlib.suppress(BrokenPipeError):  # Reading will say why.
             while message:

@@ -16,6 +16,7 @@ class Order(NamedTuple):
     answers: int
     cycles: int
     reset: int
+    most: int  # The cycles that it may take, or 0 for any number.
 
 
 class Outcome(NamedTuple):
