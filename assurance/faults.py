@@ -1,5 +1,7 @@
 """Single faults in a unit's Verilog: where they can go, and how they are planted."""
 
+import dataclasses
+import functools
 import random
 import re
 from collections import defaultdict
@@ -12,6 +14,7 @@ from bwgmma.rtl.export.design import Design
 MODULE = re.compile(r"^module (\w+)\(.*?^endmodule\n", re.MULTILINE | re.DOTALL)
 OPERATION = re.compile(r"^  assign (\w+) = (.*[-+*&|^~!?<>=].*);$", re.MULTILINE)
 INSTANCE = re.compile(r"^  (\w+) \\?(\S+) +\($", re.MULTILINE)
+PORT = re.compile(r"^  (input|output) (?:signed )?(?:\[(\d+):0\] )?(\w+);$", re.MULTILINE)
 KINDS = {"stuck at 0": "& ~", "stuck at 1": "| ", "inverted": "^ "}
 
 
@@ -30,7 +33,28 @@ class Fault:
 
 
 def modules_of(text: str) -> dict[str, str]:
-    return {found[1]: found[0] for found in MODULE.finditer(text)}
+    return dict(_modules(text))
+
+
+@functools.lru_cache(maxsize=4)
+def _modules(text: str) -> list[tuple[str, str]]:
+    return [(found[1], found[0]) for found in MODULE.finditer(text)]
+
+
+def part(design: Design, top: str) -> Design:
+    """One module of a design, with those inside it."""
+    modules, names = modules_of(design.text), [top]
+    for name in names:
+        names += sorted({kind for kind, _ in INSTANCE.findall(modules[name])} - set(names))
+    ports = [(flow, name, int(high or 0) + 1) for flow, high, name in PORT.findall(modules[top])]
+    return dataclasses.replace(
+        design,
+        top=top,
+        text="".join(modules[name] for name in names),
+        inputs={name: bits for flow, name, bits in ports if flow == "input" and name not in ("clk", "rst")},
+        outputs={name: bits for flow, name, bits in ports if flow == "output"},
+        ram_modules=[name for name in design.ram_modules if name in names],
+    )
 
 
 def random_faults(design: Design, count: int, rng: random.Random, left_out: Collection[str] = ()) -> list[Fault]:
@@ -65,7 +89,7 @@ def planted(text: str, faults: Sequence[Fault]) -> str:
     """With `+fault=N`, this Verilog has that one of the faults. With one fault, it always has."""
     modules = modules_of(text)
     for n, fault in enumerate(faults):
-        chosen = f"fault == {n}" if len(faults) > 1 else "1'b1"
+        chosen = f"planted_fault == {n}" if len(faults) > 1 else "1'b1"
         mask = f"({chosen} ? {fault.width}'d1 << {fault.bit} : {fault.width}'d0)"
         faulty = f"sound{n} {KINDS[fault.kind]}{mask}"
         modules[fault.module] = re.sub(
@@ -74,7 +98,7 @@ def planted(text: str, faults: Sequence[Fault]) -> str:
             modules[fault.module],
             flags=re.MULTILINE,
         )
-    choice = '  integer fault;\n  initial if (!$value$plusargs("fault=%d", fault)) fault = -1;\n'
+    choice = '  integer planted_fault;\n  initial if (!$value$plusargs("fault=%d", planted_fault)) planted_fault = -1;\n'
     for name in {fault.module for fault in faults if len(faults) > 1}:
         modules[name] = modules[name].replace(");\n", f");\n{choice}", 1)
     return "".join(modules.values())
