@@ -3,10 +3,10 @@
 import sys
 import time
 
-from assurance import bus_claims, convert_claims, dot_claims, memory_claims, order_claims, stream_claims
+from assurance import bus_claims, convert_claims, dot_claims, memory_claims, order_claims, progress_claims, span_claims, stream_claims
 
 CLAIMS = convert_claims.CLAIMS | dot_claims.CLAIMS | stream_claims.CLAIMS | bus_claims.CLAIMS
-CLAIMS |= order_claims.CLAIMS | memory_claims.CLAIMS
+CLAIMS |= order_claims.CLAIMS | memory_claims.CLAIMS | span_claims.CLAIMS | progress_claims.CLAIMS
 
 
 def main(names: list[str]) -> int | str:
@@ -18,7 +18,7 @@ def main(names: list[str]) -> int | str:
         proved, missed = CLAIMS[name].holds(), CLAIMS[name].holds(with_fault=True)
         outcome = f"{'proved' if proved else 'FALSE':7} planted fault {'MISSED' if missed else 'found':7}"
         bound = f"  for {cycles} cycles only" if (cycles := CLAIMS[name].cycles) else ""
-        print(f"{name:22} {outcome} {time.monotonic() - start:5.0f} s{bound}", flush=True)
+        print(f"{name:26} {outcome} {time.monotonic() - start:5.0f} s{bound}", flush=True)
         failures += missed or not proved
     return int(failures > 0)
 

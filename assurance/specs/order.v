@@ -35,3 +35,23 @@ module holds_one #(parameter WIDTH = 2) (
   always @(posedge clk) if (!rst && ready) {holds, held} <= {valid, mark};
   assign served = holds && ready, waits = !rst && !ready;
 endmodule
+
+// While there is work, something moves within PATIENCE cycles. Those spent waiting for others are not counted.
+module keeps_moving #(parameter PATIENCE = 4) (input clk, has_work, moves, is_excused, output bad);
+  reg [5:0] waited = 0;
+  always @(posedge clk) waited <= !has_work || moves ? 0 : waited + !is_excused;
+  assign bad = waited > PATIENCE;
+endmodule
+
+// Any memory on AXI's read channels: it gives the beats that it was asked for when it likes, and no others.
+module any_read_bus (
+    input clk, rst, arvalid, arready, input [7:0] arlen, input rready, wants_to_offer,
+    output rvalid, moves, is_awaited
+);
+  reg [8:0] owed = 0;
+  reg offered = 0;
+  wire asks = !rst && arvalid && arready, takes = rvalid && rready;
+  always @(posedge clk) {owed, offered} <= {owed + (asks ? arlen + 9'd1 : 9'd0) - takes, rvalid && !rready};
+  assign rvalid = offered || (owed != 0 && wants_to_offer);
+  assign moves = asks || takes, is_awaited = (arvalid && !arready) || (owed != 0 && !rvalid);
+endmodule
