@@ -2,25 +2,32 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from assurance.faults import Fault, modules_of, planted
-from assurance.prover import Undecided, is_never_bad, monitor
+from assurance.faults import Fault, modules_of, part, planted
+from assurance.prover import Undecided, is_never_bad, monitor, without
 from bwgmma.rtl.export.design import Design
 
 SECONDS = 40
 MOST_RAM_BITS = 10_000  # The prover sees each as a register.
-PORT = re.compile(r"^  (input|output) (?:signed )?(?:\[(\d+):0\] )?(\w+);$", re.MULTILINE)
 FAULTY = "faulty_"
 
 
-def is_harmless(design: Design, fault: Fault) -> bool:
-    """False means only that no proof was found."""
+def is_plainly_harmless(design: Design, fault: Fault) -> bool:
+    """Whatever the modules inside its own do. That takes a second or two. False means only that no proof was found."""
+    try:
+        return _agrees(design, fault, fault.module, closed=modules_of(design.text).keys() - {fault.module})
+    except Undecided:
+        return False
+
+
+def is_harmless(design: Design, fault: Fault, closed: Collection[str] = ()) -> bool:
+    """The prover does not look into the modules `closed`: they must be given the same inputs as without the fault."""
     for module in _outwards(design, fault.module):
         if module == design.top and design.ram_bits > MOST_RAM_BITS:
             return False
         try:
-            if _agrees(design, fault, module):
+            if _agrees(design, fault, module, closed):
                 return True
         except Undecided:
             return False
@@ -38,12 +45,12 @@ def _outwards(design: Design, module: str) -> Iterator[str]:
         module = parents[0] if len(parents) == 1 else design.top
 
 
-def _agrees(design: Design, fault: Fault, module: str) -> bool:
-    ports = [(flow, name, int(top or 0) + 1) for flow, top, name in PORT.findall(modules_of(design.text)[module])]
-    inputs = {name: bits for flow, name, bits in ports if flow == "input" and name not in ("clk", "rst")}
-    outputs = {name: bits for flow, name, bits in ports if flow == "output"}
-    sound = dataclasses.replace(design, top=module, inputs=inputs, outputs=outputs)
-    connections = [f".{name}({FAULTY * (name in outputs)}{name})" for _, name, _ in ports]
+def _agrees(design: Design, fault: Fault, module: str, closed: Collection[str]) -> bool:
+    whole = part(design, module)
+    sound = without(whole, closed)
+    faulty = without(dataclasses.replace(whole, text=planted(whole.text, [fault])), closed)
+    ports = ["clk", "rst", *sound.inputs, *sound.outputs]
+    connections = [f".{name}({FAULTY * (name in sound.outputs)}{name})" for name in ports]
 
     def differs(name: str) -> str:
         """At the top, a payload counts while it is offered."""
@@ -51,11 +58,11 @@ def _agrees(design: Design, fault: Fault, module: str) -> bool:
         return f"({name} != {FAULTY}{name}{' && o_valid' * is_payload})"
 
     body = [
-        *(f"wire [{bits - 1}:0] {FAULTY}{name};" for name, bits in outputs.items()),
+        *(f"wire [{bits - 1}:0] {FAULTY}{name};" for name, bits in sound.outputs.items()),
         f"{FAULTY}{module} twin({', '.join(connections)});",
         "wire first; power_on start(clk, first);",
-        f"assign bad = !first && ({' || '.join(map(differs, outputs))});",
+        f"assign bad = !first && ({' || '.join(map(differs, sound.outputs))});",
     ]
-    twin = re.sub(rf"\b(?={design.top})", FAULTY, planted(design.text, [fault]))
+    twin = re.sub(rf"\b(?={design.top})", FAULTY, faulty.text)
     claim = monitor(sound, "\n".join(body), inputs="input again", tied={"rst": "first || again"})
-    return is_never_bad(design.text + twin + claim, SECONDS)
+    return is_never_bad(sound.text + twin + claim, SECONDS)

@@ -98,7 +98,9 @@ def planted(text: str, faults: Sequence[Fault]) -> str:
             modules[fault.module],
             flags=re.MULTILINE,
         )
-    choice = '  integer planted_fault;\n  initial if (!$value$plusargs("fault=%d", planted_fault)) planted_fault = -1;\n'
+    choice = (
+        '  integer planted_fault;\n  initial if (!$value$plusargs("fault=%d", planted_fault)) planted_fault = -1;\n'
+    )
     for name in {fault.module for fault in faults if len(faults) > 1}:
         modules[name] = modules[name].replace(");\n", f");\n{choice}", 1)
     return "".join(modules.values())

@@ -10,16 +10,19 @@ import random
 import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
-from assurance.equivalence import is_harmless
+from assurance.blocks import BLOCK_BENCHES
+from assurance.blocks.replay import Replay
+from assurance.equivalence import is_harmless, is_plainly_harmless
 from assurance.faults import Fault, planted, random_faults
-from assurance.timed.bench import TIMED
+from assurance.timed import bench as timed
+from assurance.timed.stretches import STRETCHES
 from bwgmma.model.builds import UNITS
 from bwgmma.progress import Progress
 from bwgmma.rtl.export.design import Design
 from bwgmma.tb.benches import BENCHES, suite
-from bwgmma.tb.benches.bench import Run
+from bwgmma.tb.benches.bench import Bench, Run
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.sim.launch import Probes
@@ -32,6 +35,7 @@ LEFT_OUT = {
     "tile": ("mma", "softmax", "vector", "convert", "scalar_lane", "random_words", "divisors_reciprocal"),
 }
 TARGETS = {"units": 0.98, "tile": 0.97}
+FIRST_STRETCHES = 2  # They catch most faults, in less time than a proof takes.
 
 
 class Outcome(enum.Enum):
@@ -63,20 +67,58 @@ class Mutants:
         return dataclasses.replace(self.sound, text=planted(self.sound.text, self.faults))
 
     def passes(self, number: int) -> bool:
-        probes = Probes(plusargs=(f"+fault={number}",))
-        run = ImpatientRun(self.unit, "verilator", probes=probes, design_of=lambda _: self.design)
-        return suite.execute(TIMED if self.unit == "tile" else BENCHES[self.unit], run).passed
+        return self._passes(BENCHES[self.unit], number)
 
     def outcome(self, number: int) -> Outcome:
         if not self.passes(number):
             return Outcome.CAUGHT
         return Outcome.HARMLESS if is_harmless(self.sound, self.faults[number]) else Outcome.MISSED
 
+    def _passes(self, bench: Bench, number: int) -> bool:
+        probes = Probes(plusargs=(f"+fault={number}",))
+        run = ImpatientRun(self.unit, "verilator", probes=probes, design_of=lambda _: self.design)
+        return suite.execute(bench, run).passed
+
+
+@dataclass(frozen=True)
+class TileMutants(Mutants):
+    """Its benches are the blocks' and the timed one. All of them take a minute, so the quick steps go first."""
+
+    @cached_property
+    def _replays(self) -> list[Replay]:
+        return [Replay(bench, self.design) for bench in BLOCK_BENCHES.values()]
+
+    def passes(self, number: int) -> bool:
+        return self._passes_first(number) and self._passes_rest(number)
+
+    def outcome(self, number: int) -> Outcome:
+        fault = self.faults[number]
+        if not self._passes_first(number):
+            return Outcome.CAUGHT
+        if is_plainly_harmless(self.sound, fault):
+            return Outcome.HARMLESS
+        if not self._passes_rest(number):
+            return Outcome.CAUGHT
+        closed = [*self.sound.ram_modules, *_left_out(self.unit, self.sound)]
+        return Outcome.HARMLESS if is_harmless(self.sound, fault, closed) else Outcome.MISSED
+
+    def _passes_first(self, number: int) -> bool:
+        if any(each.mismatch(f"+fault={number}") for each in self._replays):
+            return False
+        return self._passes(Bench("timed", partial(timed.check, stretches=STRETCHES[:FIRST_STRETCHES])), number)
+
+    def _passes_rest(self, number: int) -> bool:
+        return self._passes(Bench("timed", partial(timed.check, stretches=STRETCHES[FIRST_STRETCHES:])), number)
+
+
+def _left_out(unit: str, design: Design) -> list[str]:
+    return [f"{design.top}_{name}" for name in LEFT_OUT.get(unit, ())]
+
 
 def mutants_of(unit: str, count: int, seed: int) -> Mutants:
     design = design_of(UNITS[unit]())
-    left_out = [f"{design.top}_{name}" for name in LEFT_OUT.get(unit, ())]
-    return Mutants(unit, design, random_faults(design, count, random.Random(seed), left_out))
+    faults = random_faults(design, count, random.Random(seed), _left_out(unit, design))
+    return (TileMutants if unit == "tile" else Mutants)(unit, design, faults)
 
 
 def summary(name: str, counts: Counter[Outcome]) -> str:

@@ -33,7 +33,8 @@ FAILING = """
 
 def _bus(prefix: str) -> str:
     ports = ", ".join(prefix + name for name in ("arvalid", "arready", "arlen", "rready"))
-    return f"wire bus_moves, awaits_bus; any_read_bus bus(clk, rst, {ports}, offers, {prefix}rvalid, bus_moves, awaits_bus);"
+    outputs = "bus_moves, awaits_bus"
+    return f"wire {outputs}; any_read_bus bus(clk, rst, {ports}, offers, {prefix}rvalid, {outputs});"
 
 
 IN_SEQUENCER = Probing({"has_word": "core.valid", "advances": "core.advance"})
@@ -63,7 +64,9 @@ def _stand_in(module: str, outputs: list[str]) -> str | None:
 @functools.cache
 def _tile_design() -> Design:
     design = hollowed(with_bodies(exported(lambda: Tile(PLAN.config))(), _stand_in), RAMS)
-    text, count = re.subn(r"assign conflicts = .* & ", "wire [31:0] any_overlap; assign conflicts = any_overlap & ", design.text)
+    text, count = re.subn(
+        r"assign conflicts = .* & ", "wire [31:0] any_overlap; assign conflicts = any_overlap & ", design.text
+    )
     assert count == 1
     return dataclasses.replace(design, text=text)
 
@@ -73,12 +76,13 @@ IN_TILE = Probing(
         "has_word": "sequencer.core.valid",
         "advances": "sequencer.core.advance",
         "multiplies": "sequencer.core.begun",
+        "job_starts": "sequencer.starting",
         "job_ends": "sequencer.leaves",
         "is_decoded": "dispatch.i_valid",
         "is_dispatched": "dispatch.i_ready",
         **{f"{name}_works": f"{name}.at_work" for name in ENGINES if name != "scalar"},
         **{f"{name}_ends": f"{name}.done" for name in ENGINES},
-    },
+    }
 )
 
 
@@ -88,7 +92,8 @@ def _tile(design: Design) -> str:
     body = f"""
         power_on reset(clk, rst);
         {_bus("m_axi_")}
-        wire moves = bus_moves || (o_valid && o_ready) || (has_word && advances) || (is_decoded && is_dispatched) || {ends};
+        wire passes_on = (o_valid && o_ready) || (has_word && advances) || (is_decoded && is_dispatched);
+        wire moves = bus_moves || passes_on || job_starts || {ends};
         wire is_excused = awaits_bus || (o_valid && !o_ready) || multiplies || {works};
         keeps_moving #({LONGEST_PAUSE}) progress(clk, !rst && (busy || i_valid), moves, is_excused, bad);
     """
@@ -106,6 +111,11 @@ CLAIMS = {
         cycles=60,
     ),
     "tile-progress": Claim(
-        _tile_design, _tile, (r"assign conflicts = .*;", "assign conflicts = -1;"), prepare=IN_TILE, quick=False, cycles=30
+        _tile_design,
+        _tile,
+        (r"assign conflicts = .*;", "assign conflicts = -1;"),
+        prepare=IN_TILE,
+        quick=False,
+        cycles=30,
     ),
 }

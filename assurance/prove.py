@@ -3,7 +3,16 @@
 import sys
 import time
 
-from assurance import bus_claims, convert_claims, dot_claims, memory_claims, order_claims, progress_claims, span_claims, stream_claims
+from assurance import (
+    bus_claims,
+    convert_claims,
+    dot_claims,
+    memory_claims,
+    order_claims,
+    progress_claims,
+    span_claims,
+    stream_claims,
+)
 
 CLAIMS = convert_claims.CLAIMS | dot_claims.CLAIMS | stream_claims.CLAIMS | bus_claims.CLAIMS
 CLAIMS |= order_claims.CLAIMS | memory_claims.CLAIMS | span_claims.CLAIMS | progress_claims.CLAIMS

@@ -1,13 +1,15 @@
 """A claim as a circuit whose output `bad` must never be high, and ABC to decide it."""
 
 import contextlib
+import dataclasses
 import functools
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from assurance.faults import modules_of, part
 from bwgmma.rtl.export.design import Design
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.verilog import export
@@ -75,6 +77,18 @@ def is_never_bad(text: str, seconds: float) -> bool:
         read = ("read_verilog -defer claim.v", "hierarchy -top claim")
         _yosys(folder, *read, *FLATTEN, "setundef -zero -init", *TO_GATES)
         return _decide(folder, "scleanup; dprove", seconds)
+
+
+def without(design: Design, closed: Collection[str]) -> Design:
+    """Each instance of these modules is taken out, and its ports become the design's."""
+    if not (kinds := sorted(modules_of(design.text).keys() & set(closed))):
+        return design
+    with _workshop() as folder:
+        (folder / "design.v").write_text(design.text)
+        read = ("read_verilog design.v", f"blackbox {' '.join(kinds)}", f"hierarchy -top {design.top}", "proc -noopt")
+        cut = ("flatten -separator __", f"expose -evert -sep __ {' '.join(f't:{kind}' for kind in kinds)}")
+        _yosys(folder, *read, *cut, "write_verilog -noattr open.v")
+        return part(dataclasses.replace(design, text=(folder / "open.v").read_text()), design.top)
 
 
 @contextlib.contextmanager

@@ -21,7 +21,13 @@ from bwgmma.rtl.tile.plan import Origin, Plan
 from bwgmma.rtl.verilog import export
 
 PLAN = Plan(TileConfig(tmem_kib=4, smem_kib=2))
-WRITE_PORTS = {"array": ("d",), "load": ("local",), "softmax": ("p", "state"), "vector": ("result",), "scalar": ("target",)}
+WRITE_PORTS = {
+    "array": ("d",),
+    "load": ("local",),
+    "softmax": ("p", "state"),
+    "vector": ("result",),
+    "scalar": ("target",),
+}
 _TILES = ("tile_width", "tile_height", "extent")
 SETTINGS_OF = {
     "array": ("a_format", "b_format", "c_format", "depth", "steps", "columns"),
@@ -119,12 +125,17 @@ def _zero(module: str, wire: str) -> tuple[str, str]:
     return rf"(?s)(module block_{module}\(.*?assign {wire} = ).*?;", r"\g<1>0;"
 
 
+def _backwards(module: str) -> tuple[str, str]:
+    """It shows at the second write, so a proof that is too shallow to see one fails."""
+    return rf"(?s)(module block_{module}\(.*?start0 }} )\+", r"\g<1>-"
+
+
 FAULTS = {
-    "array": _zero("sums_d_addresses", "following0"),
+    "array": _backwards("sums_d_addresses"),
     "load": _zero("load_addresses", "next_row"),
     "store": _zero("bursts", "ends_row"),
-    "softmax": _zero("softmax_state_addresses", "following0"),
-    "vector": _zero("vector_result_addresses", "following0"),
+    "softmax": _backwards("softmax_p_addresses"),
+    "vector": _backwards("vector_result_addresses"),
     "scalar": _zero("scalar_engine", "target_request_address"),
 }
 # With any stalls, and with none, which lets ABC see further. The settings and the decoder take the first 9 to 16.

@@ -1,4 +1,4 @@
-"""Changes to a design before a proof. Each one lets it do more than it really can, or only lets the monitor see more."""
+"""Changes to a design before a proof. Each lets it do more than it really can, or only lets the monitor see more."""
 
 import dataclasses
 import json
@@ -20,7 +20,9 @@ def with_bodies(design: Design, body_of: Callable[[str, list[str]], str | None])
         ports = list(DECLARATION.finditer(text))
         body = body_of(name.removeprefix(f"{design.top}_"), [each[2] for each in ports if each[1] == "output"])
         if body is not None:
-            modules[name] = "".join([text[: text.index(");\n") + 3], *(each[0] for each in ports), body, "\nendmodule\n"])
+            modules[name] = "".join(
+                [text[: text.index(");\n") + 3], *(each[0] for each in ports), body, "\nendmodule\n"]
+            )
     return dataclasses.replace(design, text="".join(modules.values()))
 
 

@@ -1,11 +1,12 @@
 """Benches for blocks of the default tile alone, which reach the states that its engines seldom or never bring about."""
 
-from assurance.blocks import banks, index, queues
+from assurance.blocks import banks, decoder, index, queues
 from assurance.blocks.replay import BlockBench
 
 BLOCK_BENCHES = {
     "tmem": BlockBench(banks.TMEM.design, banks.TMEM.cycles),
     "smem": BlockBench(banks.SMEM.design, banks.SMEM.cycles),
     "queues": BlockBench(queues.design, queues.cycles),
+    "decoder": BlockBench(decoder.design, decoder.cycles),
     "index": BlockBench(index.design, index.cycles),
 }

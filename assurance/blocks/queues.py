@@ -42,7 +42,11 @@ def cycles(queues: Design) -> Iterator[Cycle]:
     for now in range(CYCLES):
         cycle, chance = Cycle(), (0.8, 0.5, 0.2, 0.5)[now // 40 % 4]
         for name, words in held.items():
-            offers, takes, word = rng.random() < chance, rng.random() > chance, rng.getrandbits(queues.inputs[f"{name}_i"])
+            offers, takes, word = (
+                rng.random() < chance,
+                rng.random() > chance,
+                rng.getrandbits(queues.inputs[f"{name}_i"]),
+            )
             has_room = len(words) < places[name]
             cycle.given |= {f"{name}_i_valid": offers, f"{name}_o_ready": takes, f"{name}_i": word}
             cycle.wanted |= {f"{name}_i_ready": has_room, f"{name}_o_valid": bool(words)}

@@ -143,9 +143,6 @@ def check(run: Run, stretches: list[Stretch] = STRETCHES) -> None:
             return
 
 
-TIMED = Bench("timed", check, simulators=("verilator",))
-
-
 def main() -> int:
     """Nothing is recorded unless every value is the model's."""
     table = io.StringIO()

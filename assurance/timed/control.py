@@ -5,7 +5,7 @@ import numpy as np
 from assurance.timed.script import CONFIG, DATA, LONG_JOBS, SMEM, TMEM, Sampled, Script, Steps
 from bwgmma.model.tile import jobs, registers
 from bwgmma.model.tile.config import KIB
-from bwgmma.model.tile.isa import FRAGMENT, SETTINGS, WORD
+from bwgmma.model.tile.isa import FRAGMENT, INSTRUCTIONS, LANES, SETTINGS, WORD
 from bwgmma.model.tile.jobs import Op, encode
 from bwgmma.model.tile.registers import REGISTER_BASE, REGISTERS, address_of
 from bwgmma.model.tile.requests import Request, bus_read, bus_write, issue, shape
@@ -110,6 +110,29 @@ def _read_at(address: int) -> Request:
     return Sampled(*bus_read(address)) if name in (*TIMED, *registers.FAULT) else bus_read(address)
 
 
+def _settings_across_a_job(script: Script) -> Steps:
+    """The host sees its own before a job, while one runs, and after it."""
+    reads = [_read(f"setting_{name}") for name in SETTINGS]
+    yield from (bus_read(SMEM.start), *reads)
+    yield from (_placed(script, LONG_JOBS.start, [0], [encode(Op.JUMP, target=0)]), 100, *reads)
+    yield from (bus_write(address_of("control"), registers.STOP_JOB), bus_read(SMEM.start), *reads)
+    yield bus_write(address_of("control"), registers.ACKNOWLEDGE_JOB)
+
+
+def window(script: Script, count: int) -> Steps:
+    """Its registers are written in any order, and keep their values for the next instruction."""
+    rng = script.rng
+    for n in range(count):
+        start, size = rng.choice(TMEM[:-KIB:FRAGMENT]), FRAGMENT * rng.randint(1, 8)
+        operands = {"rs1": start, "rs2_0": rng.choice(DATA[:-KIB:FRAGMENT]), "rd": shape(1, size)}
+        operands |= {name: rng.getrandbits(REGISTERS[name].bits) for name in ("mask", "rs2_1", "rs2_2", "rs2_3")}
+        for name in rng.sample(list(operands), rng.randint(1, len(operands)) if n else len(operands)):
+            yield bus_write(address_of(name), operands[name])
+        for name in rng.choices(["copy_in", "store_word", "load_word", "tmem_ld"], k=2):
+            yield bus_write(address_of("instruction"), INSTRUCTIONS[name].bits)
+            yield from (bus_read(address_of(f"answer_{lane}")) for lane in range(LANES))
+
+
 def register_map(script: Script, rounds: int) -> Steps:
     """Every register, every gap between them, and every setting at its limits."""
     rng = script.rng
@@ -124,7 +147,9 @@ def register_map(script: Script, rounds: int) -> Steps:
                 inside ^ 1 << rng.randrange(32),
             ):
                 yield from (issue(f"set_{name}", value), *script.verdict())
-            yield from (issue(f"set_{name}", inside), bus_read(SMEM.start), _read(f"setting_{name}"))
+        for pick in (min, max, lambda *limits: rng.randint(*limits)):
+            yield from (issue(f"set_{name}", pick(each.low, each.high)) for name, each in SETTINGS.items())
+            yield from _settings_across_a_job(script)
         for name in registers.STORED:
             yield bus_write(address_of(name), rng.getrandbits(32), rng.choice([15, 15, 15, rng.randrange(15)]))
         for offset in range(0, 0x400, 4):

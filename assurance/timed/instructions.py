@@ -4,9 +4,11 @@ import itertools
 
 from assurance.timed.drafts import WITH_MEMORY, Draft
 from assurance.timed.script import CONFIG, DATA, OUTPUT, SMEM, TMEM, Script, Steps
+from assurance.timed.variants import touching, variants_of
+from bwgmma.model.modes import Rounding
 from bwgmma.model.tile.config import KIB
 from bwgmma.model.tile.effects import Access
-from bwgmma.model.tile.isa import FRAGMENT, SETTINGS, WORD, Instruction
+from bwgmma.model.tile.isa import FRAGMENT, INSTRUCTIONS, SETTINGS, Instruction
 from bwgmma.model.tile.registers import ENGINES
 from bwgmma.model.tile.requests import issue, shape
 from bwgmma.rtl.tile.engines import ENGINE_TYPES
@@ -18,64 +20,59 @@ WRITE = -1  # A slot of the scoreboard. The sources count from 0.
 TRIES = 60
 
 
-def singles(script: Script, rounds: int, size: float) -> Steps:
+def singles(script: Script, rounds: int, size: float, engine: str = "") -> Steps:
     """Each instruction on fresh data, with its result kept."""
-    for instruction in _shuffled(script, BUILT * rounds):
-        draft = script.drafter.legal(instruction, size * script.rng.random() ** 0.3, TMEM, SMEM)
-        for span in draft.spans.values():
-            if script.rng.random() < 0.5:
-                yield from script.fill(span)
-        yield from script.send(draft)
-        if instruction.destination:
-            yield from script.record(draft.spans[instruction.destination])
+    for instruction in _shuffled(script, BY_ENGINE.get(engine, BUILT) * rounds):
+        yield from _kept(script, script.drafter.legal(instruction, size * script.rng.random() ** 0.3, TMEM, SMEM))
+
+
+def _kept(script: Script, draft: Draft) -> Steps:
+    for span in draft.spans.values():
+        if script.rng.random() < 0.5:
+            yield from script.fill(span)
+    yield from script.send(draft)
+    if draft.instruction.destination:
+        yield from script.record(draft.spans[draft.instruction.destination])
+
+
+def random_rounding(script: Script, count: int) -> Steps:
+    """The generator's index is a sum, which is aimed at a carry into each of its bits."""
+    rng, modes = script.rng, [each for each in Rounding if each.is_random]
+    for n in range(count):
+        name = rng.choice(["vector_convert"] * 3 + ["convert_rows", "convert_tile"])
+        draft = script.drafter.legal(INSTRUCTIONS[name], 0.7, TMEM, SMEM)
+        carry, pitch = n % 32, draft.values["random_pitch"]
+        row = (rng.getrandbits(32) >> carry << carry) - rng.choice([1, 2, rng.randint(1, 2 * pitch + 1)])
+        draft = draft.changed(rounding=rng.choice(modes), random_row=row % (SETTINGS["random_row"].high + 1))
+        yield from _kept(script, draft)
+
+
+def crowds(script: Script, engine: str, count: int) -> Steps:
+    """Short instructions behind a long one, so that each queue inside the engine fills."""
+    rng, share = script.rng, len(TMEM) // 16
+    for _ in range(count):
+        kinds, areas = rng.sample(BY_ENGINE[engine], 2), [TMEM[n : n + share] for n in TMEM[::share]]
+        sizes = [0.7, *rng.choices([0, 0.1, 0.3], k=len(areas) - 1)]
+        drafts = [script.drafter.legal(rng.choice(kinds), *each, SMEM) for each in zip(sizes, areas, strict=True)]
+        yield from script.send(*drafts)
+        for span in (draft.spans[draft.instruction.destination] for draft in drafts if draft.instruction.destination):
+            yield from script.record(span)
+            yield from script.fill(span)
 
 
 def edges(script: Script, rounds: int, size: float) -> Steps:
-    """Instructions that are only just legal, or only just not."""
+    """The variants that would still run are left out if they are long."""
     rng = script.rng
     for instruction in _shuffled(script, BUILT * rounds):
         draft = script.drafter.legal(instruction, size * rng.random(), TMEM, SMEM)
-        for variant in rng.choice([_at_the_end, _at_each_other, _bits_flipped, _bits_flipped])(script, draft):
-            yield from script.send(variant)
-            yield from script.verdict()
+        for variant in variants_of(rng, draft):
+            if not variant.is_legal or _bytes(variant) <= 2 * KIB + _bytes(draft):
+                yield from script.send(variant)
+                yield from script.verdict()
 
 
-def _at_the_end(script: Script, draft: Draft) -> list[Draft]:
-    access, span = script.rng.choice(list(draft.spans.items()))
-    last = (SMEM if span.start in SMEM else TMEM).stop - len(span)
-    return [draft.moved(access, last + step) for step in (0, access.alignment)]
-
-
-def _at_each_other(script: Script, draft: Draft) -> list[Draft]:
-    spans, destination = draft.spans, draft.instruction.destination
-    if not destination or len(spans) < 2:
-        return _at_the_end(script, draft)
-    source = script.rng.choice([each for each in spans if each != destination])
-    starts = _touching(spans[source], len(spans[destination]), script.rng.random() < 0.5)
-    return [draft.moved(destination, start) for start in (*starts, spans[source].start)]
-
-
-def _touching(span: range, size: int, from_below: bool) -> tuple[int, int]:
-    """Where another span of this size shares one fragment with it, and where it just shares none."""
-    first, end, size = span.start // FRAGMENT * FRAGMENT, _rounded_up(span.stop), _rounded_up(size)
-    return (first - size + FRAGMENT, first - size) if from_below else (end - FRAGMENT, end)
-
-
-def _rounded_up(size: int) -> int:
-    return -(-size // FRAGMENT) * FRAGMENT
-
-
-def _bits_flipped(script: Script, draft: Draft) -> list[Draft]:
-    """The variants that would still run are left out if they are long."""
-    rng, variants = script.rng, []
-    for name in rng.choices(draft.operands, k=6):
-        low, high = (SETTINGS[name].low, SETTINGS[name].high) if name in SETTINGS else (0, WORD)
-        bit = rng.randrange(rng.choice([high.bit_length(), min(high.bit_length(), 18)]))
-        value = rng.choice([draft.values[name] ^ 1 << bit] * 8 + [low, high])
-        if low <= value <= high:
-            variants.append(draft.changed(**{name: value}))
-    longest = 2 * KIB + sum(map(len, draft.spans.values()))
-    return [each for each in variants if not each.is_legal or sum(map(len, each.spans.values())) <= longest]
+def _bytes(draft: Draft) -> int:
+    return sum(map(len, draft.spans.values()))
 
 
 def pairs(script: Script) -> Steps:
@@ -111,7 +108,7 @@ def _pair(script: Script, engine: str, old_slot: int, new_slot: int, meets: bool
         )
         theirs, ours = _slot(old.instruction, old_slot), _slot(new.instruction, new_slot)
         if theirs in old.spans and ours in new.spans and ours:
-            start = _touching(old.spans[theirs], len(new.spans[ours]), rng.random() < 0.5)[not meets]
+            start = touching(old.spans[theirs], len(new.spans[ours]), rng.random() < 0.5)[not meets]
             if (new := new.moved(ours, start)).is_legal:
                 return old, new
     return None
@@ -135,7 +132,7 @@ def _global_pair(script: Script, first: str, second: str, meets: bool) -> Steps:
     script.drafter.forget()
     yield issue(f"set_{first}_stride", stride)
     yield issue(names[first], rng.choice(TMEM[:-KIB:FRAGMENT]), start, shape(rows, row_bytes))
-    other = _touching(span, 64, rng.random() < 0.5)[not meets]
+    other = touching(span, 64, rng.random() < 0.5)[not meets]
     yield issue(names[second], rng.choice(SMEM[:-KIB:FRAGMENT]), other, shape(1, 64))
     yield from script.verdict()
 
