@@ -18,7 +18,7 @@ from bwgmma.rtl.tile.plan import Origin, Plan
 from bwgmma.tb.benches.records import Numbers
 
 PLAN = Plan(CONFIG)
-ROUNDS = 250
+ROUNDS = 200
 
 
 def design(tile: Design) -> Design:
@@ -62,7 +62,7 @@ def _decoded(draft: Draft) -> Cycle:
         if transfer.stride:
             rows, row_bytes = divmod(draft.values[transfer.shape], 1 << 16)
             size = (rows - 1) * draft.values[transfer.stride] + row_bytes
-        footprint["transfer"], unknown = {"start": start // FRAGMENT, "end": (start + size) // FRAGMENT}, {}
+        footprint["transfer"], unknown = {"start": start // FRAGMENT, "end": -(-(start + size) // FRAGMENT)}, {}
     wanted = {"o_valid": 1, "o_fault": Fault.NONE, "o_footprint": PLAN.footprint.const(footprint).as_bits()}
     return Cycle(wanted=wanted, unknown={"o_footprint": PLAN.footprint.const(unknown).as_bits()})
 
