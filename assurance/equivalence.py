@@ -60,9 +60,9 @@ def _agrees(design: Design, fault: Fault, module: str, closed: Collection[str]) 
     body = [
         *(f"wire [{bits - 1}:0] {FAULTY}{name};" for name, bits in sound.outputs.items()),
         f"{FAULTY}{module} twin({', '.join(connections)});",
-        "wire first; power_on start(clk, first);",
-        f"assign bad = !first && ({' || '.join(map(differs, sound.outputs))});",
+        "wire first_reset; power_on power_up(clk, first_reset);",
+        f"assign bad = !first_reset && ({' || '.join(map(differs, sound.outputs))});",
     ]
     twin = re.sub(rf"\b(?={design.top})", FAULTY, faulty.text)
-    claim = monitor(sound, "\n".join(body), inputs="input again", tied={"rst": "first || again"})
+    claim = monitor(sound, "\n".join(body), inputs="input later_reset", tied={"rst": "first_reset || later_reset"})
     return is_never_bad(sound.text + twin + claim, SECONDS)

@@ -116,6 +116,6 @@ CLAIMS = {
         (r"assign conflicts = .*;", "assign conflicts = -1;"),
         prepare=IN_TILE,
         quick=False,
-        cycles=30,
+        cycles=27,
     ),
 }
