@@ -1,4 +1,4 @@
-"""The tile's banks, queues, decoder and count of instructions, each alone against a model of its every cycle."""
+"""Blocks of the tile, each alone against a model of its every cycle."""
 
 import dataclasses
 import re

@@ -16,6 +16,7 @@ from bwgmma.model.vector_constants import MOST_COLUMNS, Function
 from bwgmma.tb.benches.records import REGISTERS, Numbers
 
 WITH_MEMORY = [each for each in INSTRUCTIONS.values() if each.accesses]
+MOST_TRIES = 1000
 # They change an engine's results, and are in no record.
 UNRECORDED = {
     "array": ("depth",),
@@ -91,13 +92,14 @@ class Drafter:
 
     def legal(self, instruction: Instruction, size: float, tmem: range, smem: range | None) -> Draft:
         """Within these areas. Its counts reach their limits at a `size` of 1, and shrink until it fits."""
-        while True:
+        for _ in range(MOST_TRIES):
             flags = {name: self._rng.getrandbits(bits) for name, bits in instruction.flags}
             draft = Draft(self._config, instruction, self._values(instruction, size), flags)
             for _ in range(4):
                 if (placed := self._placed(draft, tmem, smem)) and placed.is_legal:
                     return placed
             size *= 0.9
+        raise ValueError(f"no {instruction.name} fits {len(tmem)} bytes of TMEM")
 
     def _placed(self, draft: Draft, tmem: range, smem: range | None) -> Draft | None:
         rng = self._rng

@@ -47,10 +47,11 @@ def random_rounding(script: Script, count: int) -> Steps:
         yield from _kept(script, draft)
 
 
-def crowds(script: Script, engine: str, count: int) -> Steps:
+def crowds(script: Script, engines: list[str]) -> Steps:
     """Short instructions behind a long one, so that each queue inside the engine fills."""
-    rng, share = script.rng, len(TMEM) // 16
-    for _ in range(count):
+    rng = script.rng
+    for engine in engines:
+        share = (4 if engine == "softmax" else 2) * KIB
         kinds, areas = rng.sample(BY_ENGINE[engine], 2), [TMEM[n : n + share] for n in TMEM[::share]]
         sizes = [0.7, *rng.choices([0, 0.1, 0.3], k=len(areas) - 1)]
         drafts = [script.drafter.legal(rng.choice(kinds), *each, SMEM) for each in zip(sizes, areas, strict=True)]

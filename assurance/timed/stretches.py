@@ -22,13 +22,14 @@ SURROUNDINGS = {
     "near": (timing_of("ideal", 1), 0.0),
     "ideal": (timing_of("ideal"), 0.0),
     "dram": (timing_of("dram"), 0.0),
+    "far": (timing_of("ideal", 300), 0.0),
     "stalls": (timing_of("ideal", 8), 0.3),
 }
 FAMILIES: dict[str, tuple[Callable[[Script], Steps], str]] = {
     "short_singles": (partial(instructions.singles, rounds=2, size=0.5), "near"),
     "program": (partial(control.random_program, length=2500), "stalls near dram ideal"),
     "pairs": (instructions.pairs, "ideal stalls"),
-    "crowds": (partial(instructions.crowds, engine="vector", count=10), "near near"),
+    "vector_crowds": (partial(instructions.crowds, engines=["vector"] * 10), "near near"),
     "random_rounding": (partial(instructions.random_rounding, count=96), "near"),
     "vector_singles": (partial(instructions.singles, rounds=16, size=0.6, engine="vector"), "near near"),
     "window": (partial(control.window, count=60), "near"),
@@ -36,6 +37,7 @@ FAMILIES: dict[str, tuple[Callable[[Script], Steps], str]] = {
     "long_jobs": (partial(control.long_jobs, count=5), "near stalls"),
     "singles": (partial(instructions.singles, rounds=5, size=0.8), "near stalls ideal near"),
     "storm": (partial(instructions.storm, count=12, size=0.7), "near stalls near dram"),
+    "crowds": (partial(instructions.crowds, engines=["store", "load", "softmax", "array"] * 2), "far stalls"),
     "far_copies": (partial(instructions.far_copies, count=40), "near stalls"),
     "short_jobs": (partial(control.short_jobs, count=60), "near stalls"),
     "stopped_jobs": (partial(control.stopped_jobs, count=12), "ideal stalls"),
