@@ -13,6 +13,7 @@ from assurance import (
     span_claims,
     stream_claims,
 )
+from assurance.prover import Undecided
 
 CLAIMS = convert_claims.CLAIMS | dot_claims.CLAIMS | stream_claims.CLAIMS | bus_claims.CLAIMS
 CLAIMS |= order_claims.CLAIMS | memory_claims.CLAIMS | span_claims.CLAIMS | progress_claims.CLAIMS
@@ -24,7 +25,12 @@ def main(names: list[str]) -> int | str:
     failures = 0
     for name in names or CLAIMS:
         start = time.monotonic()
-        proved, missed = CLAIMS[name].holds(), CLAIMS[name].holds(with_fault=True)
+        try:
+            proved, missed = CLAIMS[name].holds(), CLAIMS[name].holds(with_fault=True)
+        except Undecided as error:
+            print(f"{name:26} UNDECIDED: {error}", flush=True)
+            failures += 1
+            continue
         outcome = f"{'proved' if proved else 'FALSE':7} planted fault {'MISSED' if missed else 'found':7}"
         bound = f"  for {cycles} cycles only" if (cycles := CLAIMS[name].cycles) else ""
         print(f"{name:26} {outcome} {time.monotonic() - start:5.0f} s{bound}", flush=True)

@@ -41,7 +41,8 @@ class Claim:
     """`monitor` is the module `claim`. `fault` is a pattern and its replacement, which must make the claim fail.
 
     With `pipeline`, registers are read as wires. `prepare` may rework the design's netlist in the folder.
-    With `cycles` the proof is bounded: it covers so many from the reset on.
+    With `cycles` the proof is bounded: it covers so many from the reset on. `bdd_nodes` limits the search
+    of all reachable states, which suits a small design that takes many cycles to fill.
     """
 
     design: Callable[[], Design]
@@ -51,6 +52,7 @@ class Claim:
     prepare: Callable[[Path], None] | None = None
     quick: bool = True
     cycles: int | None = None
+    bdd_nodes: int = 50_000
 
     def holds(self, *, with_fault: bool = False) -> bool:
         design = self.design()
@@ -67,7 +69,7 @@ class Claim:
             _yosys(folder, "read_json design.json", "read_verilog -defer claim.v", "hierarchy -top claim", *TO_GATES)
             if self.cycles:
                 return _decide(folder, f"scleanup; dc2; bmc3 -F {self.cycles}", SECONDS)
-            return _decide(folder, "dc2; iprove" if self.pipeline else "scleanup; dprove", SECONDS)
+            return _decide(folder, "dc2; iprove" if self.pipeline else f"scleanup; dprove -B {self.bdd_nodes}", SECONDS)
 
 
 def is_never_bad(text: str, seconds: float) -> bool:

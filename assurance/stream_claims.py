@@ -112,7 +112,11 @@ CLAIMS = {
         ALWAYS_READY,
     ),
     "array": Claim(
-        lambda: _array_of_delays(MmaConfig(2)), _order("i_c[480]", "o_d[480]", 12), ALWAYS_POPS, quick=False
+        lambda: _array_of_delays(MmaConfig(2)),
+        _order("i_c[480]", "o_d[480]", 12),
+        ALWAYS_POPS,
+        quick=False,
+        bdd_nodes=2_000_000,
     ),
     **{
         f"softmax-{name}": Claim(exported(make), _order("i_tag", "o_tag", 8, counts), ALWAYS_READY, quick=False)
