@@ -1,6 +1,6 @@
 """Benches for blocks of the default tile alone, which reach the states that its engines seldom or never bring about."""
 
-from assurance.blocks import banks, decoder, index, queues, running_sum, status
+from assurance.blocks import banks, decoder, index, queues, row_sum, running_sum, status
 from assurance.blocks.replay import BlockBench
 
 BLOCK_BENCHES = {
@@ -9,6 +9,7 @@ BLOCK_BENCHES = {
     "queues": BlockBench(queues.design, queues.cycles),
     "decoder": BlockBench(decoder.design, decoder.cycles),
     "status": BlockBench(status.design, status.cycles),
+    "row_sum": BlockBench(row_sum.design, row_sum.cycles),
     "running_sum": BlockBench(running_sum.design, running_sum.cycles),
     "index": BlockBench(index.design, index.cycles),
 }

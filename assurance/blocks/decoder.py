@@ -35,7 +35,8 @@ def cycles(_: Design) -> Iterator[Cycle]:
     stages, names = Stages(rng, Decoder.latency), list(SETTINGS)
     settings, shown, changes = reset_settings(CONFIG), {}, {}
     yield Cycle({"rst": 1})
-    for request, due in itertools.chain(_changes_of_setting(rng), _unknown_words(rng), _instructions(rng)):
+    kinds = (_changes_of_setting, _unknown_words, _instructions, _sparse_shapes)
+    for request, due in itertools.chain.from_iterable(each(rng) for each in kinds):
         for each, valid in [(_change_of_setting(rng), False)] * (rng.random() < 0.1) + [(request, True)]:
             for cycle in stages.offer(dataclasses.replace(due, given=_ports(each)), valid=valid):
                 cycle.given["setting_index"] = index = rng.randrange(len(names))
@@ -83,9 +84,22 @@ def _instructions(rng: random.Random) -> Iterator[tuple[Request, Cycle]]:
     for instruction in BUILT * ROUNDS:
         legal = drafter.legal(instruction, rng.random() ** 0.5, TMEM, SMEM)
         for draft in (legal, *variants_of(rng, legal), *variants_of(rng, legal), *_long_copies(rng, legal)):
-            *settings, request = drafter.requests(draft)
-            yield from ((each, Cycle(wanted={"o_fault": Fault.NONE})) for each in settings)
-            yield request, _decoded(draft)
+            yield from _sent(drafter, draft)
+
+
+def _sparse_shapes(rng: random.Random) -> Iterator[tuple[Request, Cycle]]:
+    """A copy of one bit times one bit is too large, or not, by a single partial product."""
+    drafter = Drafter(rng, CONFIG, range(SMEM_BASE), range(SMEM_BASE))
+    for name in ("copy_in", "copy_out"):
+        legal = drafter.legal(INSTRUCTIONS[name], 0, TMEM, SMEM).changed(rs1=SMEM_BASE, rs2=0)
+        for rows, fragments in itertools.product(range(16), range(12)):
+            yield from _sent(drafter, legal.changed(rd=shape(1 << rows, FRAGMENT << fragments)))
+
+
+def _sent(drafter: Drafter, draft: Draft) -> Iterator[tuple[Request, Cycle]]:
+    *settings, request = drafter.requests(draft)
+    yield from ((each, Cycle(wanted={"o_fault": Fault.NONE})) for each in settings)
+    yield request, _decoded(draft)
 
 
 def _long_copies(rng: random.Random, draft: Draft) -> Iterator[Draft]:

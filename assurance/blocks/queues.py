@@ -38,6 +38,7 @@ def cycles(queues: Design) -> Iterator[Cycle]:
     modules = {name: text for name, text in modules_of(queues.text).items() if name != TOP}
     places = {name: 1 + len(re.findall(r"^  reg .*spare\d+;", text, re.MULTILINE)) for name, text in modules.items()}
     held: dict[str, deque[int]] = {name: deque() for name in places}
+    shown: dict[str, int] = {}
     yield Cycle({"rst": 1})
     for now in range(CYCLES):
         cycle, chance = Cycle(), (0.8, 0.5, 0.2, 0.5)[now // 40 % 4]
@@ -51,7 +52,8 @@ def cycles(queues: Design) -> Iterator[Cycle]:
             cycle.given |= {f"{name}_i_valid": offers, f"{name}_o_ready": takes, f"{name}_i": word}
             cycle.wanted |= {f"{name}_i_ready": has_room, f"{name}_o_valid": bool(words)}
             if words:
-                cycle.wanted[f"{name}_o"] = words.popleft() if takes else words[0]
+                shown[f"{name}_o"] = words.popleft() if takes else words[0]
             if offers and has_room:
                 words.append(word)
+        cycle.wanted |= shown  # An empty queue holds its output still, which spares the logic behind it.
         yield cycle

@@ -13,8 +13,8 @@ class Stages:
         self._rng = rng
         self._held: deque[Cycle | None] = deque([None] * latency, maxlen=latency)
 
-    def offer(self, item: Cycle, *, valid: bool = True) -> list[Cycle]:
-        """The cycles until it is taken, which is in the last."""
+    def offer(self, item: Cycle, *, valid: bool = True, answered: bool = True) -> list[Cycle]:
+        """The cycles until it is taken, which is in the last. Unless it is `answered`, it has no output."""
         cycles, due = [], self._held[0]
         while True:
             o_ready = self._rng.random() > 0.1
@@ -22,5 +22,5 @@ class Stages:
             given = {**item.given, "i_valid": valid, "o_ready": o_ready}
             cycles.append(Cycle(given, {**shown.wanted, "o_valid": bool(due), "i_ready": moves}, shown.unknown))
             if moves:
-                self._held.append(item if valid else None)
+                self._held.append(item if valid and answered else None)
                 return cycles

@@ -151,7 +151,9 @@ def register_map(script: Script, rounds: int) -> Steps:
             yield from (issue(f"set_{name}", pick(each.low, each.high)) for name, each in SETTINGS.items())
             yield from _settings_across_a_job(script)
         for name in registers.STORED:
-            yield bus_write(address_of(name), rng.getrandbits(32), rng.choice([15, 15, 15, rng.randrange(15)]))
+            yield bus_write(address_of(name), rng.getrandbits(32))
+        for name in (name for name, each in REGISTERS.items() if "w" in each.access):
+            yield bus_write(address_of(name), rng.getrandbits(32), rng.choice([7, 11, 13, 14, rng.randrange(15)]))
         for offset in range(0, 0x400, 4):
             name = NAMES.get(offset)
             yield _read_at(REGISTER_BASE + offset)

@@ -185,5 +185,14 @@ def far_copies(script: Script, count: int) -> Steps:
         yield from script.fill(TMEM[: 4 * KIB])
 
 
+def largest_copies(script: Script) -> Steps:
+    """The most rows and the longest row, in which every bit of a count is set."""
+    for rows, row_bytes in ((len(SMEM) // FRAGMENT, FRAGMENT), (1, len(SMEM) - FRAGMENT)):
+        yield from (issue(f"set_{side}_stride", 2 * FRAGMENT) for side in ("load", "store"))
+        yield issue("copy_in", SMEM.start, DATA.start, shape(rows, row_bytes))
+        yield issue("copy_out", SMEM.start, OUTPUT.start + 256 * KIB * (rows > 1), shape(rows, row_bytes))
+        yield from script.verdict()
+
+
 def _shuffled(script: Script, items: list | tuple) -> list:
     return script.rng.sample(items, len(items))

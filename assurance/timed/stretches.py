@@ -39,6 +39,7 @@ FAMILIES: dict[str, tuple[Callable[[Script], Steps], str]] = {
     "storm": (partial(instructions.storm, count=12, size=0.7), "near stalls near dram"),
     "crowds": (partial(instructions.crowds, engines=["store", "load", "softmax", "array"] * 2), "far stalls"),
     "far_copies": (partial(instructions.far_copies, count=40), "near stalls"),
+    "largest_copies": (instructions.largest_copies, "near"),
     "short_jobs": (partial(control.short_jobs, count=60), "near stalls"),
     "stopped_jobs": (partial(control.stopped_jobs, count=12), "ideal stalls"),
     "edges": (partial(instructions.edges, rounds=20, size=0.6), "near"),
