@@ -49,7 +49,7 @@ def is_emulating(process):
 
 def is_computing(process):
     """The command makes its scratch folder once it has loaded, however long that takes."""
-    return os.listdir(process.environ()["TMPDIR"]) and process.cpu_times().user > 2
+    return os.listdir("../scratch") and process.cpu_times().user > 2
 
 
 def has_tool(name):
