@@ -57,6 +57,13 @@ def part(design: Design, top: str) -> Design:
     )
 
 
+def preset(design: Design, register: str, start: str) -> Design:
+    """A reset gives this 32-bit counter the Verilog expression `start` in place of 0."""
+    cleared = f"if (rst) {register} <= 32'd0;"
+    assert design.text.count(cleared) == 1
+    return dataclasses.replace(design, text=design.text.replace(cleared, f"if (rst) {register} <= {start};"))
+
+
 def random_faults(design: Design, count: int, rng: random.Random, left_out: Collection[str] = ()) -> list[Fault]:
     """Every operator is as likely as any other, so one bit of control weighs as much as a word of data."""
     wires = sorted(_live_wires(design, left_out).items())

@@ -59,10 +59,7 @@ def _change_of_setting(rng: random.Random) -> Request:
 
 
 def _changed_by(request: Request) -> dict[str, int]:
-    if not (setting := SETTERS.get(request.word)):
-        return {}
-    value = request.rs1 - (request.rs1 >> 31 << 32) * (setting.low < 0)
-    return {setting.name: value} if setting.low <= value <= setting.high else {}
+    return setting.changed_by(request.rs1) if (setting := SETTERS.get(request.word)) else {}
 
 
 def _changes_of_setting(rng: random.Random) -> Iterator[tuple[Request, Cycle]]:

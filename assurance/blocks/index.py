@@ -1,22 +1,17 @@
 """The count of instructions that a fault is named by. No simulation lasts until its upper bits change."""
 
-import dataclasses
 import random
 from collections.abc import Iterator
 
 from assurance.blocks.replay import Cycle
-from assurance.faults import part
+from assurance.faults import part, preset
 from bwgmma.model.tile.isa import Fault
 from bwgmma.rtl.export.design import Design
-
-CLEARED = "if (rst) count <= 32'd0;"
 
 
 def design(tile: Design) -> Design:
     """Dispatch, with a count that starts from the input `value`."""
-    dispatch = part(tile, f"{tile.top}_dispatch")
-    assert dispatch.text.count(CLEARED) == 1
-    return dataclasses.replace(dispatch, text=dispatch.text.replace(CLEARED, "if (rst) count <= value;"))
+    return preset(part(tile, f"{tile.top}_dispatch"), "count", "value")
 
 
 def cycles(_: Design) -> Iterator[Cycle]:

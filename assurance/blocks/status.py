@@ -1,11 +1,10 @@
 """The counters and the record of the earliest fault, at counts and indices that no simulation lasts for."""
 
-import dataclasses
 import random
 from collections.abc import Iterator
 
 from assurance.blocks.replay import Cycle
-from assurance.faults import part
+from assurance.faults import part, preset
 from assurance.timed.script import CONFIG
 from bwgmma.model.tile import registers
 from bwgmma.model.tile.isa import WORD, Fault
@@ -19,12 +18,9 @@ NO_FAULT = dict.fromkeys(registers.FAULT, 0)
 def design(tile: Design) -> Design:
     """At a reset, counter n starts from the input `refusal_fault_info`, shifted right by n."""
     status = part(tile, f"{tile.top}_status")
-    text = status.text
     for n, name in enumerate(registers.COUNTERS):
-        cleared = f"if (rst) count_{name} <= 32'd0;"
-        assert text.count(cleared) == 1
-        text = text.replace(cleared, f"if (rst) count_{name} <= refusal_fault_info >> {n};")
-    return dataclasses.replace(status, text=text)
+        status = preset(status, f"count_{name}", f"refusal_fault_info >> {n}")
+    return status
 
 
 def cycles(block: Design) -> Iterator[Cycle]:

@@ -188,9 +188,8 @@ class TileModel(Engines):
                 self._clear_fault()
             case _:
                 setting = SETTINGS[name.removeprefix("set_")]
-                value = rs1 - (rs1 >> 31 << 32) if setting.low < 0 else rs1
-                require(setting.low <= value <= setting.high, Fault.VALUE)
-                self.settings[setting.name] = value
+                require(bool(change := setting.changed_by(rs1)), Fault.VALUE)
+                self.settings.update(change)
         return None
 
     def _vector(self, request: Request) -> VectorInstruction:

@@ -20,6 +20,11 @@ class Setting:
     reset: int | None  # None: it depends on the build.
     meaning: str
 
+    def changed_by(self, rs1: int) -> dict[str, int]:
+        """Its name and new value, or nothing if that is out of range. `rs1` is signed where the range is."""
+        value = rs1 - (rs1 >> 31 << 32) if self.low < 0 else rs1
+        return {self.name: value} if self.low <= value <= self.high else {}
+
 
 _FORMAT = (0, 2**PORT_CODE_BITS - 1)
 SETTINGS = {

@@ -85,9 +85,7 @@ class ProgramWriter:
     def _follow(self, request: Request) -> None:
         found = instruction_of(request.word) if request.kind == Kind.INSTRUCTION else None
         if found and (setting := SETTINGS.get(found.name.removeprefix("set_"))):
-            value = request.rs1 - (request.rs1 >> 31 << 32) * (setting.low < 0)
-            if setting.low <= value <= setting.high:
-                self._settings[setting.name] = value
+            self._settings.update(setting.changed_by(request.rs1))
 
     def _from_record(self) -> Requests:
         """Any instruction that touches memory, with operands that its record accepts if a few tries find some."""
