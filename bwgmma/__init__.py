@@ -1,7 +1,6 @@
 """An open FP8 tensor unit. Every function gives the same bits on the golden model and on the RTL."""
 
 from bwgmma import _startup as _startup
-from bwgmma import moved as moved
 from bwgmma.backend import Backend, Model
 from bwgmma.conversion import convert, dequantize_mx, quantize_mx
 from bwgmma.language.model import LanguageModel, load_model
