@@ -27,7 +27,7 @@ verilog: $(RUNTIME)
 	$(BIN)/bwgmma verilog all -o build/verilog
 
 docs: $(READY)
-	$(BIN)/python -m bwgmma.reference.pages docs/instructions.md docs/jobs.md docs/tile.md docs/vector.md
+	$(BIN)/python -m bwgmma.reference.pages docs/reference/instructions.md docs/reference/jobs.md docs/reference/tile.md docs/reference/vector.md
 
 fpga: $(READY)
 	$(BIN)/bwgmma fpga tile --preset fpga

@@ -1,4 +1,4 @@
-"""The rules by which products are summed, as records. docs/numerics.md states each and its evidence."""
+"""The rules by which products are summed, as records. docs/reference/numerics.md states each and its evidence."""
 
 import enum
 from dataclasses import dataclass

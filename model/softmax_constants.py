@@ -1,4 +1,4 @@
-"""The widths and tables that define softmax's bits. docs/numerics.md has the error budget behind them."""
+"""The widths and tables that define softmax's bits. docs/reference/numerics.md has the error budget behind them."""
 
 from dataclasses import dataclass
 from decimal import Decimal, localcontext

@@ -1,4 +1,4 @@
-"""The codes, widths and tables that define the vector unit's bits. docs/vector.md has the error bounds behind them."""
+"""The codes, widths and tables that define the vector unit's bits. docs/reference/vector.md has the error bounds."""
 
 import enum
 import functools

@@ -20,7 +20,7 @@ def rng():
 
 @pytest.fixture
 def silicon():
-    """The folder of results recorded on real GPUs; docs/testing.md says where they come from."""
+    """The folder of results recorded on real GPUs; docs/reference/testing.md says where they come from."""
     if not os.environ.get("BWGMMA_SILICON"):
         pytest.skip("BWGMMA_SILICON does not name a folder of recorded GPU results")
     return Path(os.environ["BWGMMA_SILICON"])
@@ -28,7 +28,7 @@ def silicon():
 
 @pytest.fixture(scope="session")
 def ihp(tmp_path_factory):
-    """The liberty files of IHP's SG13G2, which may be in archives; docs/testing.md says where they come from."""
+    """The liberty files of IHP's SG13G2, which may be in archives; docs/reference/testing.md has their source."""
     if not os.environ.get("BWGMMA_IHP"):
         pytest.skip("BWGMMA_IHP does not name a folder with IHP's liberty files")
     folders = Path(os.environ["BWGMMA_IHP"]), tmp_path_factory.mktemp("ihp")

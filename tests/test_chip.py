@@ -15,7 +15,7 @@ from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.toolchain import process, tools
 
-# As harsh as docs/units.md allows. It is made of slices, stores words upside down, gives rubbish for a word that is
+# As harsh as the manual allows. It is made of slices, stores words upside down, gives rubbish for a word that is
 # being written, and with one port forgets its output at a write.
 WRAPPER = """
   wire [{address}:0] read_at = {read_address}, write_at = {write_address};

@@ -10,7 +10,7 @@ from bwgmma.tb.designs import design_of
 from bwgmma.tb.toolchain import icarus, process, tools
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ def test_python_examples_run(page):
 
 
 def test_the_drivers_example_compiles_and_runs(command):
-    [code] = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "jobs.md").read_text(), re.DOTALL)
+    [code] = re.findall(r"```c\n(.*?)```", (ROOT / "docs/reference/jobs.md").read_text(), re.DOTALL)
     Path("k.c").write_text(code)
     command("compile", "k.c", "-o", "k.elf")
     assert command.json("run", "k.elf")["instructions"] == 1
@@ -40,12 +40,12 @@ def compile_example(page, config, folder):
 
 
 def test_the_dot_example_prints_65(tmp_path):
-    printed = process.run([icarus.runner(), compile_example("units.md", DotConfig(), tmp_path)])
+    printed = process.run([icarus.runner(), compile_example("reference/verilog.md", DotConfig(), tmp_path)])
     assert re.findall(r"^\w{8}$", printed, re.MULTILINE) == ["42820000"]
 
 
 def test_the_tile_example_connects_every_input(tmp_path):
-    assert compile_example("tile.md", TileConfig(), tmp_path).exists()
+    assert compile_example("reference/tile.md", TileConfig(), tmp_path).exists()
 
 
 def test_the_folders_and_files_that_it_names_exist():

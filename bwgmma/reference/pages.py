@@ -1,4 +1,4 @@
-"""The tables of docs/instructions.md, jobs.md, tile.md and vector.md. `make docs` rewrites them in place."""
+"""The tables of docs/reference/instructions.md, jobs.md, tile.md and vector.md. `make docs` rewrites them in place."""
 
 import re
 import sys

@@ -1,6 +1,6 @@
 """The instruction set: a record for each instruction.
 
-The decoder, the scoreboard, the assembler, the C header, docs/instructions.md and the random programs follow from it.
+The decoder, the scoreboard, the assembler, the C header, the manual's tables and the random programs follow from it.
 The model takes only the encodings, and works out spans and faults by itself, so that it can catch a wrong record.
 """
 

@@ -1,4 +1,4 @@
-"""A user's design behind our port names. docs/testing.md has the format of the map."""
+"""A user's design behind our port names. docs/reference/testing.md has the format of the map."""
 
 import re
 import tempfile
