@@ -9,7 +9,7 @@ from bwgmma import arguments
 from bwgmma.backend import Backend
 from bwgmma.model.attention import Attention, Bias
 from bwgmma.model.config import LONGEST_ROW
-from bwgmma.model.formats import E4M3, FP32, FP64, SOFTMAX_FORMATS
+from bwgmma.model.formats import E4M3, FP16, FP32, FP64, SOFTMAX_FORMATS
 from bwgmma.model.profiles import Product, Profile
 from bwgmma.model.softmax_constants import RUNNING_SUM_BITS, RUNNING_SUM_FRACTION_BITS
 from bwgmma.progress import PIECE, pieces_of
@@ -17,16 +17,23 @@ from bwgmma.simulator import backend_of
 from bwgmma.visibility import Visibility, zeroed
 
 WIDEST_HEAD = 256
+LONGEST_E4M3_ROW = 2**-E4M3.min_exponent  # The mean probability of a longer row is subnormal in E4M3.
 MOST_KEYS_IN_ALL = 2 ** (RUNNING_SUM_BITS - RUNNING_SUM_FRACTION_BITS) - 1
 
 
 def softmax(
-    scores: ArrayLike, *, to: str = "e4m3", scale: float = 1.0, out_scale: float = 1.0, backend: str | Backend = "model"
+    scores: ArrayLike,
+    *,
+    to: str | None = None,
+    scale: float = 1.0,
+    out_scale: float | None = None,
+    backend: str | Backend = "model",
 ) -> np.ndarray:
     """`out_scale * softmax(scale * scores)` along the last axis, as `e4m3` or `fp16`.
 
-    `scale` is rounded to FP32. `out_scale` is a power of two that the format holds; it keeps the small
-    probabilities of a long row from rounding to zero.
+    Rows of up to 64 scores give E4M3. Longer ones give FP16, since E4M3 would lose their small probabilities.
+    `to` names the format instead. `out_scale`, a power of two that the format holds, keeps those probabilities
+    in E4M3, and without `to` it means that format. `scale` is rounded to FP32.
     """
     engine = backend_of(backend)
     values, source = arguments.floats("scores", scores)
@@ -36,8 +43,11 @@ def softmax(
         raise ValueError("scores must have at least one axis")
     if values.shape[-1] > LONGEST_ROW:
         raise ValueError(f"a row has {values.shape[-1]:,} scores, past the limit of {LONGEST_ROW:,}")
-    fmt = arguments.named_format("to", to, SOFTMAX_FORMATS)
-    out_exponent = arguments.power_of_two("out_scale", out_scale)
+    if to is None:
+        fmt = FP16 if out_scale is None and values.shape[-1] > LONGEST_E4M3_ROW else E4M3
+    else:
+        fmt = arguments.named_format("to", to, SOFTMAX_FORMATS)
+    out_exponent = 0 if out_scale is None else arguments.power_of_two("out_scale", out_scale)
     if not fmt.tiny_exponent <= out_exponent <= fmt.max_exponent:
         limits = f"2^{fmt.tiny_exponent} to 2^{fmt.max_exponent}"
         raise ValueError(f"out_scale must be from {limits} for {fmt.name}, not {out_scale}")

@@ -27,6 +27,8 @@ AT_ONCE = 1 << 16  # Elements in one job.
 SHARED_WIDTH = 256  # Of the rows into which elements that share one scale are cut.
 SQUARE = (BLOCK, BLOCK)
 BLOCK_AXES = {(1, BLOCK): -1, (BLOCK, 1): -2, SQUARE: None}
+# Rounding a scale up costs FP8 only its smallest binade, but FP4 a good part of its few numbers.
+MX_SCALE_ROUNDING = {"mxfp8": "up", "mxfp4": "floor"}
 _NV_SCALES = np.arange(256, dtype=np.uint8).view(E4M3.dtype).astype(np.float32)
 NV_RECIPROCALS = np.divide(1, _NV_SCALES, out=np.zeros_like(_NV_SCALES), where=_NV_SCALES > 0)
 
@@ -53,14 +55,15 @@ def quantize(
     - `recipe` is tensor, rowwise, block128, mxfp8, mxfp4 or nvfp4.
     - `axis` is the one that the product sums over: the last for an `a`, which is the default, and -2 for a `b`.
     - `block` is block128's shape: (1, 128), (128, 1) or (128, 128). By default a `b` has the last.
-    - `scale_rounding` is `quantize_mx`'s, and the other arguments are `convert`'s. A recipe takes no `random`, and
-      its `offset` is a multiple of 32.
+    - `scale_rounding` is `quantize_mx`'s. By default mxfp8 rounds its scales `up`, so that no value is clipped, and
+      mxfp4 takes OCP's `floor`.
+    - The other arguments are `convert`'s. A recipe takes no `random`, and its `offset` is a multiple of 32.
     """
     if recipe is not None:
         arguments.one_of("recipe", recipe, RECIPES)
     if block is not None and recipe != "block128":
         raise ValueError("block needs the recipe block128")
-    if scale_rounding is not None and recipe not in ("mxfp8", "mxfp4"):
+    if scale_rounding is not None and recipe not in MX_SCALE_ROUNDING:
         raise ValueError("scale_rounding needs the recipe mxfp8 or mxfp4")
     settings = {"rounding": rounding, "seed": seed, "offset": offset, "backend": backend}
     if recipe is None:
@@ -79,8 +82,8 @@ def quantize(
         along, is_square = -1, False
     else:
         along, is_square = _layout(recipe, values.ndim, axis, block)
-    if recipe in ("mxfp8", "mxfp4"):
-        rule = "floor" if scale_rounding is None else scale_rounding
+    if recipe in MX_SCALE_ROUNDING:
+        rule = MX_SCALE_ROUNDING[recipe] if scale_rounding is None else scale_rounding
         codes, scales = conversion.quantize_mx(values, fmt.name, axis=along, scale_rounding=rule, **settings)
         return Quantized(codes, scales, 1.0, recipe, along)
 

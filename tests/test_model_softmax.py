@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from oracles import bits, float64_softmax
+from oracles import bits, float64_softmax, same_bits
 
 import bwgmma
 from bwgmma.model import softmax_constants as const
@@ -60,5 +60,16 @@ def test_known_pitfalls():
     np.testing.assert_allclose(p([1e6, 1e6 - 1]), [0.731, 0.269], atol=5e-4)
     assert p([3e38, -3e38], scale=2.0**-126)[1] == pytest.approx(8.6e-4, rel=0.01)
     assert not bits(p([-np.inf] * 3)).any()
-    assert not bits(bwgmma.softmax(np.zeros(1024, np.float32))).any()
-    assert (bwgmma.softmax(np.zeros(1024, np.float32), out_scale=256) == 0.25).all()
+
+
+@pytest.mark.parametrize("length", [1, 32, 64, 65, 1000, 1024, 50_257, 65_536])
+def test_a_uniform_row_sums_to_one_by_default(length):
+    p = bwgmma.softmax(np.zeros(length, np.float32))
+    assert p.dtype == (E4M3.dtype if length <= 64 else np.float16)
+    assert p.astype(float).sum() == pytest.approx(1, abs=2**-9)
+
+
+def test_a_named_format_or_out_scale_overrides_the_default():
+    zeros = np.zeros(1024, np.float32)
+    assert bwgmma.softmax(zeros, to="e4m3").dtype == bwgmma.softmax(zeros, out_scale=1).dtype == E4M3.dtype
+    same_bits(bwgmma.softmax(zeros, out_scale=256), np.full(1024, 0.25, E4M3.dtype))

@@ -99,10 +99,18 @@ def test_nvfp4_follows_nvidias_formula(rng):
 
 def test_the_mx_recipes_are_quantize_mx(rng):
     x = normal(rng, 70, 5)
-    for recipe, to, rule in (("mxfp8", "e4m3", {}), ("mxfp4", "e2m1", {"scale_rounding": "up"})):
-        ours, theirs = bwgmma.quantize(x, recipe=recipe, axis=0, **rule), bwgmma.quantize_mx(x, to, axis=0, **rule)
-        for got, wanted in zip(ours, theirs, strict=True):
-            same_bits(got, wanted)
+    for recipe, to, default in (("mxfp8", "e4m3", "up"), ("mxfp4", "e2m1", "floor")):
+        for rule in (None, "floor", "up"):
+            ours = bwgmma.quantize(x, recipe=recipe, axis=0, scale_rounding=rule)
+            theirs = bwgmma.quantize_mx(x, to, axis=0, scale_rounding=rule or default)
+            for got, wanted in zip(ours, theirs, strict=True):
+                same_bits(got, wanted)
+
+
+@pytest.mark.parametrize("to", ["e4m3", "e5m2"])
+def test_mxfp8_clips_nothing(to):
+    x = np.linspace(0.5, 1, 101, dtype=np.float32)[:, None]
+    same_bits(bwgmma.quantize(x, to, recipe="mxfp8").dequantize(), bwgmma.convert(x, to).astype(np.float32))
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
