@@ -1,17 +1,21 @@
 """Random and directed cases for the converter. Every setting changes from each transfer to the next."""
 
 import itertools
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from bwgmma.model import convert as model
 from bwgmma.model.config import ConvertConfig
-from bwgmma.model.formats import BF16, BY_PORT_CODE, FP32, FP64, PORT_CODE_BITS, SCALE_BIAS, SCALE_BLOCK, UE5M3, Format
+from bwgmma.model.formats import BF16, BY_PORT_CODE, E4M3, FP32, FP64, PORT_CODE_BITS, SCALE_BIAS, SCALE_BLOCK, Format
 from bwgmma.model.matrices import pack, pad
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
 from bwgmma.model.rounding import decode
 from bwgmma.model.threefry import random_words
 from bwgmma.tb.benches.bench import Index, Run, show
+from bwgmma.tb.benches.bit_patterns import exact_codes, grid, in_every_lane, infinite_codes, nan_codes
+from bwgmma.tb.benches.convert_edges import directed_conversions, ties
 from bwgmma.tb.benches.dot_cases import random_scales
 from bwgmma.tb.benches.generator_cases import long_carries
 from bwgmma.tb.sim.operations import run_convert_words
@@ -122,15 +126,52 @@ def generator_requests(rng: np.random.Generator, config: ConvertConfig, count: i
     return x, fields | {"seed": seeds, "index": indices}
 
 
-def carry_requests(rng: np.random.Generator, config: ConvertConfig, count: int) -> tuple[np.ndarray, Fields]:
-    """The random word starts a carry that would run into the exponent, but for one bit at any place on its way."""
-    shape, lost_bits = (count, config.lanes), FP32.frac_bits - UE5M3.frac_bits
-    x = (2 ** rng.uniform(UE5M3.min_exponent, UE5M3.max_exponent, shape)).astype(np.float32).view(np.uint32)
-    x |= np.uint32(2**FP32.frac_bits - 2**lost_bits)
-    random = (-x ^ np.uint32(1) << rng.integers(0, lost_bits, shape, np.uint32)) << 32 - lost_bits
-    settings = {"format": np.full(count, UE5M3.port_code), "seeded": np.zeros(count, bool), "random": random}
-    rounding = rng.choice([Rounding.STOCHASTIC, Rounding.HOTSWAP], count)
-    return x, random_requests(rng, config, count)[1] | settings | {"rounding": rounding}
+def directed_requests(config: ConvertConfig) -> tuple[np.ndarray, Fields]:
+    """Every directed case of every source, target and mode of the build, in every lane."""
+    parts = []
+    for source, fmt in itertools.product(config.sources, config.formats):
+        pair = {"source": source.port_code, "format": fmt.port_code}
+        for rounding in config.roundings_to(fmt):
+            x, random = directed_conversions(fmt, rounding, source)
+            # Saturation only matters from the largest number on. Below it, the modes take turns.
+            is_large = ~(np.abs(decode(x, source)) < fmt.largest)
+            for chosen, saturate in ((~is_large, None), *((is_large, mode) for mode in Saturate)):
+                order = np.flatnonzero(chosen)[in_every_lane(chosen.sum(), config.lanes)]
+                modes = np.arange(len(order)) % len(Saturate) if saturate is None else saturate
+                parts.append({"x": x[order], "random": random[order], "rounding": rounding, "saturate": modes, **pair})
+        if config.scales and Rounding.NEAREST_EVEN in config.roundings:
+            parts += [each | pair for each in _scaled_cases(config.lanes, source, fmt)]
+    x = np.concatenate([part["x"] for part in parts])
+
+    def field(name: str, usual: int = 0, *lanes: int) -> np.ndarray:
+        return np.concatenate([np.broadcast_to(part.get(name, usual), (len(part["x"]), *lanes)) for part in parts])
+
+    names = ["format", "rounding", "saturate", "neg", "abs", *["source"] * (len(config.sources) > 1)]
+    fields = {name: field(name) for name in names}
+    fields |= {"random": field("random", 0, config.lanes).astype(np.uint32), "dest": ~x}
+    fields["byte_sel"] = np.arange(len(x)) % 4
+    if config.scales:
+        fields |= {"scale": field("scale", SCALE_BIAS, config.lanes), "mx": field("mx")}
+    return x, fields
+
+
+def _scaled_cases(lanes: int, source: Format, fmt: Format) -> Iterator[dict[str, Any]]:
+    """Ties that only a scale brings into the target's range, and MX blocks in which one element decides the scale."""
+    exponent = -source.max_exponent // 2 if fmt.bits > source.bits else source.max_exponent // 2
+    x, is_held = exact_codes(np.ldexp(ties(fmt), exponent), source)
+    scale = SCALE_BIAS + (-exponent if fmt.bits > source.bits else exponent)
+    yield {"x": x[is_held][in_every_lane(is_held.sum(), lanes)].astype(np.uint32), "scale": scale}
+    for code in (source.largest_code, *infinite_codes(source)[:1], *nan_codes(source)[:1]):
+        blocks = np.where(np.eye(SCALE_BLOCK, dtype=bool), code, 1).astype(np.uint32)
+        yield {"x": blocks.reshape(-1, lanes), "mx": BlockScaling.UP}
+
+
+def refused_requests(rng: np.random.Generator, config: ConvertConfig) -> tuple[np.ndarray, Fields]:
+    """Every code of the ports `format`, `rounding` and `saturate`, whether or not the build has it."""
+    codes = grid(np.arange(2**PORT_CODE_BITS), np.arange(4), np.arange(4))
+    x, fields = random_requests(rng, config, len(codes[0]))
+    unblocked = {"mx": np.zeros(len(x), int)} if config.scales else {}
+    return x, fields | dict(zip(("format", "rounding", "saturate"), codes, strict=True)) | unblocked
 
 
 def expected(config: ConvertConfig, x: np.ndarray, fields: Fields) -> Fields:
@@ -184,10 +225,14 @@ def check_requests(run: Run, unit: Simulation, x: np.ndarray, fields: Fields) ->
 
 def run(run: Run) -> None:
     config = ConvertConfig(lanes=1) if run.is_slow else ConvertConfig()
-    quick, count = run.at_full_rate(config), 20 if run.is_slow else 15_000
+    quick, count = run.at_full_rate(config), 20 if run.is_slow else 8000
     check_requests(run, quick, *random_requests(run.rng, config, count))
     run.check_cycles("one transfer a cycle", quick.cycles, count + quick.design.latency)
-    check_requests(run, quick, *generator_requests(run.rng, config, count // 3))
-    check_requests(run, quick, *carry_requests(run.rng, config, count // 10))
-    requests = random_requests(run.rng, config, 2000 if run.is_slow else 5000)
+    if run.is_slow:
+        check_requests(run, quick, *directed_requests(ConvertConfig(1, (E4M3,), (Rounding.NEAREST_EVEN,))))
+    else:
+        check_requests(run, quick, *directed_requests(config))
+        check_requests(run, quick, *refused_requests(run.rng, config))
+    check_requests(run, quick, *generator_requests(run.rng, config, 6 if run.is_slow else 5000))
+    requests = random_requests(run.rng, config, 1000 if run.is_slow else 3000)
     check_requests(run, run.simulation(config, language="2012"), *requests)

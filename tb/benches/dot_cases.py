@@ -46,16 +46,6 @@ def worked() -> tuple[Cases, np.ndarray]:
     return (codes[..., 0], codes[..., 1], c), np.array([d for _, _, d in WORKED.values()], np.uint32)
 
 
-def cancellations() -> Cases:
-    """One product of each size, against a C that leaves one bit of it, at each depth and with each sign."""
-    sizes, depths = np.arange(2 * E4M3.tiny_exponent, 2 * E4M3.max_exponent + 1), np.arange(1, FP32.frac_bits + 2)
-    size, depth, side, sign = (each.reshape(-1) for each in np.meshgrid(sizes, depths, [-1, 1], [-1, 1]))
-    operands, rows = np.zeros((2, len(size), TILE_K)), np.arange(len(size))
-    operands[:, rows, rows % TILE_K] = np.ldexp(sign, size // 2), np.ldexp(1.0, size - size // 2)
-    a, b = encode(operands, E4M3)
-    return a, b, np.ldexp(-sign * (1 + np.ldexp(side, -depth)), size).astype(np.float32)
-
-
 def finite_codes(rng: np.random.Generator, *shape: int, fmt: Format = E4M3, binades: int = 8) -> np.ndarray:
     """Evenly spread over the codes within `binades` of 1."""
     if fmt.is_integer:

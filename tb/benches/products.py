@@ -13,8 +13,11 @@ from bwgmma.model.profiles import Product, Runs, ScaleFormat
 from bwgmma.model.rounding import decode
 from bwgmma.tb.benches import dot_cases
 from bwgmma.tb.benches.bench import Index, Run, show
+from bwgmma.tb.benches.dot_edges import EVERY_SIZE, directed_dots
 from bwgmma.tb.sim import operations
 from bwgmma.tb.sim.simulation import Simulation
+
+SLOW_STRIDE = 61  # Icarus gets one directed case in so many. A prime, so that they fall into all lanes.
 
 
 def describe(operands: Matrices, c: np.ndarray, product: Product, index: Index) -> str:
@@ -44,9 +47,8 @@ def random_dots(
     rng: np.random.Generator, count: int, product: Product, *, scales: bool = False, groups: int = 1
 ) -> tuple[Matrices, np.ndarray]:
     length = groups * product.rule.group
-    a, b, c = dot_cases.random_cases(rng, count, product, length)
-    operands = Matrices(a[:, None], b[..., None])
-    return (with_scales(rng, operands) if scales and product.rule.takes_scales else operands), c[:, None, None]
+    operands, c = as_dots(dot_cases.random_cases(rng, count, product, length))
+    return (with_scales(rng, operands) if scales and product.rule.takes_scales else operands), c
 
 
 def with_scales(rng: np.random.Generator, operands: Matrices) -> Matrices:
@@ -93,16 +95,24 @@ def check_dot(
     run.compare("dot", d, wanted, product.c, lambda index: describe(operands, c, product, index))
 
 
+def as_dots(cases: dot_cases.Cases) -> tuple[Matrices, np.ndarray]:
+    a, b, c = cases
+    return Matrices(a[:, None], b[..., None]), c[:, None, None]
+
+
 def run_dot(run: Run) -> None:
-    (a, b, c), results = dot_cases.worked()
-    unit, default = run.simulation(DotConfig()), model.DEFAULT
-    check_dot(run, unit, Matrices(a[:, None], b[..., None]), c[:, None, None], default, results[:, None, None])
-    check_dot(run, unit, *random_dots(run.rng, 500 if run.is_slow else 5000, default), default)
-    quick, count = run.at_full_rate(DotConfig()), 20 if run.is_slow else 40_000
+    config, default = DotConfig(), model.DEFAULT
+    unit, (worked, results) = run.simulation(config), dot_cases.worked()
+    quick, count = run.at_full_rate(config), 20 if run.is_slow else 20_000
     check_dot(run, quick, *random_dots(run.rng, count, default), default)
     run.check_cycles("one result a cycle", quick.cycles, count + quick.design.latency)
-    a, b, c = (each[:: 40 if run.is_slow else 1] for each in dot_cases.cancellations())
-    check_dot(run, quick, Matrices(a[:, None], b[..., None]), c[:, None, None], default)
+    if run.is_slow:
+        a, b, c = (each[run.seed % SLOW_STRIDE :: SLOW_STRIDE] for each in directed_dots())
+    else:
+        a, b, c = directed_dots(sizes=EVERY_SIZE)
+    check_dot(run, quick, *as_dots((a, b, c)), default)
+    check_dot(run, unit, *as_dots(worked), default, results[:, None, None])
+    check_dot(run, unit, *random_dots(run.rng, 500 if run.is_slow else 2000, default), default)
 
 
 def check_gemm(
@@ -136,6 +146,7 @@ def run_mma(run: Run) -> None:
     check_gemm(run, "tiles", quick, *random_tiles(rng, count, TILE_M, TILE_K))
     first_b = TILE_N + 1
     run.check_cycles("16 cycles an operation", quick.cycles, first_b + TILE_M * count + quick.design.latency)
+    check_gemm(run, "directed", quick, *directed_tiles(), rows=1)
     array = run.simulation(MmaConfig())
     check_gemm(run, "chains", array, *random_tiles(rng, 4, TILE_M, 5 * TILE_K))
     check_gemm(run, "short tiles", array, *random_tiles(rng, 20, 1, TILE_K), rows=1)
@@ -148,6 +159,24 @@ def run_mma(run: Run) -> None:
     cases = dot_cases.random_cases(rng, 60 * TILE_M - len(worked[2]))
     a, b, c = (np.concatenate(pair).reshape(60, TILE_M, -1) for pair in zip(worked, cases, strict=True))
     check_gemm(run, "corners", array, Matrices(a, b.mT), np.repeat(c, TILE_N, axis=2))
+
+
+def directed_tiles(product: Product = model.DEFAULT, length: int = TILE_K) -> tuple[Matrices, np.ndarray]:
+    """Single rows of A, [n, 1, length]. Each directed dot product is in all columns at once, so in every dot unit.
+
+    Then each column in turn holds the only NaN, Inf or -0, which must not reach its neighbours.
+    """
+    a, b, c = directed_dots(product, length)
+    alone = np.eye(TILE_N, dtype=bool)
+    parts = [(a, np.repeat(b[..., None], TILE_N, axis=2), np.repeat(c[:, None], TILE_N, axis=1))]
+    if not product.c.is_integer:
+        results = model.dot(a, b, c, product)
+        kinds = (np.isnan(results), np.isinf(results), (results == 0) & np.signbit(results))
+        for found in filter(len, map(np.flatnonzero, kinds)):
+            for n in found[[0, -1]]:  # The first is due to the products where it can be, and the last to C.
+                parts.append((np.tile(a[n], (TILE_N, 1)), b[n][:, None] * alone[:, None], np.where(alone, c[n], 0)))
+    a, b, c = (np.concatenate(each) for each in zip(*parts, strict=True))
+    return Matrices(a[:, None], b), c[:, None]
 
 
 def random_tiles(

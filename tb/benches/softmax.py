@@ -8,7 +8,8 @@ from bwgmma.model import softmax as model
 from bwgmma.model.config import SoftmaxConfig
 from bwgmma.model.formats import BF16, E4M3, FP16, FP32, SOFTMAX_FORMATS
 from bwgmma.tb.benches.bench import Index, Run, show
-from bwgmma.tb.benches.softmax_edges import edge_rows
+from bwgmma.tb.benches.bit_patterns import finite_patterns, grid, infinite_codes, nan_codes, walking_one
+from bwgmma.tb.benches.softmax_edges import edge_rows, tie_rows
 from bwgmma.tb.sim.operations import SoftmaxRows, run_softmax
 from bwgmma.tb.sim.simulation import Simulation
 
@@ -38,6 +39,24 @@ def directed_rows() -> list[SoftmaxRows]:
         (list(range(0, -48, -4)), 1.0),
     ]
     return [SoftmaxRows(np.array([row], np.float32), fmt, scale) for row, scale in rows for fmt in (E4M3, FP16)]
+
+
+def lane_rows(lanes: int) -> list[SoftmaxRows]:
+    """Rows of two transfers, in which one place holds a special score, or the maximum by just one bit."""
+    length, groups = 2 * lanes, []
+    is_special = np.eye(length, dtype=bool)
+    specials = np.concatenate([kind(FP32) for kind in (nan_codes, infinite_codes, finite_patterns)]).view(np.float32)
+    for others in (-1, -INF):
+        groups.append(SoftmaxRows(np.where(is_special, specials[:, None, None], others).reshape(-1, length), FP16))
+    for zero in np.array([0.0, -0.0], np.float32):
+        groups.append(SoftmaxRows(np.where(is_special, zero, -zero), E4M3))
+    # Only a scale as large as the difference is small shows which score was taken for the maximum.
+    for bit, others in zip(*grid(walking_one(FP32.bits), [0x3F80_0000, 0xC000_0000]), strict=True):
+        pair = np.array([others, others ^ bit], np.uint32).view(np.float32)
+        if np.isfinite(pair).all():
+            scale = 2.0 ** np.clip(-np.frexp(np.ptp(pair))[1], FP32.min_exponent, FP32.max_exponent)
+            groups.append(SoftmaxRows(np.where(is_special, pair.max(), pair.min()), FP16, float(scale)))
+    return groups
 
 
 def flat_rows(rng: np.random.Generator, longest: int) -> list[SoftmaxRows]:
@@ -121,7 +140,9 @@ def run(run: Run) -> None:
     for length in (config.lanes, 32, config.max_row):
         check_rate(run, config, 3 if run.is_slow else 40_000 // length, length)
     if not run.is_slow:
-        check_softmax(run, "edges", run.at_full_rate(config), edge_rows(run.rng))
+        quick = run.at_full_rate(config)
+        check_softmax(run, "directed", quick, [*tie_rows(config.lanes), *lane_rows(config.lanes)])
+        check_softmax(run, "edges", quick, edge_rows(run.rng))
     longest = run.rng.normal(size=(3, config.max_row)).astype(np.float32)
     groups = [
         *directed_rows(),

@@ -3,11 +3,15 @@
 Only there can the lowest bits of the arithmetic change a result; random rows show them once in a million.
 """
 
+import functools
+
 import numpy as np
 
 from bwgmma.model import softmax as model
 from bwgmma.model import softmax_constants as const
-from bwgmma.model.formats import FP16, FP32
+from bwgmma.model.formats import FP16, FP32, SOFTMAX_FORMATS
+from bwgmma.model.matrices import pad
+from bwgmma.tb.benches.bit_patterns import walking_one
 from bwgmma.tb.sim.operations import SoftmaxRows
 
 LENGTH = 32
@@ -20,13 +24,7 @@ FAINT_GAPS = 17 + np.arange(1 << const.CURVE_IN_BITS) / 2**const.CURVE_IN_BITS
 
 
 def edge_rows(rng: np.random.Generator) -> list[SoftmaxRows]:
-    return [
-        *rate_edges(rng, 1000),
-        *power_edges(rng, 1000),
-        sum_edges(rng, 2000),
-        product_edges(rng, 40_000),
-        *sticky_edges(rng, 30),
-    ]
+    return [*rate_edges(rng, 1000), *power_edges(rng, 1000), sum_edges(rng, 2000), product_edges(rng, 40_000)]
 
 
 def rate_edges(rng: np.random.Generator, count: int) -> list[SoftmaxRows]:
@@ -84,14 +82,52 @@ def product_edges(rng: np.random.Generator, tries: int) -> SoftmaxRows:
     return _rows(np.column_stack([seconds[row], thirds[row, column]]))
 
 
-def sticky_edges(rng: np.random.Generator, count: int) -> list[SoftmaxRows]:
-    """Products with three ones at most, at each depth of the subnormals: a lone bit decides a tie."""
-    mantissas, rows = _weights(FAINT_GAPS)[0], []
-    seconds = rng.uniform(0, 3, count).astype(np.float32)
-    for second, inverse in zip(seconds, _inverses(seconds), strict=True):
-        gaps = FAINT_GAPS[np.bitwise_count(mantissas * inverse >> PRODUCT_CUT) <= 3]
-        rows.append([second, *rng.choice(gaps, LENGTH - 2, replace=len(gaps) < LENGTH)])
-    return [_rows(np.array(rows), out_exponent=exponent) for exponent in range(FP16.max_exponent + 1)]
+def tie_rows(lanes: int) -> list[SoftmaxRows]:
+    """A probability on a tie, or one bit beside it: in each format, at each depth of the subnormals, in every lane.
+
+    A row has three scores. The last one's weight is solved for, and the second steers the row's reciprocal.
+    """
+    groups, leading = [], 1 << const.PRODUCT_BITS - 1
+    for fmt in SOFTMAX_FORMATS:
+        for depth in range(fmt.frac_bits + 2):
+            half = leading >> fmt.frac_bits + 1 - depth
+            bits = np.append(0, walking_one(half.bit_length() - 1))
+            products = np.concatenate([(leading | half) + bits, (leading | 3 * half) - bits])
+            # The weight is halved twice, and the product lies between 1/2 and 1.
+            out_exponent = fmt.min_exponent - depth + 3
+            groups.append(SoftmaxRows(_from_each_lane(_scores_with_products(products), lanes), fmt, 1.0, out_exponent))
+    return groups
+
+
+def _scores_with_products(products: np.ndarray) -> np.ndarray:
+    """A row for each that some last weight times some reciprocal gives."""
+    gap_of, fillers, filler_terms = _tables()
+    totals = (np.linspace(1.3, 1.95, 61) * 2**const.SUM_BITS).astype(np.int64)
+    totals |= (1 << const.SUM_BITS - const.CURVE_IN_BITS) - 1  # The top of a step of the reciprocal's input.
+    mantissas = -(-(products[:, None] << PRODUCT_CUT) // _inverse_of(totals))
+    lasts = gap_of[np.minimum(mantissas, ONE + 1)]
+    lacking = totals - (1 << const.SUM_BITS) - _terms(lasts)
+    seconds = fillers[np.searchsorted(filler_terms, lacking, side="right") - 1]
+    inverses = _inverse_of((1 << const.SUM_BITS) + _terms(seconds) + _terms(lasts))
+    hits = _weights(lasts)[0] * inverses >> PRODUCT_CUT == products[:, None]
+    [rows], best = np.nonzero(hits.any(axis=1)), hits.argmax(axis=1)
+    return _rows(np.column_stack([seconds[rows, best[rows]], lasts[rows, best[rows]]])).scores
+
+
+@functools.cache
+def _tables() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gap that gives each mantissa halved twice, or else Inf. And gaps with their terms of the sum, rising."""
+    gaps = np.arange(3 << const.GAP_BITS, 0, -1) / 2**const.GAP_BITS
+    mantissas, right_shift = _weights(gaps)
+    gap_of = np.full(ONE + 2, np.inf)
+    gap_of[mantissas[right_shift == 2]] = gaps[right_shift == 2]
+    return gap_of, gaps, _terms(gaps)
+
+
+def _from_each_lane(scores: np.ndarray, lanes: int) -> np.ndarray:
+    """Each row filled up with -Inf to whole transfers, once for each lane in which it can start."""
+    padded = pad(scores, lanes, fill=-np.inf)
+    return np.concatenate([np.roll(padded, lane, axis=1) for lane in range(lanes)])
 
 
 def _rows(
@@ -121,4 +157,8 @@ def _terms(gaps: np.ndarray) -> np.ndarray:
 
 def _inverses(seconds: np.ndarray) -> np.ndarray:
     """The reciprocal's mantissa, for rows of the maximum and one more score."""
-    return (model.reciprocal(1 + _terms(seconds) / 2**const.SUM_BITS)[0] * ONE).astype(np.int64)
+    return _inverse_of((1 << const.SUM_BITS) + _terms(seconds))
+
+
+def _inverse_of(totals: np.ndarray) -> np.ndarray:
+    return (model.reciprocal(totals / 2**const.SUM_BITS)[0] * ONE).astype(np.int64)
