@@ -1,11 +1,12 @@
 """The manual's Python runs, its Verilog compiles, and its links lead somewhere."""
 
+import os
 import re
 from pathlib import Path
 
 import pytest
 
-from bwgmma import DotConfig, TileConfig
+from bwgmma import TileConfig
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.toolchain import icarus, process, tools
 
@@ -14,9 +15,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: str(page.relative_to(ROOT))
 )
-def test_python_examples_run(page):
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(code, {})
 
@@ -28,24 +30,35 @@ def test_the_drivers_example_compiles_and_runs(command):
     assert command.json("run", "k.elf")["instructions"] == 1
 
 
-def compile_example(page, config, folder):
+def strict_icarus(folder, *files):
     """Icarus warns of an input that floats, and of a port whose width is wrong."""
-    [code] = re.findall(r"```verilog\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    (folder / "example.v").write_text(code)
-    (folder / "design.v").write_text(design_of(config).text)
     tool = tools.find(tools.ICARUS)
-    command = [tool.path, "-g2005", "-Wportbind", "-Wimplicit", "-o", "example", "example.v", "design.v"]
-    assert process.run(command, cwd=folder, env=tool.environment()).strip() == ""
-    return folder / "example"
+    command = [tool.path, "-g2005", "-Wportbind", "-Wimplicit", "-o", "example", *files]
+    return process.run(command, cwd=folder, env=tool.environment()).strip()
 
 
-def test_the_dot_example_prints_65(tmp_path):
-    printed = process.run([icarus.runner(), compile_example("reference/verilog.md", DotConfig(), tmp_path)])
-    assert re.findall(r"^\w{8}$", printed, re.MULTILINE) == ["42820000"]
+@pytest.mark.parametrize("page", ["units/array.md", "units/softmax.md", "units/converter.md"])
+def test_a_units_verilog_example_prints_what_its_page_shows(page, command):
+    pattern = r"as\s`(\w+\.v)`\.\n\n```verilog\n(.*?)```\n\n```console\n\$ bwgmma (.*?)\n\$ (.*?)\n(.*?)```"
+    text = (ROOT / "docs" / page).read_text()
+    examples = re.findall(pattern, text, re.DOTALL)
+    assert 0 < len(examples) == text.count("```verilog")
+    for name, code, generate, simulate, shown in examples:
+        Path(name).write_text(code)
+        command(*generate.split())
+        assert strict_icarus(Path(), *re.findall(r"\w+\.v\b", simulate)) == ""
+        assert process.run(["sh", "-c", simulate], env=with_icarus_on_path()).strip() == shown.strip()
+
+
+def with_icarus_on_path():
+    return os.environ | {"PATH": f"{os.environ['PATH']}:{icarus.runner().parent}"}
 
 
 def test_the_tile_example_connects_every_input(tmp_path):
-    assert compile_example("reference/tile.md", TileConfig(), tmp_path).exists()
+    [code] = re.findall(r"```verilog\n(.*?)```", (ROOT / "docs/reference/tile.md").read_text(), re.DOTALL)
+    (tmp_path / "example.v").write_text(code)
+    (tmp_path / "design.v").write_text(design_of(TileConfig()).text)
+    assert strict_icarus(tmp_path, "example.v", "design.v") == ""
 
 
 def test_the_folders_and_files_that_it_names_exist():
