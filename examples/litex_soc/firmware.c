@@ -37,13 +37,18 @@ void run(void) {
     int status = bwgmma_gemm(&job);
     uint32_t cycles = bwgmma_cycles() - start;
 
+    /* The tile reaches the SDRAM alone. Were this address to wrap round, the job would spoil the result. */
+    const bwgmma_gemm_job outside = {
+        .m = 1, .n = 16, .k = 16, .a = job.b, .b = job.b, .d = (void *)(JOB_D + MAIN_RAM_SIZE),
+    };
     print("last", *last);
+    print("outside", bwgmma_gemm(&outside));
     print("status", status);
     print("cycles", cycles);
     while (!uart_txempty_read()) {}
 
     dump_base_write(JOB_D - MAIN_RAM_BASE);
-    dump_length_write(4 * JOB_M * JOB_N + 1024); /* It is done once it has asked for all, so it asks for more. */
+    dump_length_write(4 * JOB_M * JOB_N + 4096); /* It is done once it has asked for all, so it asks for more. */
     dump_enable_write(1);
     while (!dump_done_read()) {}
     sim_finish_write(1);

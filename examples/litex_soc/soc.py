@@ -1,5 +1,6 @@
 """A SoC of LiteX's own parts around the tile: VexRiscv with its caches, a Wishbone bus, and LiteDRAM with DDR3."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,26 +26,35 @@ SERIAL = [
 ]
 
 
-def make_soc(config: TileConfig, rom: bytes = b"", sdram: bytes = b"") -> Any:
+@dataclass(frozen=True)
+class Widths:
+    """In bits. The defaults are LiteX's usual bus, and the one DDR3 chip of an Arty A7."""
+
+    bus: int = 32
+    ddr3: int = 16
+
+
+def make_soc(config: TileConfig, widths: Widths, rom: bytes = b"", sdram: bytes = b"") -> Any:
     """With these first contents of its two memories. The CPU starts in the ROM, which holds no BIOS."""
     platform: Any = SimPlatform("SIM", [("sys_clk", 0, Pins(1)), ("serial", 0, *SERIAL)])
     soc: Any = SoCCore(
         platform,
         CLOCK_HZ,
+        bus_data_width=widths.bus,
         cpu_type="vexriscv",
         cpu_variant="standard",
         integrated_rom_size=ROM_BYTES,
-        integrated_rom_init=_words(rom.ljust(ROM_BYTES, b"\0")),
+        integrated_rom_init=_words(rom.ljust(ROM_BYTES, b"\0"), widths.bus),
         uart_name="sim",
         integrated_sram_size=0,
         with_timer=False,
     )
     soc.crg = CRG(platform.request("sys_clk"))
 
-    # The chip of an Arty A7: 16 bits at 800 MT/s, which is one beat of the tile's bus a cycle at best.
+    # 16 bits at 800 MT/s are one beat of the tile's bus a cycle at best.
     chip = MT41K128M16(CLOCK_HZ, "1:4")
-    soc.sdrphy = SDRAMPHYModel(chip, data_width=16, clk_freq=CLOCK_HZ, init=_words(sdram))
-    # LiteX's L2 cache writes back, and the tile's port would pass it by.
+    soc.sdrphy = SDRAMPHYModel(chip, data_width=widths.ddr3, clk_freq=CLOCK_HZ, init=_words(sdram, 32))
+    # `add_tile` refuses LiteX's L2 cache, which writes back: the tile's port would pass it by.
     soc.add_sdram("sdram", phy=soc.sdrphy, module=chip, l2_cache_size=0)
     add_tile(soc, config)
 
@@ -56,5 +66,5 @@ def make_soc(config: TileConfig, rom: bytes = b"", sdram: bytes = b"") -> Any:
     return soc
 
 
-def _words(data: bytes) -> list[int]:
-    return np.frombuffer(data, "<u4").tolist()
+def _words(data: bytes, bits: int) -> list[int]:
+    return np.frombuffer(data, f"<u{bits // 8}").tolist()

@@ -1,4 +1,4 @@
-"""The tile as a core for LiteX. This module needs the extra `litex`."""
+"""The tile as a core for LiteX. This package needs the extra `litex`."""
 
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,19 @@ from bwgmma.tb.designs import design_of
 from bwgmma.tb.toolchain.cache import cached, digest
 
 try:
-    from litedram.frontend.axi import LiteDRAMAXI2Native
     from litex.gen import LiteXModule
     from litex.soc.integration.soc import SoCRegion
-    from litex.soc.interconnect.axi import AXIInterface, AXILiteInterface
+    from litex.soc.interconnect import wishbone
+    from litex.soc.interconnect.axi import AXIInterface, AXILiteInterface, Wishbone2AXILite
     from litex.soc.interconnect.csr_eventmanager import EventManager, EventSourceLevel
     from migen import ClockSignal, Constant, Instance, ResetSignal, Signal
+
+    from bwgmma.litex.sdram import SdramBridge
 except ModuleNotFoundError as error:
     hint = f'bwgmma.litex needs {error.name}: install bwgmma with its extra `litex`, as in pip install ".[litex]"'
     raise ModuleNotFoundError(hint, name=error.name) from None
 
 REGION_BYTES = 1 << OFFSET_BITS
-BUFFERED_BEATS = 64  # LiteDRAM's default of 16 is less than its own latency.
 CHANNELS = ("aw", "ar", "w", "b", "r")
 
 
@@ -33,6 +34,7 @@ class Tile(LiteXModule):
     """
 
     specials: Any
+    submodules: Any
 
     def __init__(self, platform: Any, config: TileConfig = TileConfig()) -> None:  # noqa: B008
         design = design_of(config)
@@ -69,25 +71,45 @@ def add_tile(
 ) -> Tile:
     """Puts a tile on the SoC's bus at `origin`, and gives it an interrupt and a port of its own into LiteDRAM.
 
-    Call it after `add_sdram`. With the default name, LiteX's `mem.h` defines the `BWGMMA_BASE` that the driver takes.
+    Call it after `add_sdram(..., l2_cache_size=0)`. The tile reaches `main_ram` alone: any other address is the fault
+    `BUS`. With the default name, LiteX's `mem.h` defines the `BWGMMA_BASE` that the driver takes.
     """
-    if not hasattr(soc, "sdram"):
-        raise ValueError("the SoC has no LiteDRAM: call add_sdram first, or make a Tile and connect its m_axi yourself")
+    _check_memory(soc)
     if origin % REGION_BYTES:
         raise ValueError(f"the tile decodes {OFFSET_BITS} bits, so its origin must be a multiple of {REGION_BYTES:#x}")
-    tile = Tile(soc.platform, config)
+    tile, sdram = Tile(soc.platform, config), soc.bus.regions["main_ram"]
+    tile.bridge = SdramBridge(tile.m_axi, soc.sdram.crossbar, sdram.origin, sdram.size)
     soc.add_module(name=name, module=tile)
-    soc.bus.add_slave(name, tile.s_axil, SoCRegion(origin=origin, size=REGION_BYTES, cached=False))
+    soc.bus.add_slave(name, _slave_for(soc.bus, tile), SoCRegion(origin=origin, size=REGION_BYTES, cached=False))
     if soc.irq.enabled:
         soc.irq.add(name, use_loc_if_exists=True)
-    soc.submodules += LiteDRAMAXI2Native(
-        tile.m_axi,
-        soc.sdram.crossbar.get_port(data_width=tile.m_axi.data_width),
-        w_buffer_depth=BUFFERED_BEATS,
-        r_buffer_depth=BUFFERED_BEATS,
-        base_address=soc.bus.regions["main_ram"].origin,
-    )
     return tile
+
+
+def _check_memory(soc: Any) -> None:
+    """The CPU and the tile must see the same bytes in the SDRAM."""
+    if not hasattr(soc, "sdram") or "main_ram" not in soc.bus.regions:
+        raise ValueError("the SoC has no LiteDRAM: call add_sdram first, or make a Tile and connect its m_axi yourself")
+    if hasattr(soc, "l2_cache"):
+        raise ValueError(
+            "the SoC has LiteX's L2 cache, which writes back, so the CPU and the tile would read stale data: "
+            "give add_sdram l2_cache_size=0 (--l2-size 0 for a board's target)"
+        )
+    if soc.cpu.endianness != "little":
+        raise ValueError(f"the tile is little-endian, and the CPU {soc.cpu.name} is not")
+    if (start := soc.bus.regions["main_ram"].origin) >= SMEM_BASE:
+        raise ValueError(f"the tile reaches only addresses below {SMEM_BASE:#x}, and `main_ram` starts at {start:#x}")
+
+
+def _slave_for(bus: Any, tile: Tile) -> Any:
+    """What the SoC's bus connects to, in order to reach `s_axil`."""
+    if bus.data_width == tile.s_axil.data_width:
+        return tile.s_axil
+    # LiteX's AXI-Lite converter reads a register's neighbour too, and fails the whole read if that cannot be read.
+    # Its Wishbone converter does not.
+    narrow = wishbone.Interface(data_width=tile.s_axil.data_width, address_width=32, addressing="word")
+    tile.submodules += Wishbone2AXILite(narrow, tile.s_axil)
+    return narrow
 
 
 def _file_of(design: Design) -> Path:
