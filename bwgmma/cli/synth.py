@@ -17,6 +17,7 @@ from bwgmma.tb.cost.area import areas_by_block, fittings_of, synthesis_of
 from bwgmma.tb.cost.energy import NEEDED_COUNTERS, TileEnergy, unit_energy
 from bwgmma.tb.cost.switching import require_power
 from bwgmma.tb.cost.technology import Technology
+from bwgmma.tb.cost.wire_loads import WireLoad, WireLoads
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain.synthesis import FREE_RUNNING, Synthesis, transistors_of
 
@@ -30,6 +31,7 @@ def register(commands: Any) -> None:
     parser.add_argument("unit", choices=UNITS, nargs="?")
     files: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "FILE"}
     parser.add_argument("--liberty", **files, help="standard cells and any SRAM macros, for area and timing")
+    parser.add_argument("--wire-load", metavar="NAME", help="the library's model for the period with longer wires")
     parser.add_argument("--energy", action="store_true", help="estimate it from the toggles of the mapped netlist")
     parser.add_argument("--counters", type=Path, metavar="FILE", help="a run's --json report, for the tile's energy")
     parser.add_argument("--flat", action="store_true", help="synthesise the array or the tile whole, which is slow")
@@ -42,6 +44,7 @@ def synth(options: common.Options) -> None:
     """Print a unit's transistors, flops and logic depth; with liberty files, its area, timing and energy too.
 
     A memory of up to 32 words counts as flops. Deeper ones count in bits, and become macros if those are given.
+    The clock period is given twice: under the library's default wire-load model, and under one with longer wires.
     """
     if options.unit is None and options.liberty[1:] and options.liberty[-1] in UNITS:
         options.unit = options.liberty.pop()
@@ -50,12 +53,15 @@ def synth(options: common.Options) -> None:
     [config] = builds.configs([options.unit], options)
     if options.energy and not options.liberty:
         raise ValueError("--energy needs --liberty")
+    if options.wire_load is not None and not options.liberty:
+        raise ValueError("--wire-load needs --liberty")
     if options.counters and not (options.energy and isinstance(config, TileConfig)):
         raise ValueError("--counters is for the tile, with --energy")
     runs = _runs_in(options.counters) if options.counters else {}
     technology = Technology([Path(each) for each in options.liberty]) if options.liberty else None
     if technology and options.energy:
         require_power(technology.cells)
+    wire_loads = _wire_loads(technology, options.wire_load) if technology else {}
     synthesis = synthesis_of(config, FREE_RUNNING if options.free_running else None, flat=options.flat)
 
     facts: Facts = {"unit": options.unit, **dataclasses.asdict(synthesis.gates())}
@@ -64,7 +70,7 @@ def synth(options: common.Options) -> None:
     if len(blocks := synthesis.to_gates().blocks()) > 1 and not technology:
         facts["transistors_by_block"] = {name: transistors_of(census) for name, census in blocks.items()}
     if technology:
-        facts |= _in_cells(synthesis, technology)
+        facts |= _in_cells(synthesis, technology) | _periods(synthesis, technology, wire_loads)
         facts |= _energy(config, technology, runs) if options.energy else {}
     common.report(options, facts)
 
@@ -81,13 +87,31 @@ def _in_cells(synthesis: Synthesis, technology: Technology) -> Facts:
     facts["macros"] = {ram.role: f"{ram.count * x.across * x.down} of {x.macro.name}" for ram, x in made}
     if missing := [ram.role for ram in synthesis.deep_rams if ram.module not in fittings]:
         common.warn(f"no macro with ports enough is given, so the figures leave out these RAMs: {', '.join(missing)}")
-    facts["delay_ns"] = synthesis.cells(technology.cells.path).delay_ns
-    try:
-        found = timing.timing_of(synthesis.to_cells(technology.cells).flat, technology.cells, fittings)
-    except ToolError as error:
-        common.warn(f"there is no clock period: {error}")
-        return facts
-    return facts | {"period_ns": found.period_ns, "longest_path": f"from {found.start} to {found.end}"}
+    return facts | {"delay_ns": synthesis.cells(technology.cells.path).delay_ns}
+
+
+def _wire_loads(technology: Technology, chosen: str | None) -> dict[str, WireLoad | None]:
+    """The models under which the design is timed, by the prefix of their facts."""
+    models = WireLoads(technology.cells)
+    longer = models.longer() if chosen is None else models.named(chosen)
+    return {"": models.default} | ({"long_wires_": longer} if longer else {})
+
+
+def _periods(synthesis: Synthesis, technology: Technology, wire_loads: dict[str, WireLoad | None]) -> Facts:
+    netlist, fittings = synthesis.to_cells(technology.cells).flat, fittings_of(synthesis, technology)
+    facts: Facts = {}
+    for prefix, model in wire_loads.items():
+        try:
+            found = timing.timing_of(netlist, technology.cells, fittings, model)
+        except ToolError as error:
+            common.warn(f"there is no `{prefix}period_ns`: {error}")
+            break
+        facts[f"{prefix}period_ns"] = found.period_ns
+        facts[f"{prefix}wire_load"] = model.name if model else "none, so wires cost nothing"
+        if model and model.areas:
+            facts[f"{prefix}wire_load_meant_for"] = "blocks with an area of {:,.0f} to {:,.0f}".format(*model.areas)
+        facts[f"{prefix}longest_path"] = f"from {found.start} to {found.end}"
+    return facts
 
 
 def _energy(config: UnitConfig, technology: Technology, runs: dict[str, dict[str, int]]) -> Facts:

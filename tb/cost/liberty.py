@@ -1,6 +1,7 @@
 """Liberty files, as far as area, logic and energy need them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,10 +14,13 @@ SCALES = {"f": 1e-15, "p": 1e-12, "n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0}
 
 @dataclass
 class Group:
+    """`values` has each attribute's last value, and `repeated` all those of one that is written with brackets."""
+
     kind: str
     arguments: list[str]
     values: dict[str, list[str]] = field(default_factory=dict)
     groups: list["Group"] = field(default_factory=list)
+    repeated: dict[str, list[list[str]]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def name(self) -> str:
@@ -108,6 +112,7 @@ def _parse(text: str) -> Group:
                 at += 1
             else:
                 open_groups[-1].values[key] = arguments
+                open_groups[-1].repeated[key].append(arguments)
         else:
             at += 1  # The rest of an expression.
     [root] = open_groups

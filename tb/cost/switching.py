@@ -1,22 +1,24 @@
 """A mapped netlist, cycle by cycle, with the energy of every net that changes. Glitches and wires are not in it."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from bwgmma.rtl.export.structure import RamShape
-from bwgmma.tb.cost.liberty import Group, Library, truth_table
+from bwgmma.tb.cost.cell_power import powers_of
+from bwgmma.tb.cost.liberty import Library, truth_table
 from bwgmma.tb.cost.netlist import Box, Netlist, bits_of, levels_of
-from bwgmma.tb.cost.technology import TRANSITION_SECONDS, Fitting
+from bwgmma.tb.cost.technology import Fitting
 
-MOST_INPUTS = 6  # So that a truth table is one word.
+MAX_INPUTS = 6  # So that a truth table is one word.
 
 
 @dataclass(frozen=True)
 class Functions:
     outputs: np.ndarray
-    inputs: np.ndarray  # [functions, MOST_INPUTS]
+    inputs: np.ndarray  # [functions, MAX_INPUTS]
     tables: np.ndarray
 
     @classmethod
@@ -27,7 +29,7 @@ class Functions:
         return Functions(self.outputs[some], self.inputs[some], self.tables[some])
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        rows = values[self.inputs] @ (1 << np.arange(MOST_INPUTS, dtype=np.uint8))
+        rows = values[self.inputs] @ (1 << np.arange(MAX_INPUTS, dtype=np.uint8))
         return (self.tables >> rows).astype(np.uint8) & 1
 
 
@@ -36,28 +38,17 @@ def require_power(library: Library) -> None:
         raise ValueError(f"{library.path} lacks a `nom_voltage` or tables of `internal_power`, which energy needs")
 
 
-def pin_joules(library: Library, pin: Group, loads: np.ndarray) -> np.ndarray:
-    """The cell's own energy for one edge of this pin: the mean of the library's cases, whatever its state."""
-    tables = [table for case in pin.each("internal_power") for table in case.each("rise_power", "fall_power", "power")]
-    cases = [library.look_up(table, loads, TRANSITION_SECONDS) for table in tables] or [np.zeros(len(loads))]
-    return np.mean(cases, axis=0) * library.joules
-
-
-def input_joules(library: Library, pin: Group) -> float:
-    """For one edge at an input, with the charge of its capacitance."""
-    charge = pin.number("capacitance") * library.farads * library.supply**2 / 2
-    return charge + float(pin_joules(library, pin, np.zeros(1))[0])
-
-
 def clock_joules(netlist: Netlist, library: Library) -> dict[int, float]:
     """For each clock's net, what the flops on it take in a cycle."""
-    joules: dict[int, float] = {}
-    for kind, cells in netlist.cells.items():
-        for pin in library.cells[kind].each("pin") if library.cells[kind].each("ff") else ():
-            if pin.name == library.cells[kind].each("ff")[0].get("clocked_on"):
-                for net, count in zip(*np.unique(cells.at(pin.name), return_counts=True), strict=True):
-                    joules[int(net)] = joules.get(int(net), 0) + 2 * input_joules(library, pin) * int(count)
-    return joules
+    joules: dict[int, float] = defaultdict(float)
+    for power, cells in powers_of(netlist, library):
+        for flop in power.cell.each("ff"):
+            for pin in power.cell.each("pin"):
+                if pin.name == flop.get("clocked_on"):
+                    cycle = 2 * power.input_joules(pin)
+                    for net, count in zip(*np.unique(cells.at(pin.name), return_counts=True), strict=True):
+                        joules[int(net)] += cycle * int(count)
+    return dict(joules)
 
 
 class Circuit:
@@ -94,9 +85,9 @@ class Circuit:
                     wanted.append((flops, nets[name], f"{inversion}({flop.get('next_state')})"))
             for found, outputs, function in wanted:
                 names = [name for name in nets if name in function]
-                if len(names) > MOST_INPUTS:
-                    raise ValueError(f"the cell {kind} has more than {MOST_INPUTS} inputs, which is not implemented")
-                inputs = np.zeros((count, MOST_INPUTS), np.int32)
+                if len(names) > MAX_INPUTS:
+                    raise ValueError(f"the cell {kind} has more than {MAX_INPUTS} inputs, which is not implemented")
+                inputs = np.zeros((count, MAX_INPUTS), np.int32)
                 for n, name in enumerate(names):
                     inputs[:, n] = nets[name]
                 found.append(Functions(outputs, inputs, np.full(count, truth_table(function, names), np.uint64)))
@@ -105,18 +96,18 @@ class Circuit:
     def _net_joules(self, library: Library) -> np.ndarray:
         loads, joules = np.zeros(self._size), np.zeros(self._size)
         pins = [
-            (pin, cells.at(pin.name))
-            for kind, cells in self._netlist.cells.items()
-            for pin in library.cells[kind].each("pin")
+            (power, pin, cells.at(pin.name))
+            for power, cells in powers_of(self._netlist, library)
+            for pin in power.cell.each("pin")
             if pin.name in cells.pins
         ]
-        for pin, nets in pins:
+        for power, pin, nets in pins:
             if pin.get("direction") == "input":
                 np.add.at(loads, nets, pin.number("capacitance") * library.farads)
-                np.add.at(joules, nets, input_joules(library, pin))
-        for pin, nets in pins:
+                np.add.at(joules, nets, power.input_joules(pin))
+        for power, pin, nets in pins:
             if pin.get("direction") == "output":
-                joules[nets] += pin_joules(library, pin, loads[nets])
+                joules[nets] += power.internal_joules(pin, loads[nets])
         return joules
 
     def port(self, name: str) -> np.ndarray:

@@ -9,6 +9,7 @@ from pathlib import Path
 from bwgmma.tb.cost.liberty import Library
 from bwgmma.tb.cost.netlist import Netlist
 from bwgmma.tb.cost.technology import Fitting
+from bwgmma.tb.cost.wire_loads import WireLoad
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import process
 from bwgmma.tb.toolchain.cache import cached, digest
@@ -20,6 +21,7 @@ read_liberty cells.lib
 read_verilog gates.v
 link_design gates
 create_clock -name clk -period {period} [get_ports clk]
+{wire_load}
 {delays}
 report_checks -path_delay max -digits 4
 exit
@@ -35,8 +37,10 @@ class Timing:
     end: str
 
 
-def timing_of(netlist: Netlist, library: Library, fittings: Mapping[str, Fitting]) -> Timing:
-    """With an ideal clock, and the library's wire loads. Ports are not timed, and nor are RAMs without a macro."""
+def timing_of(
+    netlist: Netlist, library: Library, fittings: Mapping[str, Fitting], wire_load: WireLoad | None
+) -> Timing:
+    """With an ideal clock, and wires as the model has them. Ports are not timed, and nor are RAMs without a macro."""
     if not shutil.which("sta"):
         raise ToolError("OpenSTA's `sta` is not on PATH")
     rams = {f"ram{n}": box for n, box in enumerate(netlist.boxes) if box.module in fittings}
@@ -45,7 +49,8 @@ def timing_of(netlist: Netlist, library: Library, fittings: Mapping[str, Fitting
         macro = fittings[box.module].macro
         delays.append(f"set_input_delay {macro.access_seconds / library.seconds} -clock clk [get_ports {name}_out*]")
         delays.append(f"set_output_delay {macro.setup_seconds / library.seconds} -clock clk [get_ports {name}_in*]")
-    script = SCRIPT.format(period=PERIOD_SECONDS / library.seconds, delays="\n".join(delays))
+    wires = f"set_wire_load_model -name {_tcl_word(wire_load.name)}" if wire_load else ""
+    script = SCRIPT.format(period=PERIOD_SECONDS / library.seconds, wire_load=wires, delays="\n".join(delays))
     verilog, cells = "\n".join(_verilog(netlist, library, list(rams))), library.path.read_bytes()
 
     def make(folder: Path) -> None:
@@ -67,6 +72,10 @@ def timing_of(netlist: Netlist, library: Library, fittings: Mapping[str, Fitting
         raise ToolError(f"OpenSTA found no path: {process.likely_cause(report.splitlines())}")
     start, end = (rams[name].path if name in rams else netlist.owner(int(name[1:])) or "top" for name in ends)
     return Timing(round((PERIOD_SECONDS - float(slack[1]) * library.seconds) * 1e9, 3), start, end)
+
+
+def _tcl_word(text: str) -> str:
+    return re.sub(r"\W", lambda special: f"\\u{ord(special[0]):04x}", text)
 
 
 def _verilog(netlist: Netlist, library: Library, rams: list[str]) -> Iterator[str]:
