@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import area, bias, chip, language, loop, model_speed, peak, recipes, simulation, system
+from benchmarks import area, bias, chip, language, model_speed, peak, recipes, simulation, system
 
 BENCHMARKS = {
     "simulation": simulation.against_bare_loop,
@@ -12,7 +12,6 @@ BENCHMARKS = {
     "bias": bias.run,
     "recipes": recipes.run,
     "growth": simulation.growth,
-    "loop": loop.run,
     "language-layer": language.layer,
     "language-decoded-layer": language.decoded_layer,
     "language-accuracy": language.accuracy,

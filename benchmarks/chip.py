@@ -3,23 +3,19 @@
 import glob
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import bwgmma
 from benchmarks.common import figure, normal, table
-from benchmarks.loop import RELEASE
-from bwgmma.rtl.export.design import Design
-from bwgmma.rtl.export.structure import Structure
 from bwgmma.tb.cost.area import areas_by_block, synthesis_of
 from bwgmma.tb.cost.energy import TileEnergy
 from bwgmma.tb.cost.technology import Technology
-from bwgmma.tb.toolchain import process
 from bwgmma.tb.toolchain.synthesis import Synthesis
 
-TOP, SIZE, HEAD_SIZE = "bwgmma_tile", 512, 64
+SIZE = 512
+HEAD_SIZE = 64
 BLOCKS = {"array": "Array", "tmem": "TMEM", "smem": "SMEM", "softmax": "Softmax", "vector": "Vector, converter"}
 BLOCKS |= {"sequencer": "Sequencer", "dispatch": "Dispatch"}
 REST, CLOCK = "All else", "Clock of all flops"
@@ -40,22 +36,11 @@ def _areas(synthesis: Synthesis, technology: Technology) -> dict[str, np.ndarray
     return found
 
 
-def _released() -> Synthesis:
-    with tempfile.TemporaryDirectory() as folder:
-        process.run(["git", "clone", "--quiet", Path(__file__).parents[1], folder])
-        process.run(["git", "checkout", "--quiet", RELEASE], cwd=Path(folder))
-        process.run([sys.executable, "-m", "bwgmma", "verilog", "tile"], cwd=Path(folder))
-        text = Path(folder, f"{TOP}.v").read_text()
-    return Synthesis(Design(TOP, text, {}, {}, [ram.module for ram in Structure(text, TOP).rams], 0), by_module=True)
-
-
 def area() -> None:
-    technology, tiles = _technology(), [_released(), synthesis_of(bwgmma.TileConfig())]
-    areas = [_areas(each, technology) for each in tiles]
-    rows = [(name, *(f"{each[name].sum():.2f}" for each in areas)) for name in areas[0]]
-    rows.append(("**Whole tile**", *(f"{np.sum(list(each.values())):.2f}" for each in areas)))
-    rows.append(("Deep RAMs", *(str(sum(ram.count for ram in each.deep_rams)) for each in tiles)))
-    table(("mm2", RELEASE, "Now"), rows)
+    areas = _areas(synthesis_of(bwgmma.TileConfig()), _technology())
+    areas["**Whole tile**"] = np.sum(list(areas.values()), axis=0)
+    rows = ((name, *(f"{x:.2f}" for x in (*kinds, kinds.sum()))) for name, kinds in areas.items())
+    table(("Block", "Logic, mm2", "Flops, mm2", "SRAM macros, mm2", "Total, mm2"), rows)
 
 
 def _runs() -> dict[str, tuple[int, dict[str, int]]]:
