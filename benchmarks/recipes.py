@@ -10,12 +10,12 @@ from benchmarks.common import table
 MODEL, TEXT, TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", Path("/usr/share/common-licenses/GPL-3"), 128
 PROFILES = ("exact", "h100")
 ROWS: dict[str, dict[str, Any]] = {
-    "None: one power of two": {},
+    "None: powers of two": {},
     "`tensor`": {"recipe": "tensor"},
     "`rowwise`": {"recipe": "rowwise"},
     "`block128`": {"recipe": "block128"},
     "`mxfp8`": {"recipe": "mxfp8"},
-    "`mxfp8`, scales rounded up": {"recipe": "mxfp8", "scale_rounding": "up"},
+    "`mxfp8`, scales rounded down": {"recipe": "mxfp8", "scale_rounding": "floor"},
     "`nvfp4`": {"recipe": "nvfp4"},
     "`mxfp4`": {"recipe": "mxfp4"},
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bwgmma import arguments, float64
+from bwgmma import float64
 from bwgmma.conversion import convert, quantize
 from bwgmma.model.formats import E4M3, FP16, FP32, Format
 from bwgmma.model.rounding import widen
@@ -56,18 +56,19 @@ def with_room_for_fp16(a: Operand, b: Operand) -> tuple[Operand, Operand]:
     return a.coarser(from_a), b.coarser(needed - from_a)
 
 
-def scale_options(a: Operand, b: Operand, scale: float = 1.0) -> dict[str, Any]:
-    """`gemm`'s arguments for these operands' scales. One that we chose is never allowed to spoil a result."""
-    exponent = arguments.power_of_two("scale", scale) + a.exponent + b.exponent
-    return {"scale": Fraction(2) ** exponent, "rescue": True if a.is_quantized or b.is_quantized else None}
+def attention_with_exponent(
+    q: np.ndarray, k: np.ndarray, v: np.ndarray, scale: float, exponent: int, **options: Any
+) -> np.ndarray:
+    """`attention` of codes, whose scores also have the scale 2^exponent."""
+    # Past either end of FP32, the weights are all equal or all but the largest are zero, as they are at that end.
+    with np.errstate(over="ignore"):
+        combined = np.ldexp(softmax_scale(scale), exponent)
+    return attention(q, k, v, scale=float(np.clip(combined, 2.0**FP32.min_exponent, FP32.largest)), **options)
 
 
 def scaled_attention(q: Operand, k: Operand, v: Operand, scale: float, dtype: type, **options: Any) -> np.ndarray:
-    # Past either end of FP32, the weights are all equal or all but the largest are zero, as they are at that end.
-    with np.errstate(over="ignore"):
-        combined = np.ldexp(softmax_scale(scale), q.exponent + k.exponent)
-    limited = float(np.clip(combined, 2.0**FP32.min_exponent, FP32.largest))
-    out = attention(q.codes, k.codes, v.codes, scale=limited, **options).astype(dtype, copy=False)
+    exponent = q.exponent + k.exponent
+    out = attention_with_exponent(q.codes, k.codes, v.codes, scale, exponent, **options).astype(dtype, copy=False)
     with np.errstate(over="ignore", invalid="ignore"):
         for part in blocks(out.shape, PIECE):
             np.copyto(out[part], np.ldexp(widen(out[part]), v.exponent), "same_kind", ~np.isnan(out[part]))

@@ -29,11 +29,7 @@ def load(backend: bwgmma.Backend | None) -> Any:
     if backend is None:
         return transformers.AutoModelForCausalLM.from_pretrained(MODEL).eval()
 
-    # One sequence without padding needs no mask but the causal one.
-    def attend(_layer: Any, q: Any, k: Any, v: Any, _mask: Any, **_: Any) -> tuple[Any, None]:
-        return bwgmma.pytorch.quantized_attention(q, k, v, causal=True, backend=backend).transpose(1, 2), None
-
-    transformers.AttentionInterface.register(name := f"bwgmma_{backend.name}", attend)
+    name = bwgmma.pytorch.register_attention(f"bwgmma_{backend.name}", backend=backend)
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, attn_implementation=name).eval()
     bwgmma.pytorch.replace_linear(model.transformer, backend=backend)
     return model

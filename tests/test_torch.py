@@ -3,50 +3,16 @@
 import copy
 import inspect
 import io
-import os
-import warnings
 
-import numpy as np
 import pytest
 from oracles import same_bits
+from torch_helpers import bridge, distance, nn, rounded, seeded, swapped, torch, transformers  # noqa: F401
 
 import bwgmma
-
-if not os.environ.get("BWGMMA_REQUIRE_TORCH"):
-    pytest.importorskip("torch")
-    pytest.importorskip("transformers")
-
-import torch
-import transformers
-from torch import nn
-from torch.nn.utils import parametrizations, parametrize
-
-from bwgmma import pytorch as bridge
-
-pytestmark = pytest.mark.filterwarnings("error:.*(FP8|no gradient)")
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def distance(got, wanted):
-    return float((got.detach() - wanted.detach()).norm() / wanted.detach().norm())
-
-
-def swapped(model, **options):
-    bridge.replace_linear(model, **options)
-    return model
 
 
 def two_layers():
     return nn.Sequential(nn.Linear(40, 20), nn.Sequential(nn.ReLU(), nn.Linear(20, 7, bias=False)))
-
-
-def rounded(x):
-    codes, scale = bwgmma.quantize(x.detach().numpy())
-    return torch.from_numpy(codes.astype(np.float32) * np.float32(scale))
 
 
 def is_in_fp8(layer):
@@ -57,11 +23,10 @@ def is_in_fp8(layer):
 @pytest.mark.parametrize("name", ["e4m3", "e5m2", "bf16"])
 def test_tensors_keep_their_format(name):
     x = torch.randn(5, 40, requires_grad=True)
-    with pytest.warns(UserWarning, match="no gradient flows through this convert"):
-        codes = bridge.convert(x, name)
+    codes = bridge.convert(x, name)
     assert torch.equal(codes.float(), x.to(codes.dtype).float())
     plain = bwgmma.convert(x.detach().numpy(), name)
-    same_bits(bridge.gemm(codes, codes.T).numpy(), bwgmma.gemm(plain, plain.T))
+    same_bits(bridge.gemm(codes, codes.T).detach().numpy(), bwgmma.gemm(plain, plain.T))
 
 
 def test_every_function_of_the_numpy_api_is_there():
@@ -86,12 +51,13 @@ def test_packed_fp4():
 
 
 def test_attention_follows_torch_and_so_do_its_gradients():
-    inputs = torch.randn(3, 2, 4, 30, 16, requires_grad=True)
+    q, k, v = torch.randn(3, 2, 4, 30, 16)
+    assert distance(bridge.quantized_attention(q, k, v), nn.functional.scaled_dot_product_attention(q, k, v)) < 0.08
+    inputs = torch.stack([q, k, v]).to(torch.float8_e4m3fn).float().requires_grad_()
     got = bridge.quantized_attention(*inputs, causal=True)
     wanted = nn.functional.scaled_dot_product_attention(*inputs, is_causal=True)
     assert distance(got, wanted) < 0.08
-    upstream, seen = torch.randn_like(got), torch.stack([rounded(each) for each in inputs]).requires_grad_()
-    [straight] = torch.autograd.grad(nn.functional.scaled_dot_product_attention(*seen, is_causal=True), seen, upstream)
+    [straight] = torch.autograd.grad(wanted, inputs, upstream := torch.randn_like(got))
     assert distance(torch.autograd.grad(got, inputs, upstream)[0], straight) < 1e-5
 
 
@@ -116,6 +82,7 @@ def test_attention_on_tiny_inputs_is_the_mean():
         (lambda x: bridge.gemm(x, x.T, x[:, :4], scale=2), lambda x: 2 * x @ x.T + x[:, :4]),
         (lambda x: bridge.dot(x, x, x[:, 0]), lambda x: (x * x).sum(-1) + x[:, 0]),
         (lambda x: bridge.softmax(x, to="fp16", scale=0.5), lambda x: (0.5 * x).softmax(-1)),
+        (lambda x: bridge.convert(x, "fp16"), lambda x: x),
         (bridge.prune, lambda x: x * (bridge.prune(x.detach()) != 0)),
     ],
 )
@@ -126,14 +93,64 @@ def test_functions_have_gradients(ours, theirs):
     assert distance(got, wanted) < 1e-6
 
 
+@pytest.mark.parametrize("recipe", ["tensor", "rowwise", "block128", "mxfp8", "mxfp4", "nvfp4"])
+def test_a_quantized_tensor_has_a_straight_through_gradient(recipe):
+    x, w, upstream = torch.randn(4, 32, requires_grad=True), torch.randn(32, 32, requires_grad=True), torch.randn(4, 32)
+    a, b = bridge.quantize(x, recipe=recipe), bridge.quantize(w, recipe=recipe).T
+    of_x, of_w = torch.autograd.grad(x + bridge.gemm(a, b), (x, w), upstream)
+    assert distance(of_x, upstream + upstream @ b.dequantize().T) < 1e-6
+    assert distance(of_w, upstream.T @ a.dequantize()) < 1e-6
+    [chained] = torch.autograd.grad(bridge.gemm(a, b, to="e4m3").dequantize(), x, upstream)
+    assert distance(chained, of_x - upstream) < 1e-6
+
+
+ONES = torch.ones(32, 32).to(torch.float8_e4m3fn)
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        lambda x: bridge.convert(x).float(),
+        lambda x: bridge.gemm(bridge.convert(x), ONES),
+        lambda x: bridge.gemm(bridge.convert(x, "e2m1"), bridge.convert(ONES, "e2m1")),
+        lambda x: bridge.gemm(x.to(ONES.dtype), ONES),
+        lambda x: bridge.gemm(bridge.quantize(x)[0], ONES),
+        lambda x: bridge.gemm(bridge.quantize(x, recipe="rowwise").codes, ONES),
+        lambda x: bridge.gemm(ONES, ONES, a_scales=x[:, :1]),
+        lambda x: bridge.dequantize_mx(*bridge.quantize_mx(x)),
+        lambda x: bridge.softmax(x).float(),
+        lambda x: bridge.attention(*[bridge.convert(x)] * 3),
+        lambda x: bridge.unpack(bridge.pack(bridge.convert(x)), "e4m3").float(),
+    ],
+)
+def test_a_gradient_that_cannot_be_right_is_an_error(branch):
+    x = torch.randn(32, 32, requires_grad=True)
+    (x + branch(x.detach())).sum().backward()
+    with pytest.raises(RuntimeError, match="no gradient flows through"):
+        (x + branch(x)).sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_a_forward_mode_gradient_is_an_error():
+    with torch.autograd.forward_ad.dual_level(), torch.no_grad(), pytest.raises(NotImplementedError, match="jvp"):
+        swapped(nn.Linear(2, 2))(torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2)))
+
+
+@pytest.mark.parametrize("fp8_backward", [False, True])
+def test_a_gradient_penalty_has_its_gradient(fp8_backward):
+    layer, x = swapped(nn.Linear(8, 6), fp8_backward=fp8_backward), torch.randn(5, 8, requires_grad=True)
+    [slope] = torch.autograd.grad(layer(x).sum(), x, create_graph=True)
+    (slope.sum() + layer.weight.sum()).backward()
+    assert torch.equal(layer.weight.grad, torch.full((6, 8), 5.0 + 1))
+
+
 def test_linear_layers_are_swapped():
     model, x = two_layers(), torch.randn(2, 9, 40)
     wanted = model(x)
     layers = bridge.replace_linear(model)
     on_model = model(x)
     assert len(layers) == 2 and 0 < distance(on_model, wanted) < 0.1
-    for layer in layers:
-        layer.options["backend"] = "verilator"
+    bridge.replace_linear(model, backend="verilator")
     same_bits(model(x).detach().numpy(), on_model.detach().numpy())
 
 
@@ -148,7 +165,7 @@ def test_a_swapped_layer_keeps_its_state():
     parameters, keys, calls = list(model.parameters()), list(model.state_dict()), []
     model[0].register_forward_hook(lambda *_: calls.append(1))
     [first, _] = bridge.replace_linear(model)
-    assert isinstance(first, nn.Linear) and isinstance(first, bridge.Linear) and not first.training
+    assert type(first) is nn.Linear and not first.training
     assert (first.in_features, first.out_features) == (40, 20) and list(model.state_dict()) == keys
     assert all(now is before for now, before in zip(model.parameters(), parameters, strict=True))
     other = swapped(two_layers())
@@ -163,6 +180,8 @@ def test_copies_are_independent_and_still_swapped():
     wanted, copies = model(x), [copy.deepcopy(model), torch.load(io.BytesIO(saved.getvalue()), weights_only=False)]
     model[1].weight.data.zero_()
     assert not model(x).any() and all(torch.equal(each(x), wanted) for each in copies)
+    with pytest.raises(ValueError, match="shallow copy"):
+        copy.copy(model[1])(torch.ones(7))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
@@ -187,11 +206,11 @@ def test_tied_and_shared_layers():
 @pytest.mark.parametrize("swaps_first", [False, True])
 def test_parametrisations(swaps_first):
     layer = nn.Linear(8, 6)
-    for step in (swapped, parametrizations.weight_norm)[:: 1 if swaps_first else -1]:
+    for step in (swapped, nn.utils.parametrizations.weight_norm)[:: 1 if swaps_first else -1]:
         step(layer)
     layer(torch.randn(2, 8)).sum().backward()
     assert layer.parametrizations.weight.original0.grad.any() and is_in_fp8(layer) and is_in_fp8(copy.deepcopy(layer))
-    parametrize.remove_parametrizations(layer, "weight")
+    nn.utils.parametrize.remove_parametrizations(layer, "weight")
     assert is_in_fp8(layer)
 
 
@@ -220,53 +239,15 @@ def test_skip_takes_exact_names():
             bridge.replace_linear(model, skip=[name])
     with pytest.raises(ValueError, match="profile must be"):
         bridge.replace_linear(model, profile="h1000")
-    assert type(model.head) is nn.Linear
-    assert bridge.replace_linear(model, skip="lm_head") == [model.head] and type(model.lm_head) is nn.Linear
-
-
-def test_a_layer_with_its_own_forward_is_left_with_a_warning():
-    class Doubled(nn.Linear):
-        def forward(self, x):
-            return 2 * super().forward(x)
-
-    with pytest.warns(UserWarning, match="not swapped, so not in FP8: 0"):
-        assert bridge.replace_linear(nn.Sequential(Doubled(2, 2))) == []
-
-
-def test_a_parent_that_takes_the_weight_is_noticed():
-    class Fused(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.layers = nn.ModuleList([nn.Linear(2, 2), nn.Linear(2, 2)])
-
-        def forward(self, x):
-            return self.layers[0](x.to(self.layers[0].weight.dtype)) @ self.layers[1].weight.T
-
-    with pytest.warns(UserWarning, match="never called") as caught:
-        swapped(nn.Sequential(Fused()))(torch.ones(2))
-    assert len(caught) == 1 and "Fused read the weight of 0.layers.1" in str(caught[0].message)
+    assert not is_in_fp8(model.head)
+    assert bridge.replace_linear(model, skip="lm_head") == [model.head]
+    assert is_in_fp8(model.head) and not is_in_fp8(model.lm_head)
 
 
 def test_a_compiled_model_gives_the_same_bits():
     model, x = swapped(two_layers()), torch.randn(5, 40)
     with torch.no_grad():
         assert torch.equal(torch.compile(model, backend="eager")(x), model(x))
-
-
-@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
-@pytest.mark.parametrize("is_padded", [False, True])
-def test_torchs_own_transformer_never_takes_its_fused_path(is_padded, monkeypatch):
-    model = nn.Transformer(16, 2, 2, 1, 32, batch_first=True).eval()
-    x, padding = torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[5], [3]]) if is_padded else None
-    products = []
-    monkeypatch.setattr("bwgmma.pytorch.linear.gemm", lambda *x, **y: products.append(1) or bwgmma.gemm(*x, **y))
-    with torch.no_grad():
-        wanted = model(x, x, src_key_padding_mask=padding)
-        with pytest.warns(UserWarning, match=r"self_attn\.out_proj.*MultiheadAttention"):
-            layers = bridge.replace_linear(model)
-        products.clear()
-        assert 1e-4 < distance(model(x, x, src_key_padding_mask=padding), wanted) < 0.1
-    assert len(products) == len(layers) == 6
 
 
 SIZES = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2}
@@ -287,15 +268,13 @@ def test_models_of_transformers_run_learn_and_save(name, tmp_path):
     model, tokens = MODELS[name]().eval(), torch.randint(50, (2, 9))
     wanted = model(tokens, labels=tokens).logits
     layers = bridge.replace_linear(model)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = model(tokens, labels=tokens)
-        result.loss.backward()
-        model.save_pretrained(tmp_path)
-        loaded = type(model).from_pretrained(tmp_path)
-        assert torch.equal(loaded(tokens, labels=tokens).logits, wanted)
-        assert torch.equal(swapped(loaded)(tokens, labels=tokens).logits, result.logits)
+    result = model(tokens, labels=tokens)
+    result.loss.backward()
+    model.save_pretrained(tmp_path)
+    loaded = type(model).from_pretrained(tmp_path)
+    assert torch.equal(loaded(tokens, labels=tokens).logits, wanted)
+    assert torch.equal(swapped(loaded)(tokens, labels=tokens).logits, result.logits)
     assert 1e-3 < distance(result.logits, wanted) < 0.15 and all(each.weight.grad is not None for each in layers)
-    never_called = {path for path, each in model.named_modules() if getattr(each, "last_called", 1) == 0}
-    noticed = {str(each.message).split()[5] for each in caught if "never called" in str(each.message)}
-    assert noticed == never_called and all(path.endswith("dt_proj") for path in noticed)
+    assert inspect.signature(model.forward) == inspect.signature(MODELS[name]().forward)
+    if model.can_generate():
+        assert model.generate(tokens, min_new_tokens=2, max_new_tokens=2).shape[1] in (3, 11)

@@ -1,36 +1,15 @@
 """Recipes in PyTorch: against `torch._scaled_mm`, in swapped layers, and in their gradients."""
 
 import copy
-import os
+import io
 
 import pytest
+from torch_helpers import bridge, distance, nn, seeded, swapped, torch  # noqa: F401
 
-if not os.environ.get("BWGMMA_REQUIRE_TORCH"):
-    pytest.importorskip("torch")
-    pytest.importorskip("transformers")
-
-import torch
-from torch import nn
+# isort: split
 from transformers.integrations.finegrained_fp8 import FP8Linear
 
-from bwgmma import pytorch as bridge
 from bwgmma.scaled_array import RECIPES
-
-pytestmark = pytest.mark.filterwarnings("error:.*(FP8|no gradient)")
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def distance(got, wanted):
-    return float((got.detach() - wanted.detach()).norm() / wanted.detach().norm())
-
-
-def swapped(model, **options):
-    bridge.replace_linear(model, **options)
-    return model
 
 
 def rounded(x, recipe, **options):
@@ -72,7 +51,7 @@ def test_a_layer_in_each_recipe_and_its_gradients(recipe):
     layer, x = swapped(nn.Linear(200, 140), recipe=recipe), torch.randn(2, 3, 200, requires_grad=True)
     inputs, weight = rounded(x, recipe), rounded(layer.weight.T, recipe, axis=0)
     y = layer(x)
-    assert distance(y, inputs @ weight + layer.bias) < 1e-6 and recipe in repr(layer)
+    assert distance(y, inputs @ weight + layer.bias) < 1e-6
     y.backward(upstream := torch.randn_like(y))
     assert distance(x.grad, upstream @ weight.T) < 1e-6
     assert distance(layer.weight.grad, upstream.flatten(0, 1).T @ inputs.flatten(0, 1)) < 1e-6
@@ -108,8 +87,8 @@ def test_a_layer_that_is_quantised_already_keeps_its_codes_and_scales(recipe):
     layer, stored = quantised_layer(recipe, torch.randn(160, 256) / 50, bias)
     keys = list(layer.state_dict())
     assert bridge.replace_linear(nn.Sequential(layer)) == [layer] and list(layer.state_dict()) == keys
-    y = layer(x)
-    assert distance(y, rounded(x, recipe) @ stored.dequantize().T + bias) < 1e-6
+    y, inputs = layer(x), rounded(x, "rowwise" if recipe == "tensor" else recipe)
+    assert distance(y, inputs @ stored.dequantize().T + bias) < 1e-6
     y.sum().backward()
     assert distance(x.grad, stored.dequantize().sum(0).expand(3, -1)) < 1e-6 and layer.weight.grad is None
     assert torch.equal(layer.float()(x), y) and torch.equal(swapped(layer)(x), y)
@@ -117,18 +96,32 @@ def test_a_layer_that_is_quantised_already_keeps_its_codes_and_scales(recipe):
     assert distance(swapped(layer, recipe="rowwise")(x), inputs @ stored.dequantize().T + bias) < 1e-6
 
 
+def test_the_scales_of_compressed_tensors_and_modelopt_are_applied():
+    weight, x, smoothing = torch.randn(32, 64) / 50, torch.randn(3, 64), torch.rand(64) + 0.5
+    nv, rows = bridge.quantize(weight, recipe="nvfp4"), bridge.quantize(weight * smoothing, recipe="rowwise")
+    packed = {"weight_packed": nv.codes.view(torch.uint8), "weight_global_scale": torch.tensor([1 / nv.scale])}
+    assert distance(swapped(OwnLinear(None, weight_scale=nv.scales, **packed))(x), x @ weight.T) < 0.2
+    layer = OwnLinear(None, weight=rows.codes, weight_scale=rows.scales, pre_quant_scale=1 / smoothing)
+    assert distance(swapped(layer)(x), x @ weight.T) < 0.06
+
+
 def test_scales_that_we_cannot_use_are_refused_before_anything_is_swapped():
     codes = torch.ones(192, 192).to(torch.float8_e4m3fn)
     for layer, cause in (
         (FP8Linear(192, 192, (64, 64)), "fit no recipe"),
-        (FP8Linear(192, 192, (96, 96)), "only blocks of 128"),
-        (OwnLinear(None, weight=codes, weight_scale=torch.ones(()), weight_zero_point=torch.ones(())), "zero_point"),
-        (OwnLinear(None, weight=codes.to(torch.int8), weight_scale=torch.ones(())), "not FP8"),
+        (FP8Linear(192, 192, (96, 96)), "fit no recipe"),
+        (OwnLinear(None, weight=codes), "no scale"),
+        (OwnLinear(None, weight=codes, weight_scale=torch.ones(()), weight_zero_point=torch.ones(())), "zero points"),
+        (OwnLinear(None, weight=codes, weight_scale=torch.ones(()), weight_g_idx=torch.ones(192)), "weight_g_idx"),
+        (OwnLinear(None, weight=codes.to(torch.int8), weight_scale=torch.ones(())), "int8 codes"),
     ):
-        model = nn.Sequential(nn.Linear(2, 2), layer)
+        if isinstance(layer, FP8Linear):
+            nn.init.ones_(layer.weight_scale_inv)
+        model, x = nn.Sequential(nn.Linear(2, 2), layer), torch.randn(2)
+        wanted = model[0](x)
         with pytest.raises(ValueError, match=f"cannot swap 1, .*{cause}"):
             bridge.replace_linear(model)
-        assert type(model[0]) is nn.Linear
+        assert torch.equal(model[0](x), wanted)
 
 
 @pytest.mark.parametrize(
@@ -176,3 +169,25 @@ def test_gradients_are_e5m2_unbiased_and_each_layers_own(recipe):
     one, other = (gradients(layer, x, upstream)[0][:, 1:] for layer in layers)
     assert one.unique().tolist() == pytest.approx([1, 1.25]) and one.mean() == pytest.approx(1.05, abs=0.003)
     assert not torch.equal(one, other)
+
+
+def reloaded(state):
+    torch.save(state, saved := io.BytesIO())
+    return torch.load(io.BytesIO(saved.getvalue()))
+
+
+def test_a_resumed_run_goes_on_with_the_bits_that_the_first_would_have_drawn():
+    first, resumed = (swapped(nn.Linear(32, 32), fp8_backward=True) for _ in range(2))
+    x, upstream = torch.randn(8, 32, requires_grad=True), torch.randn(8, 32)
+    in_step_one = gradients(first, x, upstream)
+    resumed.load_state_dict(reloaded(first.state_dict()))
+    in_step_two = gradients(resumed, x, upstream)
+    assert list(first.state_dict()) == ["weight", "bias"] and not any(map(torch.equal, in_step_one[:2], in_step_two))
+    assert all(map(torch.equal, in_step_two, gradients(first, x, upstream)))
+
+
+def test_a_run_resumed_from_the_weights_alone_draws_new_bits():
+    layer, x, upstream = nn.Linear(32, 32), torch.randn(8, 32, requires_grad=True), torch.randn(8, 32)
+    in_step_one = gradients(swapped(copy.deepcopy(layer), fp8_backward=True), x, upstream)[1]
+    layer.weight.data -= 1e-6 * in_step_one
+    assert not torch.equal(gradients(swapped(layer, fp8_backward=True), x, upstream)[1], in_step_one)

@@ -1,6 +1,7 @@
 """bwgmma for PyTorch tensors. Only this package imports torch, which is not a dependency."""
 
 from bwgmma.model.profiles import custom
+from bwgmma.pytorch.float_attention import quantized_attention
 from bwgmma.pytorch.functions import (
     attention,
     compress,
@@ -12,13 +13,12 @@ from bwgmma.pytorch.functions import (
     prune,
     quantize,
     quantize_mx,
-    quantized_attention,
     softmax,
     unpack,
 )
 from bwgmma.pytorch.huggingface import register_attention
-from bwgmma.pytorch.linear import Linear
-from bwgmma.pytorch.swap import replace_linear
+from bwgmma.pytorch.macs import count_macs
+from bwgmma.pytorch.swap import Linear, replace_linear
 from bwgmma.pytorch.tensors import SHARED, to_numpy, to_torch
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "attention",
     "compress",
     "convert",
+    "count_macs",
     "custom",
     "dequantize_mx",
     "dot",

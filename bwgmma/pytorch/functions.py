@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-import warnings
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +10,11 @@ import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
 
 import bwgmma
-from bwgmma.probabilities import attention_shape
-from bwgmma.pytorch.gradients import as_quantized, attention_formula, wants_gradient, widened, with_gradient_of
-from bwgmma.pytorch.tensors import FP4_PAIRS, QuantizedTensor, to_numpy, to_torch, untraced
-from bwgmma.quantized import Operand, scaled_attention
+from bwgmma.pytorch import macs
+from bwgmma.pytorch.float_attention import attention_formula, visibility
+from bwgmma.pytorch.gradients import no_gradient, wants_gradient, widened, with_gradient_of, without_gradient
+from bwgmma.pytorch.tensors import FP4_PAIRS, QuantizedTensor, inward, to_numpy, to_torch, untraced
 from bwgmma.scaled_array import Quantized
-from bwgmma.visibility import Visibility
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -26,59 +25,84 @@ ACTIVATIONS = {
 }
 
 
-def _inward(value: Any) -> Any:
-    if isinstance(value, QuantizedTensor):
-        return value.to_numpy()
-    return to_numpy(value) if isinstance(value, torch.Tensor) else value
+def _on_tensors(
+    function: Callable[..., Any],
+    formula: Callable[..., Any] = lambda **_: None,
+    count: Callable[..., int] = lambda *_, **__: 0,
+) -> Callable[..., Any]:
+    """`formula` takes the same arguments and gives the unrounded result, or None if that has no gradient.
 
-
-def _on_tensors(function: Callable[..., Any], formula: Callable[..., Any] = lambda **_: None) -> Callable[..., Any]:
-    """`formula` takes the same arguments and gives the unrounded result, or None if that has no gradient."""
+    `count` gives the MACs, from the result's shape and the arguments as arrays.
+    """
+    signature = inspect.signature(function)
 
     @untraced
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        given = (each.codes if isinstance(each, Quantized) else each for each in (*args, *kwargs.values()))
-        tensors = [each for each in given if isinstance(each, torch.Tensor)]
-        device = tensors[0].device if tensors else "cpu"
-
-        def outward(value: Any) -> Any:
-            if isinstance(value, Quantized):
-                return QuantizedTensor(
-                    outward(value.codes), outward(value.scales), value.scale, value.recipe, value.axis
-                )
-            if isinstance(value, tuple):
-                return tuple(map(outward, value))
-            return to_torch(value).to(device) if isinstance(value, np.ndarray) else value
-
-        result: Any = function(*map(_inward, args), **{name: _inward(value) for name, value in kwargs.items()})
-        result = outward(result)
+        given = signature.bind(*args, **kwargs).arguments
+        parts = (part for each in given.values() for part in (each if isinstance(each, Quantized) else (each,)))
+        tensors = [each for each in parts if isinstance(each, torch.Tensor)]
+        arrays = {name: inward(value) for name, value in given.items()}
+        found = function(**arrays)
+        macs.record(on_bwgmma=count(_shape(found[0] if isinstance(found, tuple) else found), **arrays))
+        result = _outward(found, tensors[0].device if tensors else "cpu")
         if not wants_gradient(*tensors):
             return result
-        # An FP8 tensor's gradient would be FP8 too, and mostly zeros.
-        is_wide = isinstance(result, torch.Tensor) and result.is_floating_point() and result.element_size() > 1
-        if is_wide and (exact := formula(**inspect.signature(function).bind(*args, **kwargs).arguments)) is not None:
-            return with_gradient_of(exact, result)
-        warnings.warn(
-            f"no gradient flows through this {function.__name__}; detach its inputs if none is wanted", stacklevel=3
-        )
-        return result
+        return _with_gradient(result, formula(**given), f"this {function.__name__}", tensors)
 
     return wrapper
 
 
+def _shape(array: Any) -> tuple[int, ...]:
+    return np.shape(array.codes if isinstance(array, Quantized) else array)
+
+
+def _outward(value: Any, device: Any) -> Any:
+    if isinstance(value, Quantized):
+        codes, scales = _outward((value.codes, value.scales), device)
+        return QuantizedTensor(codes, scales, value.scale, value.recipe, value.axis)
+    if isinstance(value, tuple):
+        return tuple(_outward(each, device) for each in value)
+    return to_torch(value).to(device) if isinstance(value, np.ndarray) else value
+
+
+def _with_gradient(result: Any, exact: Any, what: str, inputs: list[Any]) -> Any:
+    """torch would round a gradient of codes to their format. So a `Quantized` carries it beside them."""
+    if isinstance(result, Quantized):
+        codes = without_gradient(result.codes, f"the bare codes of {what}", *inputs)
+        result = QuantizedTensor(codes, result.scales, result.scale, result.recipe, result.axis)
+        result.source = exact
+        return result
+    if isinstance(result, tuple):
+        return without_gradient(result[0], f"the bare codes of {what}", *inputs), *result[1:]
+    if not result.is_floating_point():
+        raise no_gradient(what)
+    if exact is not None and result.element_size() > 1:
+        return with_gradient_of(exact, result)
+    return without_gradient(result, what, *inputs)
+
+
+def _number(value: Any) -> Any:
+    value = value.dequantize() if isinstance(value, Quantized) else value
+    if isinstance(value, torch.Tensor) and value.dtype != FP4_PAIRS:
+        return widened(value)
+    return without_gradient(to_torch(np.asarray(inward(value)).astype(np.float32)), "a tensor of FP4 codes", value)
+
+
 def _numbers(*values: Any) -> list[Any]:
     """As tensors of one float type, on the device of the first that wants a gradient."""
-    device = next((each.device for each in values if wants_gradient(each)), None)
-    values = tuple(each.dequantize() if isinstance(each, Quantized) else each for each in values)
-    tensors = [
-        widened(each)
-        if isinstance(each, torch.Tensor) and each.dtype != FP4_PAIRS
-        else to_torch(np.asarray(_inward(each)).astype(np.float32))
-        for each in values
-    ]
+    tensors = [_number(each) for each in values]
+    device = next((each.device for each in tensors if wants_gradient(each)), None)
     dtype = functools.reduce(torch.promote_types, (each.dtype for each in tensors))
     return [each.to(device, dtype) for each in tensors]
+
+
+def _convert(x: Any, scale: Any = None, **_: Any) -> Any:
+    return _number(x) if scale is None else None
+
+
+def _quantize(x: Any, **_: Any) -> Any:
+    return _number(x).clone()  # The caller may go on to change x in place.
 
 
 def _is_plain(options: dict[str, Any]) -> bool:
@@ -100,7 +124,8 @@ def _gemm(a: Any, b: Any, c: Any = None, scale: Any = 1.0, bias: Any = None, **o
     return ACTIVATIONS[options.get("activation")]((scale * product).reshape(product.shape) + c + bias)
 
 
-def _softmax(scores: Any, scale: float = 1.0, out_scale: float = 1.0, **_: Any) -> Any:
+def _softmax(scores: Any, scale: Any = 1.0, out_scale: Any = None, **_: Any) -> Any:
+    out_scale = 1.0 if out_scale is None else out_scale
     is_empty = (widened(scores) == -torch.inf).all(-1, keepdim=True)
     return out_scale * (scale * widened(scores).masked_fill(is_empty, 0)).softmax(-1)
 
@@ -108,42 +133,28 @@ def _softmax(scores: Any, scale: float = 1.0, out_scale: float = 1.0, **_: Any) 
 def _attention(q: Any, k: Any, v: Any, scale: Any = None, **options: Any) -> Any:
     bias = options.get("bias")
     q, k, v, added = _numbers(q, k, v, 0.0 if bias is None else bias)
-    view = _visibility(q.shape, k.shape, v.shape, options)
+    view = visibility(q.shape, k.shape, v.shape, options)
     return attention_formula(q, k, v, q.shape[-1] ** -0.5 if scale is None else scale, view, added)
 
 
-def _visibility(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...], options: dict[str, Any]) -> Visibility:
-    mask, window, bias = (_inward(options.get(name)) for name in ("mask", "window", "bias"))
-    return Visibility.of(attention_shape(q, k, v), k[-2], options.get("causal", False), mask, window, bias)
-
-
 def _prune(a: Any) -> Any:
+    if a.element_size() == 1:
+        return None
     return torch.where(to_torch(bwgmma.prune(to_numpy(a)) == to_numpy(a)).to(a.device), a, 0)
 
 
-convert, quantize = _on_tensors(bwgmma.convert), _on_tensors(bwgmma.quantize)
+def _product_macs(result: tuple[int, ...], a: Any, **_: Any) -> int:
+    return math.prod(result) * _shape(a)[-1]
+
+
+def _attention_macs(result: tuple[int, ...], k: Any, **_: Any) -> int:
+    return macs.attention_macs(result, _shape(k))
+
+
+convert, quantize = _on_tensors(bwgmma.convert, _convert), _on_tensors(bwgmma.quantize, _quantize)
 quantize_mx, dequantize_mx = _on_tensors(bwgmma.quantize_mx), _on_tensors(bwgmma.dequantize_mx)
-dot, gemm = _on_tensors(bwgmma.dot, _dot), _on_tensors(bwgmma.gemm, _gemm)
-softmax, attention = _on_tensors(bwgmma.softmax, _softmax), _on_tensors(bwgmma.attention, _attention)
+dot, gemm = _on_tensors(bwgmma.dot, _dot, _product_macs), _on_tensors(bwgmma.gemm, _gemm, _product_macs)
+softmax = _on_tensors(bwgmma.softmax, _softmax)
+attention = _on_tensors(bwgmma.attention, _attention, _attention_macs)
 prune, compress = _on_tensors(bwgmma.prune, _prune), _on_tensors(bwgmma.compress)
 pack, unpack = _on_tensors(bwgmma.pack), _on_tensors(bwgmma.unpack)
-
-
-@untraced
-def quantized_attention(q: Any, k: Any, v: Any, *, scale: float | None = None, **options: Any) -> Any:
-    """`attention` for tensors of any float type, each quantised to E4M3 with one scale. The result has v's dtype.
-
-    With `causal`, the last query sees the last key; torch's `is_causal` pairs the first with the first, which differs
-    unless there are as many queries as keys.
-    """
-    bias, arrays = options.get("bias"), [to_numpy(each) for each in (q, k, v)]
-    options = {name: _inward(each) for name, each in options.items()}
-    view = _visibility(arrays[0].shape, arrays[1].shape, arrays[2].shape, options)
-    scale = float(arrays[0].shape[-1] ** -0.5 if scale is None else scale)
-    q8, k8, v8 = map(Operand.quantized, view.without_hidden(*arrays))
-    out = scaled_attention(q8, k8, v8, scale, np.float64 if v.dtype == torch.float64 else np.float32, **options)
-    result = to_torch(out).to(q.device, v.dtype)
-    if not wants_gradient(q, k, v, bias):
-        return result
-    q, k, v, bias = _numbers(*map(as_quantized, (q, k, v), (q8, k8, v8)), 0.0 if bias is None else bias)
-    return with_gradient_of(attention_formula(q, k, v, scale, view, bias), result)

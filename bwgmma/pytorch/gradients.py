@@ -5,12 +5,6 @@ from typing import Any
 import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
 
-from bwgmma.model.rounding import widen
-from bwgmma.pytorch.tensors import to_torch
-from bwgmma.quantized import Operand
-from bwgmma.scaled_array import Quantized
-from bwgmma.visibility import Visibility
-
 
 class _WithGradientOf(torch.autograd.Function):
     @staticmethod
@@ -22,38 +16,50 @@ class _WithGradientOf(torch.autograd.Function):
         return None, gradients[0]
 
 
+class _WithoutGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Any, what: str, *sources: Any) -> Any:
+        ctx.what = what
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        raise no_gradient(ctx.what)
+
+
+def no_gradient(what: str) -> RuntimeError:
+    return RuntimeError(
+        f"no gradient flows through {what}. Detach its inputs if none is wanted; "
+        "for a straight-through one, give gemm the whole result of quantize with a recipe"
+    )
+
+
 def with_gradient_of(formula: Any, value: Any) -> Any:
     return _WithGradientOf.apply(value, formula)
 
 
+def without_gradient(value: Any, what: str, *sources: Any) -> Any:
+    """`value`, which depends on `sources`. A backward pass that needs their gradients from it is an error."""
+    return _WithoutGradient.apply(value, what, *sources) if wants_gradient(*sources) else value
+
+
 def wants_gradient(*values: object) -> bool:
-    return torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in values)
+    """Forward-mode gradients count too: torch then refuses our functions, where it would otherwise drop them."""
+    return any(
+        (each.requires_grad and torch.is_grad_enabled())
+        or (not each.is_nested and torch.autograd.forward_ad.unpack_dual(each).tangent is not None)
+        for each in values
+        if isinstance(each, torch.Tensor)
+    )
 
 
 def widened(tensor: Any) -> Any:
+    if tensor.element_size() == 1:  # Its gradient would be FP8 too, and mostly zeros.
+        return without_gradient(tensor.detach().float(), "a tensor of FP8 codes", tensor)
     return tensor if tensor.dtype == torch.float64 else tensor.float()
 
 
-def as_quantized(tensor: Any, operand: Operand | Quantized) -> Any:
-    """The numbers that the product saw, with a gradient that goes on to `tensor` unchanged."""
+def as_rounded(tensor: Any, values: np.ndarray) -> Any:
+    """The numbers that a product saw, with a gradient that goes on to `tensor` unchanged."""
     wide = widened(tensor)
-    if isinstance(operand, Quantized):
-        return with_gradient_of(wide, to_torch(operand.dequantize()).to(wide))
-    with np.errstate(over="ignore"):
-        return with_gradient_of(wide, to_torch(np.ldexp(widen(operand.codes), operand.exponent)).to(wide))
-
-
-def attention_formula(q: Any, k: Any, v: Any, scale: float, view: Visibility, bias: Any) -> Any:
-    k, v = (_for_each_query_head(each, view) for each in (k, v))
-    visible, seen = (
-        to_torch(np.asarray(each)).to(q.device)
-        for each in (view.pairs(tuple(slice(0, size) for size in view.shape)), view.seen_keys[..., None])
-    )
-    scores = scale * q @ torch.where(seen, k, 0).mT + bias
-    weights = scores.masked_fill(~visible, torch.finfo(scores.dtype).min).softmax(-1) * visible
-    return weights @ torch.where(seen, v, 0)
-
-
-def _for_each_query_head(x: Any, view: Visibility) -> Any:
-    is_grouped = x.ndim > 2 and 1 < x.shape[-3] < view.shape[-3]
-    return x.repeat_interleave(view.shape[-3] // x.shape[-3], -3) if is_grouped else x
+    return with_gradient_of(wide, torch.from_numpy(values).to(wide))

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch  # pyright: ignore[reportMissingImports]
 
-from bwgmma.pytorch.functions import quantized_attention
+from bwgmma.pytorch.float_attention import quantized_attention
 from bwgmma.pytorch.tensors import untraced
 
 # What some models ask of their attention, and ours does not do.

@@ -1,39 +1,54 @@
-"""Layers whose weights are codes already, with their scales beside them."""
+"""Linear layers whose weights are codes already, with their scales beside them."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch  # pyright: ignore[reportMissingImports]
 
 from bwgmma import checkpoints
-from bwgmma.model.linear import BLOCK
-from bwgmma.pytorch.tensors import FP4_PAIRS, to_numpy
-from bwgmma.scaled_array import Quantized
-
-WEIGHT = "weight"
+from bwgmma.pytorch.operands import Weight
+from bwgmma.pytorch.tensors import to_numpy
 
 
-def stored_types(layer: Any) -> dict[str, Any]:
-    """The dtypes of the weight and of its scales, by name. It is empty unless the layer has codes and a scale."""
-    held = vars(layer) | layer._buffers | layer._parameters
-    names = checkpoints.companions(WEIGHT, [name for name, each in held.items() if each is not None])
-    weight = held.get(WEIGHT)
-    if not names or not isinstance(weight, torch.Tensor) or weight.ndim != 2 or weight.element_size() > 1:
-        return {}
-    return {name: torch.as_tensor(held[name]).dtype for name in (WEIGHT, *names)}
+def _held(layer: Any) -> dict[str, Any]:
+    everything = vars(layer) | layer._buffers | layer._parameters
+    return {name: each for name, each in everything.items() if isinstance(each, torch.Tensor) or type(each) is float}
 
 
-def stored_weight(layer: Any, types: dict[str, Any]) -> Quantized:
-    """As the layer holds it. Casting a model widens its codes too, so they are brought back to `types`."""
-    names = [name for name in types if name != WEIGHT]
-    if [name.removeprefix(WEIGHT) for name in names] not in [
-        [first, *second] for first in (checkpoints.SCALE, checkpoints.INVERSE) for second in ((), (checkpoints.SECOND,))
-    ]:
-        raise ValueError(f"it has {' and '.join(names)}, and we know only weight_scale or weight_scale_inv")
-    arrays = [to_numpy(torch.as_tensor(getattr(layer, name)).detach().to(dtype)) for name, dtype in types.items()]
-    found = checkpoints.scaled_tensor(*arrays)
-    if types[WEIGHT] in (torch.uint8, FP4_PAIRS) and found.recipe not in ("mxfp4", "nvfp4"):
-        raise ValueError("its weight is bytes, and its scales are not those of MXFP4 or NVFP4")
-    block = getattr(layer, "block_size", None)
-    if isinstance(block, tuple | list) and found.recipe == "block128" and set(block) - {1, BLOCK}:
-        raise ValueError(f"its blocks are {tuple(block)}, and we know only blocks of {BLOCK}")
-    return found
+def is_conv1d(layer: Any) -> bool:
+    """transformers' name for a linear layer whose weight is [inputs, outputs]."""
+    return any(each.__name__ == "Conv1D" for each in type(layer).__mro__)
+
+
+@dataclass(frozen=True)
+class StoredWeight:
+    name: str  # Of the codes.
+    dtypes: dict[str, Any]  # Of the codes and their scales. Casting a model widens these too, and we undo that.
+
+    @classmethod
+    def of(cls, layer: Any) -> "StoredWeight | None":
+        """None unless it is a linear layer with codes."""
+        held = _held(layer)
+        is_linear = hasattr(layer, "in_features") or "Linear" in type(layer).__name__ or is_conv1d(layer)
+        name = checkpoints.stored_name("weight", held)
+        if not is_linear or name is None or held[name].ndim != 2 or held[name].element_size() > 1:
+            return None
+        return cls(
+            name, {each: torch.as_tensor(held[each]).dtype for each in (name, *checkpoints.companions(name, held))}
+        )
+
+    def read(self, layer: Any) -> Weight:
+        def load(name: str) -> Any:
+            return to_numpy(torch.as_tensor(getattr(layer, name)).detach().to(self.dtypes[name]))
+
+        block = getattr(layer, "block_size", None)
+        sizes = checkpoints.stated_block_sizes({"block_size": list(block) if isinstance(block, tuple) else block})
+        if (found := checkpoints.read(self.name, self.dtypes, load, block_sizes=sizes)) is None:
+            raise ValueError("its weight has no scale beside it")
+        if (quantized := found.quantized) is None:
+            raise ValueError(f"its {found.codes.dtype} codes, in blocks of {found.blocks}, fit no recipe")
+        if not is_conv1d(layer):
+            quantized = quantized.T
+        if quantized.axis == -1 or (is_conv1d(layer) and found.input_scales is not None):
+            raise ValueError("its scales are for a sum over its outputs")
+        return Weight(quantized, None if found.input_scales is None else found.input_scales[:, None])

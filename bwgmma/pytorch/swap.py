@@ -1,23 +1,24 @@
-"""Swapping the linear layers of a model.
+"""Swapping a model's products with weights for bwgmma's.
 
-A layer stays the same object and only changes its class. So its parameters, hooks and mode, the optimisers that hold
-it and the weights that are tied to it are all as they were.
+Every module stays the same object, of the same class. So its parameters, hooks and mode, the optimisers that hold it
+and the weights that are tied to it are all as they were. It only gains a wrapper around its `forward`.
 """
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Collection
 from typing import Any
 
 import torch  # pyright: ignore[reportMissingImports]
-from torch.nn.utils import parametrize  # pyright: ignore[reportMissingImports]
+from torch import nn  # pyright: ignore[reportMissingImports]
 
-from bwgmma.pytorch.backward import Noise
-from bwgmma.pytorch.linear import CLOCK, Linear, Precision
-from bwgmma.pytorch.stored import stored_types, stored_weight
+from bwgmma.pytorch.interception import MULTIPLIER, intercepting, layers_of, multiplier_of, own_weights
+from bwgmma.pytorch.multiplier import Multiplier, Precision
+from bwgmma.pytorch.stored import StoredWeight, is_conv1d
 from bwgmma.pytorch.tensors import untraced
 from bwgmma.scaled_array import FP32_RECIPES
+
+DRAWN = "bwgmma_random_words"  # In the metadata of a `state_dict`.
 
 
 def replace_linear(
@@ -29,138 +30,163 @@ def replace_linear(
     fp8_backward: bool = False,
     seed: int = 0,
     **options: Any,
-) -> list[Linear]:
-    """Makes each `torch.nn.Linear`, and each `Conv1D` of transformers, use `gemm`. It returns those layers.
+) -> list[Any]:
+    """Makes every product with one of the model's weights use `gemm`. It returns the linear and convolution layers.
 
-    - `skip` has the exact names of layers to leave, as `named_modules` gives them.
-    - `recipe` and `scale_rounding` are `quantize`'s. Without a recipe, operands are E4M3 with a power-of-two scale.
-      A layer that has codes with a `weight_scale` or `weight_scale_inv` keeps them.
+    That covers linear layers, convolutions, the projections of `MultiheadAttention` and the weights of experts.
+    A weight that it cannot reach is refused, here or when the model runs.
+
+    - `skip` has the exact names of modules to leave, with all that they hold, as `named_modules` gives them.
+    - `recipe` and `scale_rounding` are `quantize`'s. Without a recipe, operands are E4M3 with a power-of-two scale for
+      each row of the input and each output of the weight. A layer that has codes and scales keeps them.
     - With `fp8_backward` the gradients' products are FP8 too, with E5M2 gradients rounded stochastically from `seed`.
     - `options` go to `gemm`.
     """
-    precision = Precision(recipe, scale_rounding, fp8_backward, seed)
-    precision.check(options)
-    modules = dict(model.named_modules(remove_duplicate=False))
-    layers = {name: each for name, each in modules.items() if _is_linear(each)}
+    precision = Precision(recipe, scale_rounding, fp8_backward, seed, options)
+    modules = {name: each for name, each in layers_of(model) if any(map(_has_weights, each.modules()))}
     skipped = [skip] if isinstance(skip, str) else list(skip)
     for name in skipped:
-        if name not in layers:
-            near = [each for each in layers if str(name).lower() in each.lower()] or list(layers)
-            raise ValueError(f"skip names {name!r}, which is not a linear layer; there are {_listed(near)}")
-    kept = {id(layers[name]) for name in skipped}
-    chosen = {name: each for name, each in layers.items() if id(each) not in kept}
-    if left := [name for name, each in chosen.items() if not _is_plain(each)]:
-        warnings.warn(
-            f"not swapped, so not in FP8: {_listed(left)}. These have a forward of their own, or belong to a "
-            "MultiheadAttention, which calls no layer for its projections. Name them in skip to agree",
-            stacklevel=2,
+        if name not in modules:
+            near = [each for each in modules if str(name).lower() in each.lower()] or list(filter(None, modules))
+            raise ValueError(f"skip names {name!r}, which is not a module with weights; there are {_listed(near)}")
+    left = {each for name in skipped for each in modules[name].modules()}
+    names = {each: name for name, each in modules.items() if each not in left and _has_weights(each)}
+
+    stored = {each: _stored_weight(each) for each in names}
+    if obstacles := {name: why for each, name in names.items() if (why := _obstacle(each, stored[each]))}:
+        name, why = next(iter(obstacles.items()))
+        raise ValueError(
+            f"cannot swap {name or 'the model'}: {why}. To leave such modules in torch, pass skip={list(obstacles)}"
         )
-    swapped = {name: each for name, each in chosen.items() if name not in left}
-    precisions = {name: _precision_of(name, layer, precision, options) for name, layer in swapped.items()}
-    for stream, (name, layer) in enumerate(swapped.items()):
-        _swap(layer, name, options)
-        layer.precision, layer.noise = precisions[name], Noise(seed, stream)
-        for caller in (model, _caller(name, modules)):
-            _watch(caller)
-    return list({id(each): each for each in swapped.values()}.values())
+    precisions = {each: _precision_of(name, each, stored[each], precision) for each, name in names.items()}
+
+    for module in modules.values():
+        _wrap(module)
+    for stream, (module, name) in enumerate(names.items()):
+        size = sum(each.numel() for each in own_weights(module) if not nn.parameter.is_lazy(each))
+        setattr(module, MULTIPLIER, Multiplier(name or "the model", precisions[module], stream, size))
+        module.forward.stored = stored[module]
+    layers = (nn.Linear, nn.modules.conv._ConvNd)
+    return [each for each in names if isinstance(each, layers) or is_conv1d(each) or stored[each]]
+
+
+class Linear(nn.Linear):
+    """A swapped layer, made from a weight [inputs, outputs]. The other arguments are `replace_linear`'s."""
+
+    def __init__(self, weight: Any, bias: Any = None, **options: Any) -> None:
+        super().__init__(*weight.shape, bias=False, device="meta")
+        self.weight = nn.Parameter(weight.detach().T.clone(), weight.requires_grad)
+        if bias is not None:
+            self.bias = nn.Parameter(bias.detach().clone(), bias.requires_grad)
+        replace_linear(self, **options)
 
 
 def _listed(names: list[str]) -> str:
     return (", ".join(names[:6]) or "none") + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
-def _is_conv1d(kind: type) -> bool:
-    return kind.__name__ == "Conv1D"
+def _matrices(module: Any) -> list[Any]:
+    """Quantised layers keep theirs in buffers too, under names such as `qweight`."""
+    buffers = [each for name, each in module.named_buffers(recurse=False) if "weight" in name]
+    return [each for each in (*own_weights(module), *buffers) if not nn.parameter.is_lazy(each) and each.ndim > 1]
 
 
-def _is_linear(module: Any) -> bool:
-    if isinstance(module, torch.nn.Linear | Linear) or any(map(_is_conv1d, type(module).__mro__)):
-        return True
-    return (hasattr(module, "in_features") or "Linear" in type(module).__name__) and bool(stored_types(module))
+def _is_packed(module: Any) -> bool:
+    """As the layers of `torch.ao` are."""
+    return hasattr(module, "_packed_params") or hasattr(module, "_all_weight_values")
 
 
-def _types_of(layer: Any) -> dict[str, Any]:
-    return getattr(layer, "stored_types", None) or stored_types(layer)
+def _has_weights(module: Any) -> bool:
+    return bool(own_weights(module) or _matrices(module)) or _is_packed(module)
 
 
-def _precision_of(name: str, layer: Any, wanted: Precision, options: dict[str, Any]) -> Precision:
+def _stored_weight(module: Any) -> StoredWeight | None:
+    wrapper = vars(module).get("forward")
+    return (wrapper.stored if isinstance(wrapper, _Forward) else None) or StoredWeight.of(module)
+
+
+def _obstacle(module: Any, stored: StoredWeight | None) -> str | None:
+    if isinstance(module, nn.RNNBase | nn.RNNCellBase | nn.Bilinear):
+        return f"torch computes the products of {type(module).__name__} inside one operator"
+    if isinstance(module, torch.jit.ScriptModule):
+        return "it is TorchScript"
+    if stored:
+        # One forward of its own is what applies the scale. A second would be there to do something else.
+        count = sum("forward" in vars(each) for each in type(module).__mro__ if each not in (nn.Module, nn.Linear))
+        wrapper = vars(module).get("forward")
+        is_patched = (wrapper.patched if isinstance(wrapper, _Forward) else wrapper) is not None
+        if count > 1 or is_patched or any(module.children()):
+            return "it is quantised already, and its forward may do more than the product"
+    elif _is_packed(module) or not all(map(_is_plain, _matrices(module))):
+        return "its weights are not plain tensors of real numbers"
+    return None
+
+
+def _is_plain(tensor: Any) -> bool:
+    is_dense = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return is_dense and tensor.is_floating_point() and tensor.element_size() > 1
+
+
+def _precision_of(name: str, layer: Any, stored: StoredWeight | None, wanted: Precision) -> Precision:
     """The input of a layer that has codes is quantised in their recipe, unless `wanted` goes with that."""
-    if not (types := _types_of(layer)):
+    if stored is None:
         return wanted
     try:
-        weight = stored_weight(layer, types)
-        if weight.axis not in (None, -2 if any(map(_is_conv1d, type(layer).__mro__)) else -1):
-            raise ValueError("its scales are for a sum over its outputs")
-        if not any({weight.recipe, wanted.recipe} <= set(kind) for kind in (FP32_RECIPES, ("mxfp8", "mxfp4"))):
-            wanted = dataclasses.replace(wanted, recipe=weight.recipe, scale_rounding=None)
-        wanted.check(options)
+        recipe = stored.read(layer).quantized.recipe
+        if any({recipe, wanted.recipe} <= set(kind) for kind in (FP32_RECIPES, ("mxfp8", "mxfp4"))):
+            return wanted
+        # One scale for the whole input would let a sample depend on its neighbours.
+        return dataclasses.replace(wanted, recipe="rowwise" if recipe == "tensor" else recipe, scale_rounding=None)
     except (ValueError, TypeError) as error:
         raise ValueError(f"cannot swap {name or 'the layer'}, which is quantised already: {error}") from None
-    return wanted
 
 
-def _is_plain(layer: Any) -> bool:
-    """Whether all that it does is the product, and its parent is expected to call it."""
-    kind = parametrize.type_before_parametrizations(layer)
-    owner = next(each for each in kind.__mro__ if "forward" in vars(each))
-    is_projection = kind is torch.nn.modules.linear.NonDynamicallyQuantizableLinear
-    is_special = is_projection or "forward" in vars(layer) or issubclass(kind, torch.nn.LazyLinear)
-    if _types_of(layer) and not is_special and not any(layer.children()):
-        # One forward of its own is what applies the scale. A second would be there to do something else.
-        usual = (torch.nn.Module, torch.nn.Linear, Linear)
-        return sum("forward" in vars(each) for each in kind.__mro__ if each not in usual) <= 1
-    return not is_special and (owner in (torch.nn.Linear, Linear) or _is_conv1d(owner))
+class _Forward:
+    """A module's `forward`. Unlike a pair of hooks, it also serves direct calls, and ends the mode after a Ctrl-C."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.patched = vars(module).get("forward")  # Another library's wrapper.
+        self.stored: StoredWeight | None = None
+
+    @property
+    def __wrapped__(self) -> Any:
+        """`inspect.signature` follows this, and transformers decides by the signature what to pass."""
+        return self.patched or functools.partial(type(self.module).forward, self.module)
+
+    @untraced
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        module = self.module
+        if self.stored and (multiply := multiplier_of(module)):
+            [x] = (*args, *kwargs.values())
+            with torch._C.DisableTorchFunction():  # Our own products are not to be intercepted.
+                return multiply(x, self.stored.read(module), getattr(module, "bias", None))
+        if isinstance(module, nn.TransformerEncoderLayer) and args and args[0].is_nested:
+            # An unswapped TransformerEncoder packs sequences this way, which only torch's fused attention takes.
+            return torch.nested.as_nested_tensor([self(each, *args[1:], **kwargs) for each in args[0].unbind()])
+        with intercepting(module):
+            return self.__wrapped__(*args, **kwargs)
 
 
-def _swap(layer: Any, name: str, options: dict[str, Any]) -> None:
-    layer.stored_types = _types_of(layer)
-    if not isinstance(layer, Linear):
-        kind = _swapped_class(parametrize.type_before_parametrizations(layer))
-        if parametrize.is_parametrized(layer):  # torch keeps those in a subclass, which it drops with the last of them.
-            kind = type(type(layer).__name__, (kind,), dict(vars(type(layer))))
-        layer.__class__ = kind
-    layer.options, layer.name_in_model = dict(options), name
+def _wrap(module: Any) -> None:
+    if not isinstance(vars(module).get("forward"), _Forward) and not isinstance(module, torch.jit.ScriptModule):
+        module.forward = _Forward(module)
+        module.register_forward_pre_hook(_refuse_shallow_copy)
+        module.register_state_dict_post_hook(_save_noise)
+        module.register_load_state_dict_pre_hook(_load_noise)
 
 
-@functools.cache
-def _swapped_class(original: type) -> type:
-    def reduce(layer: Any, _protocol: int) -> tuple[Any, ...]:
-        return _blank, (original,), layer.__getstate__()  # pickle cannot find a class that was made at run time.
-
-    members = {"stores_inputs_first": any(map(_is_conv1d, original.__mro__)), "__reduce_ex__": reduce}
-    return type(original.__name__, (Linear, original), members | {"__module__": __name__})
+def _refuse_shallow_copy(module: Any, _inputs: object) -> None:
+    """Any hook also keeps an unswapped `TransformerEncoderLayer` off the fused path, which calls no module."""
+    if isinstance(module.forward, _Forward) and module.forward.module is not module:
+        raise ValueError("a shallow copy of a swapped module would run the original: use copy.deepcopy")
 
 
-def _blank(original: type) -> object:
-    return object.__new__(_swapped_class(original))
+def _save_noise(module: Any, _state: object, _prefix: str, metadata: dict[str, Any]) -> None:
+    if (multiplier := multiplier_of(module)) and multiplier.noise.drawn:
+        metadata[DRAWN] = multiplier.noise.drawn
 
 
-def _caller(name: str, modules: dict[str, Any]) -> Any:
-    """The nearest module above a layer that is more than a list or a dictionary."""
-    while name and type(modules[name := name.rpartition(".")[0]]).forward is torch.nn.Module.forward:
-        pass
-    return modules[name]
-
-
-def _watch(caller: Any) -> None:
-    """A hook also keeps `TransformerEncoderLayer` off its fused path, which would not call its layers."""
-    if _note_entry not in caller._forward_pre_hooks.values():
-        caller.register_forward_pre_hook(_note_entry)
-        caller.register_forward_hook(_warn_of_bypass)
-
-
-@untraced
-def _note_entry(caller: Any, _inputs: object) -> None:
-    caller._bwgmma_entered = next(CLOCK)
-
-
-@untraced
-def _warn_of_bypass(caller: Any, _inputs: object, _output: object) -> None:
-    for layer in caller.modules():
-        if isinstance(layer, Linear) and layer.last_called < caller._bwgmma_entered < layer.last_read:
-            layer.last_read = 0
-            warnings.warn(
-                f"{type(caller).__name__} read the weight of {layer.name_in_model} and never called that layer, "
-                "so its product was not in FP8. Name it in skip to agree",
-                stacklevel=2,
-            )
+def _load_noise(module: Any, _state: object, _prefix: str, metadata: dict[str, Any], *_: object) -> None:
+    if (multiplier := multiplier_of(module)) and DRAWN in metadata:
+        multiplier.noise.drawn = metadata[DRAWN]

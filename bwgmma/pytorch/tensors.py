@@ -1,13 +1,14 @@
 """Tensors as arrays of the same format, and back."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
 
 from bwgmma.model.formats import BF16, E2M1, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, SCALE_DTYPE
 from bwgmma.packing import pack, unpack
+from bwgmma.pytorch.gradients import with_gradient_of, without_gradient
 from bwgmma.scaled_array import Quantized
 
 # numpy has these from ml_dtypes, under the same names, but torch cannot hand them over by itself.
@@ -54,9 +55,28 @@ def to_torch(array: np.ndarray) -> Any:
 class QuantizedTensor(Quantized):
     """A `Quantized` whose codes and scales are tensors."""
 
+    source: Any = None  # The unrounded tensor, if its gradient is wanted.
+
+    @property
+    def T(self) -> Self:
+        transposed = super().T
+        if self.source is not None and transposed is not self:
+            transposed.source = self.source.mT
+        return transposed
+
     def to_numpy(self) -> Quantized:
-        scales = None if self.scales is None else to_numpy(self.scales)
-        return Quantized(to_numpy(self.codes), scales, self.scale, self.recipe, self.axis)
+        return Quantized(inward(self.codes), inward(self.scales), inward(self.scale), self.recipe, self.axis)
 
     def dequantize(self) -> Any:
-        return to_torch(self.to_numpy().dequantize()).to(self.codes.device)
+        """The numbers that it stands for, with a straight-through gradient."""
+        values = to_torch(self.to_numpy().dequantize()).to(self.codes.device)
+        if self.source is not None:
+            return with_gradient_of(self.source, values)
+        return without_gradient(values, "these codes and scales", self.codes, self.scales, self.scale)
+
+
+def inward(value: Any) -> Any:
+    """An argument as the numpy API takes it."""
+    if isinstance(value, QuantizedTensor):
+        return value.to_numpy()
+    return to_numpy(value) if isinstance(value, torch.Tensor) else value
