@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 
 from bwgmma.model.builds import UnitConfig
 from bwgmma.model.config import truth
@@ -27,8 +28,13 @@ LATENCY_NOTES = {
 }
 
 
-def generate(config: UnitConfig, prefix: str = "bwgmma", *, axi_stream: bool = False) -> Design:
-    """The unit's Verilog. Its top module is `PREFIX_UNIT`, and every other module's name starts with that."""
+def generate(
+    config: UnitConfig, prefix: str = "bwgmma", *, axi_stream: bool = False, cache: Path | None = None
+) -> Design:
+    """The unit's Verilog. Its top module is `PREFIX_UNIT`, and every other module's name starts with that.
+
+    In the folder `cache`, each lowered module is kept for later calls.
+    """
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", prefix):
         raise ValueError(f"the prefix {prefix!r} is not a Verilog name: use letters, digits and underscores")
     axi_stream = truth("axi_stream", axi_stream)
@@ -45,15 +51,17 @@ def generate(config: UnitConfig, prefix: str = "bwgmma", *, axi_stream: bool = F
             notes.append(
                 f"{stream}_tdata: " + ", ".join(f"{key} [{bits[-1]}:{bits[0]}]" for key, bits in places.items())
             )
-    return replace(export(block, f"{prefix}_{config.unit}", notes), latency=latency)
+    return replace(export(block, f"{prefix}_{config.unit}", notes, cache=cache), latency=latency)
 
 
-def export(block: Block, top: str, notes: Sequence[str] = (), *, keep_names: bool = False) -> Design:
+def export(
+    block: Block, top: str, notes: Sequence[str] = (), *, keep_names: bool = False, cache: Path | None = None
+) -> Design:
     """Any block as Verilog. `keep_names` keeps the named wires that nothing reads."""
     library = Modules(top)
     root = library.define(block, top)
     ports = ports_of(block)
-    modules = to_verilog("".join(definition.rtlil for definition in library.definitions), keep_names)
+    modules = to_verilog(library.rtlil(cache), keep_names)
     head = ["SPDX-License-Identifier: Apache-2.0", *notes, *(f"RAM {ram}" for ram in Structure(modules, top).deep_rams)]
     return Design(
         top=top,

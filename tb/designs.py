@@ -9,17 +9,23 @@ from pathlib import Path
 from bwgmma import model, rtl
 from bwgmma.model.builds import UnitConfig
 from bwgmma.rtl.export.design import Design
-from bwgmma.tb.toolchain.cache import cached, digest
+from bwgmma.tb.toolchain.cache import cache_root, cached, digest
 
 
 def design_of(config: UnitConfig) -> Design:
     def make(folder: Path) -> None:
         from bwgmma.rtl.verilog import generate
 
-        (folder / "design.json").write_text(json.dumps(dataclasses.asdict(generate(config))))
+        design = generate(config, cache=module_cache())
+        (folder / "design.json").write_text(json.dumps(dataclasses.asdict(design)))
 
     folder = cached(f"verilog/{config.unit}-{digest(config, _generator())}", make)
     return Design(**json.loads((folder / "design.json").read_text()))
+
+
+def module_cache() -> Path:
+    """The folder of lowered modules, which all units and builds share."""
+    return cache_root() / "modules"
 
 
 @cache

@@ -8,7 +8,7 @@ from bwgmma.files.atomic import check_folder, write_folder
 from bwgmma.model.builds import UNITS
 from bwgmma.reference.bundle import companions
 from bwgmma.rtl.export.structure import Structure
-from bwgmma.tb.designs import design_of
+from bwgmma.tb.designs import design_of, module_cache
 from bwgmma.tb.toolchain import amd
 from bwgmma.tb.toolchain.fpga import place_and_route
 
@@ -40,7 +40,9 @@ def verilog(options: common.Options) -> None:
 
     configs = builds.configs(list(UNITS) if options.unit == "all" else [options.unit], options)
     check_folder(options.output)
-    designs = [generate(config, options.prefix, axi_stream=options.axi_stream) for config in configs]
+    designs = [
+        generate(config, options.prefix, axi_stream=options.axi_stream, cache=module_cache()) for config in configs
+    ]
     for config, design in zip(configs, designs, strict=True):
         inputs = [*(("aclk", "aresetn") if options.axi_stream else ("clk", "rst")), *design.inputs]
         beside = companions(design.top, is_tile=config.unit == "tile", inputs=inputs)

@@ -14,3 +14,4 @@ class Design:
     ram_modules: list[str]
     ram_bits: int
     latency: int = 0  # As its header states.
+    foreign: bool = False  # It holds RTL that we did not generate, which may have X values and delays.

@@ -1,9 +1,14 @@
 """Amaranth's netlist as RTLIL, in the forms that linters and synthesis tools look for.
 
-This reaches into Amaranth's back end, whose version is pinned.
+This reaches into Amaranth's back end, whose version is pinned. It runs as a program of its own, which `circuits.py`
+starts, and so imports nothing of ours.
 """
 
+import gc
+import io
 import operator
+import pickle
+import sys
 from typing import Any
 
 from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
@@ -11,13 +16,22 @@ from amaranth.hdl import Const, _ast, _ir, _nir  # pyright: ignore[reportAttribu
 
 ORDERS = {"u<": operator.lt, "u<=": operator.le, "u>": operator.gt, "u>=": operator.ge}
 LATCH = "$dlatch"
+NAMELESS = "nameless"  # Every module's name here, so that equal circuits give equal text.
 
 
-def rtlil_of(fragment: Any, ports: dict[str, Any], name: str) -> str:
-    netlist: Any = _ir.build_netlist(fragment, ports=ports, name=name)  # pyright: ignore[reportAttributeAccessIssue]
+def rtlil_of(circuit: bytes) -> str:
+    fragment, ports = _Thawer(io.BytesIO(circuit)).load()
+    netlist: Any = _ir.build_netlist(fragment, ports=ports, name=NAMELESS)  # pyright: ignore[reportAttributeAccessIssue]
     [module], design = netlist.modules, rtlil.Design(emit_src=False)
-    _Emitter(design.module(name), netlist, module).emit()
+    _Emitter(design.module(NAMELESS), netlist, module).emit()
     return str(design)
+
+
+class _Thawer(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] not in {"amaranth", *sys.stdlib_module_names}:
+            raise TypeError(f"the circuit holds {module}.{name}, whose changes the cache would not see")
+        return super().find_class(module, name)
 
 
 class _Emitter(rtlil.ModuleEmitter):
@@ -112,3 +126,16 @@ def _bounds(value: Any) -> tuple[int, int]:
     """The least and the most that these bits can be, unsigned."""
     least = sum(net.const << n for n, net in enumerate(value) if net.is_const)
     return least, least + sum(1 << n for n, net in enumerate(value) if not net.is_const)
+
+
+def main() -> str | None:
+    """From a list of frozen circuits on standard input to a list of texts on standard output."""
+    gc.set_threshold(1_000_000)  # By default, a third of the time goes to looking for garbage among live nets.
+    try:
+        pickle.dump([rtlil_of(circuit) for circuit in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+if __name__ == "__main__":
+    sys.exit(main())

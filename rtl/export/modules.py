@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from amaranth.hdl import ClockDomain, ClockSignal, Const, Fragment, Instance, Module, ResetSignal, Signal, Value
@@ -9,7 +10,8 @@ from amaranth.hdl._ir import PortDirection
 from amaranth.lib import data, wiring
 
 from bwgmma.rtl.export.axi_stream import AxiStream
-from bwgmma.rtl.export.lowering import rtlil_of
+from bwgmma.rtl.export.circuits import frozen, lowered
+from bwgmma.rtl.export.lowering import NAMELESS
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.ram import Ram, SinglePortRam
 from bwgmma.rtl.lib.streams import Buffer, Queue
@@ -28,7 +30,7 @@ class Definition:
 
     name: str
     block: Block
-    rtlil: str = ""
+    circuit: bytes = b""  # It names neither itself nor the modules of its instances, so units can share it.
     key: object = None  # Instances with equal keys share it.
     instances: dict[int, str] = field(default_factory=dict)  # The name of each child block, by its `id`.
     children: list["Definition"] = field(default_factory=list)
@@ -37,6 +39,11 @@ class Definition:
     def ram_bits(self) -> int:
         own = self.block.bits if isinstance(self.block, Ram | SinglePortRam) else 0
         return own + sum(child.ram_bits for child in self.children)
+
+    def named(self, rtlil: str) -> str:
+        """Its lowered circuit, with the modules' names."""
+        rtlil = rtlil.replace(f"module \\{NAMELESS}\n", f"module \\{self.name}\n")
+        return re.sub(rf"cell \\{NAMELESS}(\d+)", lambda child: f"cell \\{self.children[int(child[1])].name}", rtlil)
 
 
 def ports_of(block: Block) -> list[Port]:
@@ -81,8 +88,12 @@ class Modules:
         self._open.append(definition)
         fragment = Fragment.get(m, self)
         self._open.pop()
-        definition.rtlil = rtlil_of(fragment, pins, name)
+        definition.circuit = frozen(fragment, pins)
         return definition
+
+    def rtlil(self, cache: Path | None) -> str:
+        texts = lowered([each.circuit for each in self.definitions], cache)
+        return "".join(each.named(text) for each, text in zip(self.definitions, texts, strict=True))
 
     def instantiate(self, block: Block) -> Instance:
         parent = self._open[-1]
@@ -93,9 +104,10 @@ class Modules:
             # A twin, because the instance's own signals belong to the module that holds it.
             definition = self.define(block.twin(), self._name(block, parent, role))
             definition.key = key
+        kind = f"{NAMELESS}{len(parent.children)}"
         parent.children.append(definition)
         connections = [("i" if port.is_input else "o", port.name, port.value) for port in ports_of(block)]
-        return Instance(definition.name, ("i", "clk", ClockSignal()), ("i", "rst", ResetSignal()), *connections)
+        return Instance(kind, ("i", "clk", ClockSignal()), ("i", "rst", ResetSignal()), *connections)
 
     def _name(self, block: Block, parent: Definition, role: str) -> str:
         """`TOP_dot_core`; or for a queue, a RAM and their like, and for a second of its class, `PARENT_role_kind`."""
