@@ -40,28 +40,48 @@ def test_truth_values(command):
 
 
 @pytest.mark.parametrize(
-    ("text", "as_it_is", "agrees", "other", "otherwise"),
+    ("text", "wanted"),
     [
-        ("0,1,2\n3,-1,4\n", [[0, 1, 2], [3, -1, 4]], "--header-rows 0", "--header-rows 1", [[3, -1, 4]]),
-        (
-            "index,a,b\n0,1.5,2.5\n1,3.5,4.5\n",
-            [[0, 1.5, 2.5], [1, 3.5, 4.5]],
-            "--label-columns 0",
-            "--label-columns 1",
-            [[1.5, 2.5], [3.5, 4.5]],
-        ),
-        ("Wert\n7,5\n2,25\n", [[7, 5], [2, 25]], "--delimiter ,", "--decimal ,", [[7.5], [2.25]]),
-        ("1,2\n3,4\n\t", [[1, 2], [3, 4]], "--delimiter ,", "--decimal ,", [[1.2], [3.4]]),
-        ('a\n1.5\n""\n3.5\n', [[1.5], [3.5]], "--empty-rows skip", "--empty-rows keep", [[1.5], [NAN], [3.5]]),
-        ("1.5\n\n3.5\n", [[1.5], [3.5]], "--empty-rows skip", "--empty-rows keep", [[1.5], [NAN], [3.5]]),
+        ("1,2\n3,4\n", [[1, 2], [3, 4]]),
+        ("a,b\n1,2\n3,4\n\t", [[1, 2], [3, 4]]),
+        ("True,False\n0,1\n", [[1, 0], [0, 1]]),
+        ("#a,b\n1.5,2.5\n#checked\n\n3.5,4.5\n# rows, 2, columns, 2\n", [[1.5, 2.5], [3.5, 4.5]]),
+        ("2026 results\n\nx,y\nkg,m\n1.5,2.5\n", [[1.5, 2.5]]),
     ],
 )
-def test_a_table_that_has_two_gets_a_warning_with_both_options(command, text, as_it_is, agrees, other, otherwise):
-    np.testing.assert_array_equal(read(command, text), as_it_is)
-    assert "warning" in command.err and agrees in command.err and other in command.err
-    for option, wanted in ((agrees, as_it_is), (other, otherwise)):
+def test_plain_tables_read_without_a_warning(command, text, wanted):
+    assert read(command, text).tolist() == wanted and "warning" not in command.err
+
+
+LABELS = "--label-columns 0", "--label-columns 1"
+HEADING = "--header-rows 0", "--header-rows 1"
+GAP = "--empty-rows skip", "--empty-rows keep"
+COMMAS = "--delimiter ,", "--decimal ,"
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "one", "other"),
+    [
+        ("0,1\n0.5,1.5\n", HEADING, [[0, 1], [0.5, 1.5]], [[0.5, 1.5]]),
+        ("0,1,2\n3,-1,4\n", HEADING, [[0, 1, 2], [3, -1, 4]], [[3, -1, 4]]),
+        ("Unnamed: 0,a,b\n0,0.5,1.5\n1,2.5,3.5\n", LABELS, [[0, 0.5, 1.5], [1, 2.5, 3.5]], [[0.5, 1.5], [2.5, 3.5]]),
+        ("id,a\n7,0.5\n3,2.5\n", LABELS, [[7, 0.5], [3, 2.5]], [[0.5], [2.5]]),
+        ("1,0.5\n2,2.5\n", LABELS, [[1, 0.5], [2, 2.5]], [[0.5], [2.5]]),
+        ("Wert\n1,5\n3,05\n", COMMAS, [[1, 5], [3, 5]], [[1.5], [3.05]]),
+        ("1,5\n3,05\n", COMMAS, [[1, 5], [3, 5]], [[1.5], [3.05]]),
+        ("1.5,2.5\n,\n3.5,4.5\n", GAP, [[1.5, 2.5], [3.5, 4.5]], [[1.5, 2.5], [NAN, NAN], [3.5, 4.5]]),
+        ("1.5,2.5\n,\n", GAP, [[1.5, 2.5]], [[1.5, 2.5], [NAN, NAN]]),
+        ("a,b\n,\n1.5,2.5\n", GAP, [[1.5, 2.5]], [[NAN, NAN], [1.5, 2.5]]),
+        ('a\n1.5\n""\n3.5\n', GAP, [[1.5], [3.5]], [[1.5], [NAN], [3.5]]),
+        ("1.5\n\n3.5\n", GAP, [[1.5], [3.5]], [[1.5], [NAN], [3.5]]),
+        ("a\n\n3.5\n", GAP, [[3.5]], [[NAN], [3.5]]),
+    ],
+)
+def test_a_table_that_has_two_readings_is_refused_with_both_options(command, text, options, one, other):
+    Path("x.csv").write_text(text)
+    for option, wanted in zip(options, (one, other), strict=True):
+        command.refuses("convert", "x.csv", "-o", "y.npy", because=option)
         np.testing.assert_array_equal(read(command, text, *option.split()), np.float32(wanted))
-        assert "warning" not in command.err
 
 
 @pytest.mark.parametrize(
@@ -75,8 +95,12 @@ def test_a_table_that_has_two_gets_a_warning_with_both_options(command, text, as
         ("1.5|2.5\n", "--delimiter |", [[1.5, 2.5]]),
         ('"1,250",5\n', "--decimal ,", [[1.25, 5]]),
         ("1.5\t2.5\r\n".encode("utf-16"), "--encoding utf-16", [[1.5, 2.5]]),
+        ("1,5;2,5\n#NV;3,5\n4,5;5,5\n", "--missing nan", [[1.5, 2.5], [NAN, 3.5], [4.5, 5.5]]),
+        ("#WERT!;#NV\n4,5;5,5\n", "--missing nan", [[NAN, NAN], [4.5, 5.5]]),
+        ("1.5,2.5\n#0.5,3.5\n", "--comments #", [[1.5, 2.5]]),
+        ("mean,1.5\n% change,2.5\n", "--label-columns 1 --comments none", [[1.5], [2.5]]),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_a_refusal_names_the_option_that_helps(command, text, option, wanted):
     Path("x.csv").write_bytes(text.encode() if isinstance(text, str) else text)
@@ -84,9 +108,26 @@ def test_a_refusal_names_the_option_that_helps(command, text, option, wanted):
     np.testing.assert_array_equal(read(command, text, *option.split()), wanted)
 
 
-@pytest.mark.parametrize("cell", ["#DIV/0!", "about 1.5", "NA"])
-def test_a_bad_first_value_does_not_pass_for_a_heading(command, cell):
-    assert read(command, f"w\n{cell}\n3.5\n").tolist() == [[3.5]] and "warning: x.csv: line 2" in command.err
+@pytest.mark.parametrize(
+    "text",
+    [
+        *[f"w\n{cell}\n3.5\n" for cell in ("#DIV/0!", "about 1.5", "NA", "#Error", "-", "Err:502", "####")],
+        "1 234,5;2 345,5\n4,5;5,5\n",
+        "$1.50,$2.50\n3.5,4.5\n",
+        "5%,7%\n3.5,4.5\n",
+        ",a,b\nx,NA,NA\ny,1.5,2.5\n",
+        ",0,1\n,2,3\n",
+        "1.5,2.5\n#nv,3.5\n",
+        "1.5 2.5\n#nv 3.5\n",
+        "name,a\nmean,1.5\n% change,2.5\n",
+        "name,a,b\nx,,\ny,1.5,2.5\n",
+        "a,b\n1,5,2,5\n",
+    ],
+)
+def test_no_row_that_could_be_data_is_dropped(command, text):
+    Path("x.csv").write_text(text)
+    labels = ["--label-columns", 1] * text.startswith(("name", ",a"))
+    command.refuses("convert", "x.csv", "-o", "y.npy", *labels, because=" --")
 
 
 def test_an_option_can_name_one_file(command):
@@ -94,7 +135,9 @@ def test_an_option_can_name_one_file(command):
     Path("b.csv").write_text("1.0\n8.0\n")
     command("gemm", "a.csv", "b.csv", "--header-rows", "a.csv=1", "-o", "d.npy")
     assert np.load("d.npy") == 34
-    command.refuses("gemm", "a.csv", "b.csv", "--header-rows", "c.csv=1", "-o", "d.npy", because="not an input")
+    command.refuses(
+        "gemm", "a.csv", "b.csv", "--header-rows", 0, "--missing", "c.csv=1", "-o", "d.npy", because="not an input"
+    )
 
 
 @pytest.mark.parametrize("name", ["x.csv", "x.tsv"])

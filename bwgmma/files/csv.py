@@ -1,11 +1,9 @@
 """Tables of numbers as text, the way that spreadsheets and scripts save them.
 
-What can be read only one way is read. What can be read two ways gets a warning or a refusal, which names the option
-that settles it.
+What can be read only one way is read. What can be read two ways is refused, with the option that settles it.
 """
 
 import array
-import csv
 import itertools
 import math
 import re
@@ -16,16 +14,21 @@ from typing import IO
 
 import numpy as np
 
-from bwgmma.files.rows import Row, delimiter_of, last_line, rows_of
+from bwgmma.files.rows import Row, delimiter_of, rows_of
 from bwgmma.model.rounding import widen
 from bwgmma.progress import PIECE, blocks
 
 LARGEST_FILE = 2**28
 MOST_FILLED = 2**20  # Values up to which short empty rows may fill a table that has fewer bytes.
-NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE | re.ASCII)
-ONE_OR_TWO_NUMBERS = re.compile(r"\s*[+-]?\d+,\d+(e[+-]?\d+)?\s*", re.IGNORECASE)
+WIDE = 1000  # Rows of so many cells count as equally wide, since only the start of a long one is looked at.
+NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)|true|false", re.I | re.ASCII)
+LIKE_A_VALUE = re.compile(r"^([^\w\n]*(\d|$)|err:)", re.I | re.MULTILINE)  # Such as $1.50, 1 234 or a dash.
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-TRUTHS = {"true": 1.0, "false": 0.0}
+FRACTION = r"[+-]?\d+,\d+(e[+-]?\d+)?"
+FRACTIONS = re.compile(rf"\s*{FRACTION}(,{FRACTION})*\s*", re.I)
+ODD_INTEGER = re.compile(r",0\d|-0,|e", re.I)
+ERROR = re.compile(r"#[^\s,;]+")
+TRUTHS = {"true": "1", "false": "0"}
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none"}
 INDEX_HEADINGS = {"index", "id", "unnamed: 0"}
 
@@ -40,6 +43,7 @@ class TableOptions:
     label_columns: int | None = None
     missing: float | None = None
     empty_rows: str | None = None  # "skip" or "keep"
+    comments: str | None = None  # The marks that start one.
     encoding: str = "utf-8-sig"
 
 
@@ -49,36 +53,148 @@ def read(path: Path, note: Callable[[str], object], options: TableOptions) -> np
         raise ValueError(f"it is past the limit of {LARGEST_FILE:,} bytes for CSV; use .npy")
     # Only the numbers matter, so a title in another encoding does no harm.
     with path.open(encoding=options.encoding, errors="replace") as file:
-        sample = last_line(file)
-        file.seek(0)
-        delimiter = options.delimiter or delimiter_of(sample, options.decimal)
-        has_truths = any(word in sample.lower() for word in TRUTHS)
-        table = _Table(options, delimiter, max(size, MOST_FILLED), has_truths=has_truths)
-        try:
-            for row in rows_of(file, delimiter):
-                table.add(row)
-        except csv.Error as error:
-            raise ValueError(str(error)) from None
-    values = table.finish()
-    for remark in table.remarks():
-        note(f"{path}: {remark}")
-    for doubt in table.doubts():
-        note(f"warning: {path}: {doubt}")
-    return values
+        delimiter = options.delimiter or delimiter_of(
+            file, options.decimal, "#%" if options.comments is None else options.comments
+        )
+        table = _Table(options, delimiter, max(size, MOST_FILLED))
+        for row in rows_of(file, delimiter, table.is_comment):
+            table.add(row)
+    return table.finish(lambda text: note(f"{path}: {text}"))
 
 
-class _Cells:
-    """Turns cells into numbers, and keeps watch on their decimal marks."""
+def _is_missing(cell: str) -> bool:
+    """A spreadsheet writes its errors in its user's language: #N/A, #NV, #DIV/0!."""
+    return cell.lower() in MISSING or bool(ERROR.fullmatch(cell) and cell.isupper())
 
-    def __init__(self, options: TableOptions, has_truths: bool) -> None:
-        self._options, self._words = options, TRUTHS if has_truths else {}
-        self._first_with: dict[str, tuple[int, str]] = {}
+
+def _trimmed(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1]:
+        end -= 1
+    return cells[:end]
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    return any(cells) and all(cell == str(n) for n, cell in enumerate(_trimmed(cells)))
+
+
+class _Table:
+    """Takes the rows one by one: titles and headings, and then a rectangle of numbers."""
+
+    def __init__(self, options: TableOptions, delimiter: str, most_values: int) -> None:
+        self._options, self._delimiter, self._most_values = options, delimiter, most_values
+        self._values = array.array("d")
+        self._heading: Row | None = None  # The last row above the numbers.
+        self._first: Row | None = None
+        self._titles = self._margin = self._labels = self._width = self._height = 0
+        self._gap_line = self._bare_lines = self._empty_rows = 0  # Since the last row that held something.
+        self._skipped: dict[int, str] = {}  # For each width, why a line that was skipped would then be data.
+        self._first_with: dict[str, tuple[int, str]] = {}  # Each decimal mark.
         self._may_group = {",", "."}  # Marks that so far stood only where one between thousands could.
+        self._counts_rows = self._may_be_fractions = True
+        self._has_odd_integer = False
 
-    def is_number(self, cell: str) -> bool:
-        return bool(NUMBER.fullmatch(cell)) or cell.lower() in self._words
+    def is_comment(self, line: int, text: str) -> bool:
+        text = text.lstrip().removeprefix('"')
+        if self._options.comments is not None or text[:1] not in ("#", "%"):
+            return text.startswith(tuple(self._options.comments or ""))
+        first, *others = (cell.strip().strip('"') for cell in text.split(self._delimiter.strip(" ") or None))
+        if _is_missing(first):
+            return False
+        is_one_word = len(first) > 1 and " " not in first and all(map(_is_missing, others))
+        if is_one_word or (any(map(NUMBER.fullmatch, others)) and (len(first) > 1 or self._delimiter != " ")):
+            advice = f"--comments '{text[0]}' skips it, and --comments none reads it"
+            self._skip(_trimmed([first, *others]), f"line {line} may be a comment or data; {advice}")
+        return True
 
-    def values(self, cells: list[str], line: int, column: int) -> list[float]:
+    def _skip(self, cells: list[str], doubt: str) -> None:
+        self._skipped.setdefault(min(len(cells), WIDE), doubt)
+
+    def add(self, row: Row) -> None:
+        if not any(row.cells) and not row.more:
+            self._gap_line = self._gap_line or row.line
+            self._empty_rows += (has_cells := len(row.cells) > 1 or '"' in row.text)
+            self._bare_lines += not has_cells
+        elif self._first is None and self._is_title(row):
+            self._titles, self._heading = self._titles + 1, row
+            self._gap_line = self._bare_lines = self._empty_rows = 0
+        else:
+            self._take_numbers(row)
+
+    def _is_title(self, row: Row) -> bool:
+        if self._options.header_rows is not None:
+            return self._titles < self._options.header_rows
+        if not row.cells[0] and _counts_columns(row.cells[1:]) and len(self._names) < 2:  # As pandas heads them.
+            return True
+        if any(map(NUMBER.fullmatch, row.cells)) or all(map(_is_missing, row.cells)):
+            return False
+        is_second_of_one_column = self._titles and len(row.cells) == 1 and re.search(r"\d", row.text)
+        if is_second_of_one_column or any(x and (_is_missing(x) or LIKE_A_VALUE.search(x)) for x in row.cells):
+            self._skip(_trimmed(row.cells), self._heading_or_data(row.line, self._titles))
+        elif not any(row.cells[self._options.label_columns or 0 :]):
+            self._skip(row.cells, self._heading_or_data(row.line, self._titles))
+        return True
+
+    def _heading_or_data(self, line: int, above: int, kind: str = "a heading") -> str:
+        return (
+            f"line {line} may be {kind} or data; --header-rows {above + 1} skips it, and --header-rows {above} reads it"
+        )
+
+    @property
+    def _names(self) -> list[str]:
+        """The headings from the margin on, if there are any and their row is not too long to hold."""
+        return _trimmed(self._heading.cells[self._margin :]) if self._heading and not self._heading.more else []
+
+    def _take_numbers(self, row: Row) -> None:
+        first = self._first = self._first or self._find_columns(row)
+        start, skipped = len(self._values), self._margin + self._labels
+        if row.more and len(row.cells) <= skipped:
+            raise ValueError(f"line {row.line} is long, and its numbers start too far from the left")
+        if any(row.cells[: self._margin]):
+            self._number("", first.line, 1)  # So the first row began with a missing value.
+        column, empty = skipped, 0
+        for cells in itertools.chain([row.cells[skipped:]], row.more or ()):
+            held = len(cells) if self._options.missing is not None else len(_trimmed(cells))
+            if held:
+                self._values.extend(self._numbers([""] * min(empty, 1) + cells[:held], row.line, column))
+            column, empty = column + held, (0 if held else empty) + len(cells) - held
+        width = len(self._values) - start
+        self._width = self._width if self._height else width
+        if width != self._width:
+            short, held = (row, width) if width < self._width else (first, self._width)
+            if len(short.cells) > skipped + held:
+                self._number("", short.line, skipped + held + 1)
+            raise ValueError(
+                f"line {row.line} has {width} values, but line {first.line} has {self._width}; "
+                "--delimiter and --decimal name the marks, and --header-rows N skips a title"
+            )
+        if self._gap_line:
+            # A bare line can be a missing value only in a single column. Under a title, an empty row is just space.
+            is_under_title = not self._height and 0 < len(self._names) < self._width
+            is_in_column = self._width == 1 and bool(self._height or self._heading)
+            self._fill_gap(start, 0 if is_under_title else self._empty_rows + self._bare_lines * is_in_column)
+        if self._counts_rows:
+            origin = first.cells[self._margin]
+            self._counts_rows = origin in ("0", "1") and row.cells[self._margin] == str(int(origin) + self._height)
+        self._may_be_fractions = self._may_be_fractions and bool(FRACTIONS.fullmatch(row.text))
+        self._has_odd_integer |= self._may_be_fractions and bool(ODD_INTEGER.search(row.text))
+        self._height += 1
+
+    def _find_columns(self, row: Row) -> Row:
+        """pandas and R leave the heading of their row labels empty, or out."""
+        if self._options.missing is None and not self._options.label_columns:
+            self._margin = next((n for n, cell in enumerate(row.cells) if cell), 0)
+        if self._options.label_columns is not None:
+            self._labels = self._options.label_columns
+        elif heading := self._heading:
+            names, cells = heading.cells[self._margin :], row.cells[self._margin :]
+            is_as_wide = len(names) == len(cells) > 1 or bool(row.more and heading.more and names and cells)
+            is_empty = is_as_wide and not names[0] and all(_trimmed(names)[1:]) and bool(cells[0]) and any(names)
+            is_left_out = heading.text[:1] == row.text[:1] == '"' and row.text.count('"') == 2 and "," not in cells[0]
+            self._labels = int(is_empty or (is_left_out and len(names) + 1 == len(cells)))
+        return row
+
+    def _numbers(self, cells: list[str], line: int, column: int) -> list[float]:
         text = "".join(cells)
         for mark in ",.":
             if mark in text and (mark in self._may_group or mark not in self._first_with):
@@ -90,232 +206,89 @@ class _Cells:
                 return list(map(float, cells))
             except ValueError:
                 pass
-        return [self._value(cell, line, n) for n, cell in enumerate(cells, column + 1)]
+        return [self._number(cell, line, n) for n, cell in enumerate(cells, column + 1)]
 
-    def _value(self, cell: str, line: int, column: int) -> float:
+    def _number(self, cell: str, line: int, column: int) -> float:
         if NUMBER.fullmatch(cell):
-            return float(cell.replace(",", "."))
-        if cell.lower() in self._words:
-            return self._words[cell.lower()]
-        if cell.lower() not in MISSING:
+            return float(TRUTHS.get(cell.lower(), cell).replace(",", "."))
+        if not _is_missing(cell):
             raise ValueError(
                 f"line {line}, column {column}: {cell!r} is not a number; --header-rows N and --label-columns N skip "
                 "headings and labels, and --delimiter names the separator"
             )
         if self._options.missing is None:
             problem = f"{cell!r} stands for a missing value" if cell else "the cell is empty"
-            raise ValueError(f"line {line}, column {column}: {problem}; --missing nan, or any number, fills it")
+            advice = ", and --comments '#' skips such lines" * (column == 1 and cell[:1] == "#")
+            raise ValueError(f"line {line}, column {column}: {problem}; --missing nan, or any number, fills it{advice}")
         return self._options.missing
 
-    def check_marks(self, delimiter: str) -> None:
+    def _fill_gap(self, place: int, rows: int) -> None:
+        if rows and self._options.empty_rows is None:
+            raise ValueError(
+                f"the empty row at line {self._gap_line} may hold missing values; "
+                "--empty-rows keep reads such rows as NaN, and --empty-rows skip leaves them out"
+            )
+        if rows and self._options.empty_rows == "keep":
+            if len(self._values) + rows * self._width > self._most_values:
+                raise ValueError(f"line {self._gap_line}: the empty rows stand for more values than the file has bytes")
+            missing = math.nan if self._options.missing is None else self._options.missing
+            self._values[place:place] = array.array("d", [missing]) * (rows * self._width)
+        self._gap_line = self._bare_lines = self._empty_rows = 0
+
+    def finish(self, note: Callable[[str], object]) -> np.ndarray:
+        if self._first is None or not self._width:
+            raise ValueError("it holds no numbers; --delimiter names the mark between cells, if that is the cause")
+        self._fill_gap(len(self._values), self._empty_rows)
+        if doubt := next(itertools.chain(self._doubts_of_marks(), self._doubts_of_layout(self._first)), None):
+            raise ValueError(doubt)
+        if self._titles:
+            note(f"the numbers start at line {self._first.line}; what stands above was skipped")
+        if self._labels and self._options.label_columns is None:
+            note("the first column has no heading, and was skipped as row labels (--label-columns 0 reads it)")
+        return np.frombuffer(self._values).reshape(-1, self._width)
+
+    def _doubts_of_marks(self) -> Iterator[str]:
+        decimal = self._options.decimal
         if len(self._first_with) == 2:
-            (line, cell), (other_line, other) = self._first_with[","], self._first_with["."]
-            raise ValueError(f"line {line} has {cell!r} and line {other_line} has {other!r}: use one decimal mark")
+            (line, cell), (other_line, other) = self._first_with.values()
+            yield f"line {line} has {cell!r} and line {other_line} has {other!r}: use one decimal mark"
         for mark, (line, cell) in self._first_with.items():
-            if self._options.decimal not in (None, mark):
-                raise ValueError(f"line {line} has {cell!r}, but --decimal is {self._options.decimal!r}")
+            if decimal not in (None, mark):
+                yield f"line {line} has {cell!r}, but --decimal is {decimal!r}"
             # A comma between semicolons, and a point anywhere else, is a decimal mark by custom.
-            if not self._options.decimal and mark in self._may_group and (mark == ",") != (delimiter == ";"):
-                raise ValueError(
+            if not decimal and mark in self._may_group and (mark == ",") != (self._delimiter == ";"):
+                yield (
                     f"line {line}: {cell!r} may be a fraction or thousands; --decimal {mark} reads it as a fraction, "
                     "and thousands must be saved without digit grouping"
                 )
+        is_halved = 2 * len(self._names) == self._width or (
+            self._width == 2 and not self._names and self._has_odd_integer
+        )
+        if self._may_be_fractions and is_halved and not (self._options.delimiter or decimal):
+            yield "its commas may be decimal marks; --decimal , reads them so, and --delimiter , reads columns"
 
-
-class _Table:
-    """Takes the rows one by one: titles and headings, and then a rectangle of numbers."""
-
-    def __init__(self, options: TableOptions, delimiter: str, most_values: int, *, has_truths: bool) -> None:
-        self._options, self._delimiter, self._most_values = options, delimiter, most_values
-        self._cells = _Cells(options, has_truths)
-        self._titles = 0
-        self._heading: Row | None = None
-        self._gaps: list[int] = [0, 0]  # Empty rows since the last numbers: bare lines, and rows of empty cells.
-        self._gap_line = self._doubtful_gap = 0
-        self._restart()
-
-    def _restart(self) -> None:
-        self._values = array.array("d")
-        self._first: Row | None = None
-        self._margin = self._labels = self._width = self._height = 0
-        self._counts = True  # Whether the first column goes 0, 1, 2 or 1, 2, 3.
-        self._may_be_fractions = True
-        self._has_fractions = False
-
-    def add(self, row: Row) -> None:
-        if not any(row.cells) and not row.more:
-            self._gap_line = self._gap_line if any(self._gaps) else row.line
-            self._gaps[len(row.cells) > 1 or '"' in row.text] += 1
-        elif self._first is None and self._is_title(row):
-            self._take_heading(row)
-        else:
-            if self._height == 1 and self._first and self._is_pandas_heading(self._first, row):
-                self._take_heading(self._first)
-                self._restart()
-            self._take_numbers(row)
-
-    def _is_title(self, row: Row) -> bool:
-        if self._options.header_rows is not None:
-            return self._titles < self._options.header_rows
-        if all(cell.lower() in MISSING for cell in row.cells) and self._options.missing is not None:
-            return False
-        return not any(map(self._cells.is_number, row.cells))
-
-    def _is_pandas_heading(self, first: Row, second: Row) -> bool:
-        is_open = self._options.header_rows is None
-        return is_open and not first.cells[0] and _counts_columns(first.cells[1:]) and any(second.cells[:1])
-
-    def _take_heading(self, row: Row) -> None:
-        self._titles, self._heading, self._gaps = self._titles + 1, row, [0, 0]
-
-    def _take_numbers(self, row: Row) -> None:
-        if self._first is None:
-            self._first = row
-            self._find_columns(row)
-        start, skipped = len(self._values), self._margin + self._labels
-        if row.more and len(row.cells) <= skipped:
-            raise ValueError(f"line {row.line} is long, and its numbers start too far from the left")
-        if any(row.cells[: self._margin]):
-            self._cells.values([""], self._first.line, 0)  # So the first row began with a missing value.
-        column, empty = skipped, 0
-        for cells in itertools.chain([row.cells[skipped:]], row.more or ()):
-            held = len(cells) if self._options.missing is not None else len(_trimmed(cells))
-            if held:
-                self._values.extend(self._cells.values([""] * min(empty, 1) + cells[:held], row.line, column))
-            column, empty = column + held, (0 if held else empty) + len(cells) - held
-        width = len(self._values) - start
-        self._width = self._width if self._height else width
-        if width != self._width:
-            short, held = (row, width) if width < self._width else (self._first, self._width)
-            if len(short.cells) > skipped + held:
-                self._cells.values([""], short.line, skipped + held)
-            raise ValueError(
-                f"line {row.line} has {width} values, but line {self._first.line} has {self._width}; "
-                "--delimiter and --decimal name the marks, and --header-rows N skips a title"
-            )
-        if any(self._gaps):
-            self._close_gap(start, is_inside=self._height > 0)
-        self._watch(row, self._first)
-        self._height += 1
-
-    def _find_columns(self, row: Row) -> None:
-        """pandas and R leave the heading of their row labels empty, or out."""
-        if self._options.missing is None:
-            self._margin = next((n for n, cell in enumerate(row.cells) if cell), 0)
-        if self._options.label_columns is not None:
-            self._margin, self._labels = 0 if self._options.label_columns else self._margin, self._options.label_columns
-        elif heading := self._heading:
-            names, cells = heading.cells[self._margin :], row.cells[self._margin :]
-            is_as_wide = len(names) == len(cells) > 1 or bool(row.more and heading.more and names and cells)
-            is_empty = is_as_wide and not names[0] and all(_trimmed(names)[1:]) and bool(cells[0]) and any(names)
-            is_left_out = heading.text[:1] == row.text[:1] == '"' and row.text.count('"') == 2 and "," not in cells[0]
-            self._labels = int(is_empty or (is_left_out and len(names) + 1 == len(cells)))
-
-    def _close_gap(self, place: int, *, is_inside: bool) -> None:
-        """A bare line is a missing value only within a single column."""
-        count = self._gaps[1] + self._gaps[0] * (is_inside and self._width == 1)
-        is_under_title = not self._height and 0 < len(self._names) < self._width
-        self._gaps = [0, 0]
-        if self._options.empty_rows == "keep":
-            if count and len(self._values) + count * self._width > self._most_values:
-                raise ValueError(
-                    f"line {self._gap_line}: the empty rows stand for more values than the file has bytes; "
-                    "write out their cells, or use --empty-rows skip"
-                )
-            missing = math.nan if self._options.missing is None else self._options.missing
-            self._values[place:place] = array.array("d", [missing]) * (count * self._width)
-        elif count and self._options.empty_rows is None and not is_under_title:
-            self._doubtful_gap = self._doubtful_gap or self._gap_line
-
-    def _watch(self, row: Row, first: Row) -> None:
-        if self._counts:
-            origin = first.cells[self._margin]
-            self._counts = origin in ("0", "1") and row.cells[self._margin] == str(int(origin) + self._height)
-        self._may_be_fractions = self._may_be_fractions and bool(ONE_OR_TWO_NUMBERS.fullmatch(row.text))
-        self._has_fractions = self._has_fractions or "." in row.text
-
-    @property
-    def _names(self) -> list[str]:
-        """The headings from the margin on, if there are any and their row is not too long to hold."""
-        return _trimmed(self._heading.cells[self._margin :]) if self._heading and not self._heading.more else []
-
-    def finish(self) -> np.ndarray:
-        if self._first is None or not self._width:
-            raise ValueError("it holds no numbers; --delimiter names the mark between cells, if that is the cause")
-        self._close_gap(len(self._values), is_inside=False)
-        self._cells.check_marks(self._delimiter)
-        options, names, columns = self._options, self._names, self._labels + self._width
-        label = self._first.cells[self._margin]
-        if self._labels and options.label_columns is None and not self._counts and NUMBER.fullmatch(label):
-            raise ValueError(
-                "the first column has no heading, so it looks like row labels; "
-                "--label-columns 1 skips it, and --label-columns 0 reads it"
-            )
-        if len(names) > columns > 1 and self._delimiter != " " and options.header_rows is None:
-            raise ValueError(f"the column {names[columns]!r} has a heading but no values; --missing nan fills it")
-        if self._starts_with_column_numbers() and self._width > 2 and self._has_fractions and not self._heading:
-            raise ValueError(self._about_column_numbers("looks like", "--header-rows 0 reads it"))
-        return np.frombuffer(self._values).reshape(-1, self._width)
-
-    def _starts_with_column_numbers(self) -> bool:
-        assert self._first is not None
-        is_open = self._options.header_rows is None and len(self._names) < self._width
-        return is_open and self._height > 1 and _counts_columns(self._first.cells[self._margin + self._labels :])
-
-    def _about_column_numbers(self, verb: str, other: str) -> str:
-        assert self._first is not None
-        return f"line {self._first.line} {verb} column numbers; --header-rows {self._titles + 1} skips it, and {other}"
-
-    def remarks(self) -> Iterator[str]:
-        assert self._first is not None
-        if self._titles and self._options.header_rows is None:
-            yield f"the numbers start at line {self._first.line}; the text above was skipped"
-        if self._labels and self._options.label_columns is None:
-            yield "the first column has no heading, and was skipped as row labels (--label-columns 0 reads it)"
-
-    def doubts(self) -> Iterator[str]:
-        options, names, heading = self._options, self._names, self._heading
-        if self._starts_with_column_numbers():
-            yield self._about_column_numbers("was read as data, but may be", f"--header-rows {self._titles} agrees")
-        is_index = (self._counts and (self._height > 1 or bool(names))) or "".join(names[:1]).lower() in INDEX_HEADINGS
-        if is_index and self._width > 1 and not self._labels and options.label_columns is None:
-            yield (
-                "the first column was read as data, but may be row labels; "
-                "--label-columns 1 skips it, and --label-columns 0 agrees"
-            )
-        if (
-            self._may_be_fractions
-            and self._width == 2
-            and len(names) < 2
-            and not (options.delimiter or options.decimal)
-        ):
-            yield (
-                "it was read as two columns, but may be one with decimal commas; "
-                "--decimal , reads it that way, and --delimiter , agrees"
-            )
-        if self._doubtful_gap:
-            yield (
-                f"the empty row at line {self._doubtful_gap} was skipped, but may hold missing values; "
-                "--empty-rows keep reads such rows as NaN, and --empty-rows skip agrees"
-            )
-        if heading and options.header_rows is None:
-            if all(cell.lower() in MISSING for cell in heading.cells):
-                yield f"line {heading.line} was skipped, but may hold missing values; --missing nan reads it"
-            elif self._width == 1 < self._titles and re.search(r"[#\d]", heading.text):
-                yield f"line {heading.line} was skipped, but may be a bad value; --header-rows {self._titles} agrees"
-            elif any(heading.cells[: self._margin]) and len(names) == self._width:
-                yield "a column with a heading but no values was skipped; --missing nan reads it"
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    end = len(cells)
-    while end and not cells[end - 1]:
-        end -= 1
-    return cells[:end]
-
-
-def _counts_columns(cells: list[str]) -> bool:
-    return bool(cells) and all(cell == str(n) for n, cell in enumerate(_trimmed(cells)))
+    def _doubts_of_layout(self, first: Row) -> Iterator[str]:
+        names, columns = self._names, self._labels + self._width
+        if doubt := self._skipped.get(min(self._margin + columns, WIDE)):
+            yield doubt
+        if self._options.header_rows is None:
+            if self._heading and not first.cells[0] and _counts_columns(self._heading.cells[1:]):
+                yield self._heading_or_data(self._heading.line, self._titles - 1)
+            if (
+                len(names) < columns
+                and self._height > 1
+                and _counts_columns(first.cells[self._margin + self._labels :])
+            ):
+                yield self._heading_or_data(first.line, self._titles, "column numbers")
+            is_left_empty = self._heading and any(self._heading.cells[: self._margin]) and len(names) == columns
+            if is_left_empty or (len(names) > columns > 1 and self._delimiter != " "):
+                yield "a column has a heading but no values; --missing nan fills it, and --header-rows N leaves it out"
+        if self._options.label_columns is None:
+            is_index = self._counts_rows and (self._height > 1 or names)
+            is_index = self._width > 1 and (is_index or "".join(names[:1]).lower() in INDEX_HEADINGS)
+            is_unheaded_data = not self._counts_rows and NUMBER.fullmatch(first.cells[self._margin])
+            if is_unheaded_data if self._labels else is_index:
+                yield "the first column may be row labels; --label-columns 1 skips it, and --label-columns 0 reads it"
 
 
 def write(file: IO[bytes], values: np.ndarray, delimiter: str) -> None:

@@ -3,14 +3,13 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 PIECE = 1 << 16  # Characters.
-# A spreadsheet's #N/A and #DIV/0! are cells.
-COMMENT = re.compile(r'\s*"?(%|#(?!N/A|[A-Z/0]+[!?]))')
 QUOTED = re.compile(r'"[^"]*"')
 CONTENT = re.compile(r'[^\s,;"]')
+CommentTest = Callable[[int, str], bool]  # Of a line's number and its text.
 
 
 class Row(NamedTuple):
@@ -23,8 +22,8 @@ class Row(NamedTuple):
 class _Lines:
     """What `csv.reader` reads: the lines without comments, cut at a delimiter where they are long."""
 
-    def __init__(self, file: IO[str], delimiter: str) -> None:
-        self._file, self._delimiter, self._rest = file, delimiter, ""
+    def __init__(self, file: IO[str], delimiter: str, is_comment: CommentTest) -> None:
+        self._file, self._delimiter, self._is_comment, self._rest = file, delimiter, is_comment, ""
         self.number, self.text, self.goes_on, self.in_row = 0, "", False, False
         self.awaits_cells = False  # Of a piece. The reader asks for more instead if it takes the cut to be in quotes.
 
@@ -35,7 +34,7 @@ class _Lines:
         if self.awaits_cells:
             raise ValueError(f"line {self.number} is long, and has a quote without its partner")
         text = self._read()
-        while not self.in_row and COMMENT.match(text):
+        while not self.in_row and self._is_comment(self.number, text):
             while self.goes_on:
                 self._read()
             text = self._read()
@@ -59,26 +58,23 @@ class _Lines:
         return text
 
 
-def last_line(file: IO[str]) -> str:
-    """The start of the last line that holds anything."""
-    lines, found = _Lines(file, ""), ""
+def delimiter_of(file: IO[str], decimal: str | None, comments: str) -> str:
+    """The one in the last line that holds anything, since titles come first."""
+    lines, line = _Lines(file, "", lambda _, text: text.lstrip(' \t"').startswith(tuple(comments))), ""
     for text in lines:
-        found = text if CONTENT.search(text) else found
+        line = text.strip() if CONTENT.search(text) else line
         while lines.goes_on:
             next(lines)
         lines.in_row = False
-    return found.strip()
-
-
-def delimiter_of(line: str, decimal: str | None) -> str:
+    file.seek(0)
     bare = QUOTED.sub("", line)
     has_bare_fractions = decimal == "," and line.count(",") == bare.count(",")
     marks = ";\t " if has_bare_fractions else ";\t, "
     return next((mark for mark in marks if mark in bare), ";" if decimal == "," else ",")
 
 
-def rows_of(file: IO[str], delimiter: str) -> Iterator[Row]:
-    lines = _Lines(file, delimiter)
+def rows_of(file: IO[str], delimiter: str, is_comment: CommentTest) -> Iterator[Row]:
+    lines = _Lines(file, delimiter, is_comment)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
     def tidied(cells: list[str], is_piece: bool) -> list[str]:
