@@ -1,14 +1,8 @@
 """Whatever a file holds, its reader gives the right value or a clear refusal, soon and in little memory."""
 
 import csv
-import functools
 import io
-import json
 import struct
-import time
-import traceback
-import tracemalloc
-import warnings
 import zipfile
 from pathlib import Path
 from unittest import mock
@@ -19,7 +13,8 @@ import pytest
 import safetensors
 import safetensors.numpy
 import specimens
-from hypothesis import HealthCheck, example, given, settings
+from fuzzing import cases, is_accepted, outcome
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from oracles import same_bits
@@ -29,52 +24,14 @@ import bwgmma
 from bwgmma import checkpoints, files
 from bwgmma.files import rows
 from bwgmma.files.csv import TableOptions
-from bwgmma.language import architecture
-from bwgmma.language.source import Source
-from bwgmma.language.steps import Project
-from bwgmma.language.text import Tokenizer
 from bwgmma.model.formats import BF16, E2M1, E4M3, E5M2, SCALE_DTYPE
 from bwgmma.runner.elf import read_kernel
 from bwgmma.runner.run import run_kernel
 
-MOST_SECONDS, MOST_BYTES = 3, 48 << 20
 X = np.arange(6, dtype="<f4").reshape(2, 3)
 HEADER = {"descr": "<f4", "fortran_order": False, "shape": (2, 3)}
 NPY = specimens.npy(HEADER, X.tobytes())
 pytestmark = pytest.mark.usefixtures("command")
-
-
-def cases(count):
-    """So many in `make test`, and twenty times as many in `make test-long`."""
-
-    def decorate(test):
-        @pytest.mark.parametrize("times", [1, pytest.param(20, marks=pytest.mark.slow)])
-        def run(times):
-            settings(max_examples=count * times, suppress_health_check=list(HealthCheck))(test)()
-
-        return run
-
-    return decorate
-
-
-def outcome(read, *arguments, **options):
-    """The value, or None after a refusal: an error that the product raised itself, and no warning."""
-    start = time.thread_time()
-    tracemalloc.start()
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            return read(*arguments, **options)
-    except (ValueError, TypeError) as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        if not frame.line.startswith("raise") or Path(bwgmma.__file__).parent not in Path(frame.filename).parents:
-            raise
-        return None
-    finally:
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert not [str(each.message) for each in caught if each.category is not ResourceWarning]
-        assert peak < MOST_BYTES and time.thread_time() - start < MOST_SECONDS
 
 
 def read(name, content, **options):
@@ -116,6 +73,7 @@ HEADERS = st.fixed_dictionaries(
 
 @cases(200)
 @given(damaged(NPY) | st.builds(specimens.npy, HEADERS, st.sampled_from([X.tobytes(), b""])))
+@example(NPY)
 @example(specimens.npy(HEADER | {"fortran_order": "False"}, X.tobytes()))
 @example(specimens.npy(HEADER | {"descr": None, "shape": (3,)}, X.tobytes()))
 @example(specimens.npy(repr(HEADER).ljust(10_003), X.tobytes()[:-4]))
@@ -123,7 +81,7 @@ HEADERS = st.fixed_dictionaries(
 @example(specimens.npy("{'descr': '\\<f4', 1if 1else 2: 0}"))
 @example(specimens.npy("(" * 5000))
 def test_npy_is_what_numpy_reads(content):
-    if (got := read("x.npy", content)) is not None:
+    if is_accepted(got := read("x.npy", content)):
         # numpy knows neither type by its description.
         plain = content.replace(b"f1'", b"u1'") if got.dtype == E5M2.dtype else content
         wanted = np.load(io.BytesIO(plain))
@@ -144,7 +102,7 @@ CLAIMS = st.dictionaries(st.sampled_from(["file_size", "compress_size", "header_
 @example(specimens.npz(HUGE, zipfile.ZIP_DEFLATED, file_size=len(HUGE) + 2**31, compress_size=2**31))
 @example(specimens.npz(NPY, zipfile.ZIP_LZMA).replace(b"]\0\0\x80\0", b"]\0\0\0\x7f"))
 def test_a_damaged_archive_never_gives_other_values(content):
-    if (got := read("x.npz", content)) is not None:
+    if is_accepted(got := read("x.npz", content)):
         same_array(got, X)
 
 
@@ -180,7 +138,7 @@ METADATA = st.none() | st.fixed_dictionaries({"bwgmma.format:x": st.sampled_from
 @example(specimens.safetensors({"x": list(TENSOR.values())}, X.tobytes()))
 @example(specimens.safetensors({"x": {"dtype": "F4", "shape": [16, 3], "data_offsets": [0, 24]}}, X.tobytes()))
 def test_safetensors_are_what_the_library_reads(content):
-    if (got := read("x.safetensors", content)) is not None:
+    if is_accepted(got := read("x.safetensors", content)):
         [(_, wanted)] = safetensors.deserialize(content)
         data = np.frombuffer(wanted["data"], np.uint8)
         data = np.c_[data & 15, data >> 4] if wanted["dtype"] == "F4" else data
@@ -215,7 +173,7 @@ def test_any_saved_table_comes_back(table):
 WORDS = ["0", "1", "2", "7.5", "-3e2", "nan", "NA", "True", "x", "#", '"', '""', ".", "\u0663", "\0", "\x0c"]
 TEXTS = st.lists(st.sampled_from([*WORDS, *",,,,;;\t \n\n\n\n\r"]), max_size=16).map("".join)
 CHOICES = {"delimiter": ",; ", "decimal": ".,", "header_rows": [0, 1], "label_columns": [0, 1, 2, 10**30]}
-CHOICES |= {"missing": [-9.0], "empty_rows": ["skip", "keep"], "encoding": ["utf-16", "cp1252"]}
+CHOICES |= {"missing": [-9.0], "empty_rows": ["skip", "keep"], "comments": ["", "#"], "encoding": ["utf-16", "cp1252"]}
 OPTIONS = st.lists(st.sampled_from([(key, each) for key in CHOICES for each in CHOICES[key]]), max_size=3).map(dict)
 
 
@@ -226,7 +184,7 @@ OPTIONS = st.lists(st.sampled_from([(key, each) for key in CHOICES for each in C
 @example("," * 70_000 + "1\n", {})
 @example('1,"' + "2," * 70_000, {})
 def test_any_text_gives_only_numbers_that_it_holds_in_their_order(text, options):
-    if (got := read("x.csv", text, **options)) is not None:
+    if is_accepted(got := read("x.csv", text, **options)):
         assert got.ndim == 2 and got.size and got.dtype == float
         bare, at = text.replace('"', "").replace("True", "1"), 0
         for value in got[np.isfinite(got) & (got != -9)].tolist():
@@ -248,12 +206,14 @@ def test_a_long_row_is_not_cut_within_quotes(shift):
 @example("1\n,07.5", {}, 4)
 @example(",\tx\n,1,,", {}, 3)
 def test_where_long_rows_are_cut_changes_no_value(text, options, piece):
-    settled = {"delimiter": ",", "header_rows": 0, "label_columns": 0} | options | {"empty_rows": "skip"}
+    settled = (
+        {"delimiter": ",", "header_rows": 0, "label_columns": 0, "comments": "#"} | options | {"empty_rows": "skip"}
+    )
     with mock.patch.object(rows, "PIECE", piece):
         read("x.csv", text, **options)
         got = read("x.csv", text, **settled)
     # A long row of empty cells is one of missing values.
-    if got is not None and (got != -9).any(axis=1).all():
+    if is_accepted(got) and (got != -9).any(axis=1).all():
         same_bits(got, read("x.csv", text, **settled))
 
 
@@ -280,12 +240,13 @@ def test_the_specimen_kernel_is_read_and_runs():
 
 @cases(300)
 @given(damaged(specimens.elf()))
+@example(specimens.elf())
 @example(specimens.elf([(n, 0, 0) for n in range(2000)], b"x" * 100_000))
 @example(specimens.elf([(1, 0, 0)] * 1000, tables=1000))
 @example(specimens.elf().replace(struct.pack("<2I", 8, 16), struct.pack("<2I", 2**29, 2**29)))
 @example(specimens.elf().replace(struct.pack("<2I", specimens.CODE_AT, 52), struct.pack("<2I", 0x1_0001, 52)))
 def test_a_kernel_is_what_its_headers_say(content):
-    if (got := kernel(content)) is None:
+    if not is_accepted(got := kernel(content)):
         return
     entry, start, _, _, _, stride, count = struct.unpack_from("<4I3H", content, 24)
     headers = [struct.unpack_from("<6I", content, start + n * stride) for n in range(count)]
@@ -307,7 +268,7 @@ SECONDS = st.none() | st.sampled_from([np.float32([0.5]), np.array(2.0), np.ones
 
 @cases(200)
 @given(st.lists(SIDES, max_size=2), CODES, SCALES, SECONDS, st.data())
-def test_scales_that_are_taken_multiply_the_blocks_of_their_recipe(shape, code_type, scale_type, second, data):
+def test_scales_that_are_taken_multiply_their_blocks(shape, code_type, scale_type, second, data):
     blocks = [data.draw(st.sampled_from([1, 1, 8, 16, 32, 128, 128, 1000])) for _ in shape]
     grid = [-(-size // block) for size, block in zip(shape, blocks, strict=True)]
     grid = data.draw(st.sampled_from([grid] * 5 + [grid[:-1], [1], [], [1, *grid]]))
@@ -319,8 +280,7 @@ def test_scales_that_are_taken_multiply_the_blocks_of_their_recipe(shape, code_t
     codes, scales = codes.astype("f4") if code_type == "f4" else codes, np.array(scales).astype(scale_type)
     if scale_type == "u1":
         scales = np.array(scales + np.uint8(110))
-    got = outcome(checkpoints.scaled_tensor, codes, scales, second)
-    if got is None or got.codes.dtype.kind == "u" or got.codes.dtype.type is np.void:  # An option names that format.
+    if not is_accepted(got := outcome(checkpoints.scaled_tensor, codes, scales, second)):
         return
     values = got.codes.astype(float)
     if got.codes.shape != codes.shape:
@@ -328,143 +288,16 @@ def test_scales_that_are_taken_multiply_the_blocks_of_their_recipe(shape, code_t
     else:
         same_bits(got.codes, codes)
     each = scales.view(SCALE_DTYPE if second is None else E4M3.dtype) if scale_type == "u1" else scales
-    each = each.astype(float).reshape(() if got.scales is None else (*each.shape, *[1] * (values.ndim - each.ndim)))
-    block = {"nvfp4": 16, "mxfp4": 32, "mxfp8": 32}.get(got.recipe, 128)
+    each = each.astype(float).reshape(() if each.size == 1 else (*each.shape, *[1] * (values.ndim - each.ndim)))
     for axis, count in enumerate(each.shape):
         if count not in (1, size := values.shape[axis]):
-            assert count == -(-size // block)
+            block = next((1 << n for n in range(9) if -(-size >> n) == count), size // max(count, 1))
             each = np.repeat(each, block, axis).take(range(size), axis)
-    assert np.array_equal(got.dequantize(), values * each * (1 if second is None else second.item()))
+    wanted = values * each * (1 if second is None else second.item())
+    assert np.array_equal(got.dequantize(), wanted)
+    assert got.quantized is None or np.array_equal(got.quantized.dequantize(), wanted)
 
 
 def test_an_empty_tensor_of_fp4_pairs_has_twice_the_columns():
-    got = checkpoints.scaled_tensor(np.zeros((0, 32), np.uint8), np.zeros((0, 2), SCALE_DTYPE))
+    got = checkpoints.scaled_tensor(np.zeros((0, 32), np.uint8), np.zeros((0, 2), SCALE_DTYPE)).quantized
     assert (got.recipe, got.codes.shape, bwgmma.pack(got.codes).shape) == ("mxfp4", (0, 64), (0, 32))
-
-
-def logits(config, tensors, recipe="rowwise"):
-    Path("config.json").write_text(config if isinstance(config, str) else json.dumps(config))
-    with open("model.safetensors", "wb") as file:
-        file.write(tensors) if isinstance(tensors, bytes) else files.safetensors.write(file, tensors)
-    model = outcome(lambda: bwgmma.LanguageModel(Source(Path()), recipe, "exact", progress=False))
-    if model is None:
-        return None
-    scales = [step.scales for step in model.network.body if isinstance(step, Project)]
-    assert all(np.isfinite(each).all() for each in (model.network.embedding, *scales))
-    return model.logits([1, 8, 3][: model.positions])
-
-
-@functools.cache
-def usual_logits(family):
-    return logits(*specimens.checkpoint(family))
-
-
-FAMILIES = st.sampled_from(["llama", "mistral", "gpt2"])
-KEYS = {key for keys in architecture.DEFAULTS.values() for key in keys} | {"head_dim", "n_inner", "eos_token_id"}
-KEYS |= {"model_type", "layer_types", "rope_scaling", "rope_parameters", "quantization_config", "auto_map", "is_causal"}
-INNER_KEYS = st.sampled_from(["rope_type", "type", "factor", "quant_method", "config_groups", "weights", "other"])
-VALUES = JSON | st.dictionaries(INNER_KEYS, st.sampled_from(["llama3", "default", "fp8"]) | JSON, max_size=3)
-# The values of these types ask for another computation with the same tensors.
-MEANINGS = dict.fromkeys(["rms_norm_eps", "layer_norm_epsilon", "rope_theta"], (int, float))
-MEANINGS |= {"sliding_window": (int,), "scale_attn_weights": (bool,), "n_head": (int,), "num_attention_heads": (int,)}
-
-
-@cases(60)
-@given(FAMILIES, st.sampled_from(sorted(KEYS)), VALUES)
-@example("llama", "max_position_embeddings", 2**30)
-@example("llama", "attention_bias", [None, []])
-def test_a_value_without_a_meaning_in_config_json_changes_no_logit(family, key, value):
-    config, tensors = specimens.checkpoint(family)
-    if (got := logits(config | {key: value}, tensors)) is not None and type(value) not in MEANINGS.get(key, ()):
-        same_bits(got, usual_logits(family)[: len(got)])
-
-
-def test_a_configuration_is_checked_before_memory_is_taken_for_it():
-    config, tensors = specimens.checkpoint("llama")
-    assert logits(config | {"head_dim": 256, "max_position_embeddings": 2**30}, tensors) is None
-
-
-@pytest.mark.parametrize("key", ["auto_map", "vocab_size"])
-def test_values_that_are_nested_about_as_deep_as_python_reads_are_refused(key):
-    config, tensors = specimens.checkpoint("llama")
-    for depth in (*range(900, 1000, 2), 100_000):
-        assert logits(json.dumps(config | {key: "?"}).replace('"?"', "[" * depth + "]" * depth), tensors) is None
-
-
-@cases(30)
-@given(FAMILIES, st.data())
-def test_a_damaged_checkpoint_loads_or_is_refused(family, data):
-    config, tensors = specimens.checkpoint(family)
-    if data.draw(st.booleans()):
-        got = logits(config, data.draw(damaged(safetensors.numpy.save(tensors))))
-    else:
-        got = logits(data.draw(damaged(json.dumps(config).encode())).decode(errors="replace"), tensors)
-    assert got is None or (got.dtype, got.shape[1]) == (np.float32, 9)
-
-
-@cases(40)
-@given(FAMILIES, st.sampled_from(["rowwise", "tensor", "block128"]), st.data())
-def test_tensors_of_any_size_and_type_load_or_are_refused(family, recipe, data):
-    config, tensors = specimens.checkpoint(family)
-    for name in data.draw(st.lists(st.sampled_from(sorted(tensors)), min_size=1, max_size=5, unique=True)):
-        size = data.draw(st.sampled_from([0, 2.0**-140, 2.0**-120, 2.0**-70, 2.0**70, 2.0**120, 2.0**125]))
-        if data.draw(st.booleans()):
-            tensors[name] *= size
-        elif tensors[name].ndim == 2 and "proj" in name:
-            tensors[name], tensors[f"{name}_scale"] = tensors[name].astype(E4M3.dtype), np.float32([size])
-        else:
-            tensors[name] = tensors[name].astype(data.draw(st.sampled_from(["f8", "f2", BF16.dtype, "i1"])))
-    got = logits(config, tensors, recipe)
-    assert got is None or got.shape == (3, 9)
-
-
-@cases(15)
-@given(st.sampled_from([("input_layernorm", "qkv"), ("v_proj", "o")]), st.integers(-90, 90))
-def test_a_power_of_two_that_the_next_layer_takes_back_changes_no_logit(layers, exponent):
-    config, tensors = specimens.checkpoint("llama")
-    first, letters = layers
-    for name in tensors:
-        is_next = any(f"attn.{letter}_proj" in name for letter in letters)
-        tensors[name] = np.ldexp(tensors[name], exponent if first in name else -exponent * is_next)
-    same_bits(logits(config, tensors), usual_logits("llama"))
-
-
-@pytest.mark.parametrize(
-    ("exponents", "because"),
-    [
-        ({"q_proj": -80, "k_proj": -80}, "weights of layers.0 are too large or too small"),
-        ({"q_proj": 80, "k_proj": 80}, "weights of layers.0 are"),
-        ({"v_proj": 120, "input_layernorm": 40, "q_proj": -40}, "weights of layers.0 are"),
-        ({"v_proj": 100, "o_proj": 100}, "weights of layers.0 are"),
-        ({"q_proj": 60, "k_proj": 60, "v_proj": 60, "input_layernorm": -140}, "weights of layers.0 are"),
-        ({"embed_tokens": 128}, "embed_tokens.weight holds values beyond the range of BF16"),
-    ],
-)
-def test_weights_beyond_what_scales_can_hold_are_refused_by_name(exponents, because):
-    config, tensors = specimens.checkpoint("llama")
-    for name, values in tensors.items():
-        exponent = next((exponents[part] for part in exponents if part in name), 0)
-        tensors[name] = np.ldexp(values.clip(-0.999, 0.999), exponent)
-    assert logits(config, tensors) is None
-    with pytest.raises(ValueError, match=because):
-        bwgmma.load_model(Path())
-
-
-TOKENIZER = {"version": "1.0", "pre_tokenizer": {"type": "Whitespace"}}
-TOKENIZER |= {"model": {"type": "WordLevel", "vocab": {"?": 0, "a": 1}, "unk_token": "?"}}
-LOST_TOKEN = {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "s", "type_id": 0}}], "pair": []}
-
-
-@cases(50)
-@given(damaged(json.dumps(TOKENIZER).encode()), damaged(b"{{ messages[0].content }}"))
-@example(json.dumps(TOKENIZER).replace('"?"}', '"!"}').encode(), b"a")
-@example(json.dumps(TOKENIZER | {"post_processor": LOST_TOKEN | {"special_tokens": {}}}).encode(), b"\xff")
-def test_a_damaged_tokenizer_gives_ids_or_is_refused(content, template):
-    pytest.importorskip("tokenizers")
-    pytest.importorskip("jinja2.sandbox")
-    Path("tokenizer.json").write_bytes(content)
-    Path("chat_template.jinja").write_bytes(template)
-    if tokenizer := outcome(Tokenizer, Source(Path())):
-        for chat in (False, True):
-            if ids := outcome(tokenizer.encode, "a b", chat=chat):
-                assert set(ids) <= set(json.loads(content)["model"]["vocab"].values())

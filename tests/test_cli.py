@@ -39,9 +39,16 @@ def test_converted_codes_feed_gemm(command, matrices):
     command("convert", "b.csv", "-o", "b8.safetensors")
     assert "out of range" in command.out
     Path("c.csv").write_text("0.5")
-    command("gemm", "a8.npy", "b8.safetensors", "-c", "c.csv", "--scale", 2, "-o", "d.csv")
+    command("gemm", "a8.npy", "b8.safetensors", "--a-format", "e4m3", "-c", "c.csv", "--scale", 2, "-o", "d.csv")
     a, b = bwgmma.convert(matrices[0], rounding="stochastic", seed=4), bwgmma.convert(matrices[1])
     np.testing.assert_array_equal(np.loadtxt("d.csv", delimiter=","), bwgmma.gemm(a, b, np.float32(0.5), scale=2))
+
+
+def test_the_recipe_mxfp8_clips_nothing(command):
+    np.save("x.npy", np.float32([0.99]))
+    command("convert", "x.npy", "--recipe", "mxfp8", "-o", "y.npz")
+    command("convert", "y.npz", "--to", "fp32", "-o", "y.npy")
+    assert np.load("y.npy") == 1
 
 
 def test_convert_reads_codes_and_random_words(command):
@@ -65,9 +72,10 @@ def test_convert_reads_codes_and_random_words(command):
     assert list(np.load("y.npy")) == [0x3C, 0x3D]
 
 
-def test_softmax_warns_when_a_row_is_lost(command):
+def test_softmax_keeps_a_long_row_and_warns_of_a_chosen_format_that_loses_it(command):
     np.save("s.npy", np.stack([np.zeros(1024, np.float32), np.full(1024, -np.inf, np.float32)]))
-    command("softmax", "s.npy", "-o", "p.npy")
+    assert command.json("softmax", "s.npy", "-o", "p.npy")["format"] == "fp16" and np.load("p.npy")[0].sum() == 1
+    command("softmax", "s.npy", "-o", "p.npy", "--to", "e4m3")
     assert "more than 5% off in 1 of 2 rows" in command.err
     report = command.json("softmax", "s.npy", "-o", "p.npy", "--out-scale", 256, "--backend", "verilator")
     assert "5% off" not in command.err and "1 of 2 rows are zeros" in command.err and report["cycles"] > 512
@@ -114,7 +122,7 @@ def test_gemm_in_other_formats(command, matrices):
     np.save("b.npy", b)
     command("convert", "a.npy", "-o", "a4.npy", "--to", "e2m1", "--mx", "sa.npy")
     command("convert", "b.npy", "-o", "b8.npy", "--mx", "sb.npy", "--axis", 0)
-    scaled = ("--a-format", "e2m1", "--a-scales", "sa.npy", "--b-scales", "sb.npy")
+    scaled = ("--a-format", "e2m1", "--b-format", "e4m3", "--a-scales", "sa.npy", "--b-scales", "sb.npy")
     assert (
         command.json("gemm", "a4.npy", "b8.npy", "-o", "d.npy", "--profile", "b200", *scaled)["relative_error"] < 1e-6
     )

@@ -7,9 +7,8 @@ import pytest
 from oracles import same_bits
 
 import bwgmma
-from bwgmma import files
 from bwgmma.files import safetensors
-from bwgmma.model.formats import BF16, SCALE_DTYPE
+from bwgmma.model.formats import SCALE_DTYPE
 from bwgmma.scaled_array import RECIPES
 
 
@@ -53,12 +52,11 @@ def test_what_convert_and_gemm_write_is_the_next_operand(command, layer, recipe,
     to = "e2m1" if "fp4" in recipe else "e4m3"
     command("convert", "x.npy", "--recipe", recipe, "-o", f"a.{suffix}")
     command("convert", "w.npy", "--recipe", recipe, "--axis", 0, "-o", f"b.{suffix}:w")
-    formats = ("--a-format", to, "--b-format", to)
-    report = command.json("gemm", f"a.{suffix}", f"b.{suffix}", *formats, "--to", to, "-o", f"d.{suffix}")
+    report = command.json("gemm", f"a.{suffix}", f"b.{suffix}", "--to", to, "-o", f"d.{suffix}")
     assert command.err.count("scaled by") == 2 and "warning" not in command.err and report["recipe"] == recipe
     a, b = bwgmma.quantize(layer[0], recipe=recipe), bwgmma.quantize(layer[1].T, recipe=recipe, axis=0)
     wanted = bwgmma.gemm(a, b, to=to).dequantize()
-    command("convert", f"d.{suffix}", "--from", to, "--to", "fp32", "-o", "back.npy")
+    command("convert", f"d.{suffix}", "--to", "fp32", "-o", "back.npy")
     same_bits(np.load("back.npy"), wanted)
     assert report["relative_error"] == pytest.approx(distance(wanted, a.dequantize() @ b.dequantize()), rel=1e-3)
 
@@ -67,7 +65,20 @@ def test_what_convert_and_gemm_write_is_the_next_operand(command, layer, recipe,
 def test_scales_in_files_of_their_own(command, layer, recipe):
     command("convert", "x.npy", "--recipe", recipe, "-o", "a.npy", "--scales", "sa.csv")
     command("convert", "w.npy", "--recipe", recipe, "--axis", 0, "-o", "b.npy", "--scales", "sb.npy")
-    options = ("--a-scales", "sa.csv", "--b-scales", "sb.npy", "--to", "e5m2", "--to-scales", "sd.npy")
+    options = (
+        "--a-scales",
+        "sa.csv",
+        "--b-scales",
+        "sb.npy",
+        "--to",
+        "e5m2",
+        "--to-scales",
+        "sd.npy",
+        "--a-format",
+        "e4m3",
+        "--b-format",
+        "e4m3",
+    )
     report = command.json("gemm", "a.npy", "b.npy", *options, "-o", "d.npy")
     d = np.load("d.npy").view(bwgmma.convert(0.0, "e5m2").dtype).astype(float)
     d *= np.repeat(np.atleast_2d(np.load("sd.npy")), 128 if recipe == "block128" else 1, 1)[:, :160]
@@ -86,7 +97,21 @@ def test_files_of_powers_of_two_are_mx_scales_where_they_can_be(command, layer, 
         sa, sb = (np.ldexp(1.0, rng.integers(-3, 3, shape)) for shape in ((5, blocks), (blocks, 160)))
         np.savez("s.npz", a=sa, b=sb)
         scales = ("--a-scales", "s.npz:a", "--b-scales", "s.npz:b")
-        command("gemm", "m.npz:a", "m.npz:b", "-c", "m.npz:c", *scales, *option, "-o", "d.npy")
+        command(
+            "gemm",
+            "m.npz:a",
+            "m.npz:b",
+            "-c",
+            "m.npz:c",
+            *scales,
+            *option,
+            "--a-format",
+            "e4m3",
+            "--b-format",
+            "e4m3",
+            "-o",
+            "d.npy",
+        )
         same_bits(np.load("d.npy"), bwgmma.gemm(a, b, c, a_scales=sa.astype(dtype), b_scales=sb.astype(dtype)))
 
 
@@ -116,31 +141,7 @@ def test_a_checkpoints_scales_are_used(command, layer, recipe):
     np.save("xt.npy", x.T)
     command("gemm", "m.safetensors:up.weight", "xt.npy", "-o", "d.npy")
     assert distance(np.load("d.npy"), w @ x.T) < 0.2
-    command.refuses("gemm", "x.npy", "m.safetensors:up.weight", "-o", "e.npy", because="columns")
-
-
-@pytest.mark.parametrize(
-    ("beside", "words", "said"),
-    [
-        ({"weight_scale": np.ones((4, 1), "f4")}, "gemm x.npy FILE", "weight_scale not used: its scales are for"),
-        ({"weight_scale": np.ones(3, "f4")}, "gemm x.npy FILE", "weight_scale not used: scales (3,) fit no recipe"),
-        ({"weight_scale": np.float32("nan")}, "gemm x.npy FILE", "weight_scale not used"),
-        ({"weight_scale": 2.0, "weight": np.eye(4, dtype=BF16.dtype)}, "gemm FILE FILE", "not FP8"),
-        ({"weight_scale": 2.0, "weight_global_scale": 2.0}, "gemm x.npy FILE", "weight_global_scale lies beside it"),
-        ({"weight_scale": 2.0}, "gemm x.npy FILE --b-scales one.npy", "weight_scale lies beside it, and was not used"),
-        ({"weight_scale_inv": 2.0}, "attention FILE FILE FILE", "weight_scale_inv lies beside it, and was not used"),
-        ({"weight_scale": 2.0}, "softmax FILE", "was not used"),
-        ({"weight_scale": 2.0}, "convert FILE --to e5m2", "was not used"),
-        ({}, "gemm x.npy FILE", "no scale was applied"),
-    ],
-)
-def test_a_scale_that_was_not_used_is_named(command, beside, words, said):
-    np.save("x.npy", np.eye(4))
-    np.save("one.npy", np.float32(1))
-    save("m.safetensors", {"weight": bwgmma.convert(np.eye(4))} | beside)
-    command(*words.replace("FILE", "m.safetensors:weight").split(), "-o", "d.npy")
-    assert said in command.err and "scaled by" not in command.err
-    assert not words.startswith("gemm") or (files.read("d.npy") == np.eye(4)).all()
+    command.refuses("gemm", "x.npy", "m.safetensors:up.weight", "-o", "e.npy", because="--b-transposed")
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def inputs(command):
 @pytest.mark.parametrize("fmt", [fmt.name for fmt in CONVERTER_FORMATS])
 def test_every_output_reads_back(command, fmt, name, packed):
     command("convert", "x.npy", "--to", fmt, "-o", name, *["--packed"] * packed)
-    says_its_format = name == "y.safetensors" or (name == "y.csv" and not packed)
+    says_its_format = name in ("y.safetensors", "y.npz") or (name == "y.csv" and not packed)
     told = [] if says_its_format else ["--from", fmt, *["--from-packed"] * packed]
     command("convert", name, *told, "--to", "fp32", "-o", "back.npy")
     np.testing.assert_array_equal(np.load("back.npy"), X)

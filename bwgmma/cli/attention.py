@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from bwgmma import files, float64
+from bwgmma import checkpoints, files, float64
 from bwgmma.cli import common
-from bwgmma.cli.inputs import Inputs, add_input_options, count_of
-from bwgmma.cli.operands import accuracy, add_format_options, note_scales, operand_from, read_stored
-from bwgmma.model.formats import FLOAT_FORMATS, FORMATS, format_of
+from bwgmma.cli.inputs import Inputs, add_input_options, as_floats, count_of
+from bwgmma.cli.operands import accuracy, in_one_scale, note_scales, operand_from
+from bwgmma.cli.tensors import Tensor, add_tensor_options
+from bwgmma.model.formats import FORMATS, FP32
 from bwgmma.model.profiles import profile_of
 from bwgmma.probabilities import attention_shape, softmax_scale
 from bwgmma.quantized import scaled_attention
@@ -34,7 +35,7 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--scale", type=float, help="multiplies the scores (default: 1 / sqrt(d))")
     parser.add_argument("--block", type=int, default=128, help="keys at a time (default: %(default)s)")
-    add_format_options(parser, "qkv")
+    add_tensor_options(parser, *"qkv", "bias")
     common.add_tile_options(parser)
     add_input_options(parser)
 
@@ -44,14 +45,18 @@ def run(options: common.Options) -> None:
 
     K and V may have fewer heads than Q, which then share them in groups.
     Inputs that are not FP8 are quantised to E4M3, each with a power-of-two scale of its own.
+    So are codes with more than one scale, once those are applied.
     """
     inputs = Inputs(options)
-    stored = [read_stored(inputs, options, name) for name in "qkv"]
+    stored, (q_scale, k_scale, v_scale) = zip(*(in_one_scale(inputs, options, name) for name in "qkv"), strict=True)
     inputs.count("the result", shape := attention_shape(*(each.shape for each in stored)))
     profile, backend = profile_of(options.profile), common.backend_for(options)
     scale = softmax_scale(stored[0].shape[-1] ** -0.5 if options.scale is None else options.scale)
-    mask = _mask(options.mask, inputs.read(options.mask)) if options.mask else None
-    bias = _bias(options.bias, inputs.read(options.bias)) if options.bias else None
+    scale *= q_scale * k_scale
+    if not 2.0**FP32.min_exponent <= scale <= FP32.largest:
+        raise ValueError(f"the scales of Q and K make the scale of the scores {scale:g}, beyond the range of float32")
+    mask = _mask(inputs, options.mask) if options.mask else None
+    bias = _bias(Tensor.of(inputs, options, "bias")) if options.bias else None
     sight = {"causal": options.causal, "mask": mask, "window": options.window, "bias": bias}
     view = Visibility.of(shape, stored[1].shape[-2], **sight)
     outputs = inputs.outputs()
@@ -64,30 +69,39 @@ def run(options: common.Options) -> None:
     note_scales(options, q=q, k=k, v=v)
     settings = sight | {"block": options.block, "profile": profile, "backend": backend}
     out = scaled_attention(q, k, v, scale, np.float32, **settings)
+    if v_scale != 1:
+        with np.errstate(over="ignore"):
+            out *= np.float32(v_scale)
 
     error, seeing = float64.Error(), view.seeing_queries
     for rows, exact in float64.attention(q.given, k.given, v.given, view, scale):
-        error.add(out[rows], np.where(seeing[rows][..., None], exact, np.nan))
+        error.add(out[rows], np.where(seeing[rows][..., None], exact * v_scale, np.nan))
     if blind := seeing.size - int(np.count_nonzero(seeing)):
-        hint = "; a mask is 1 where a key is visible, unlike a float mask in torch" * (
-            mask is not None and not mask.any()
-        )
-        common.warn(f"{blind:,} of {seeing.size:,} rows saw no key, and are zeros{hint}")
+        common.warn(f"{blind:,} of {seeing.size:,} rows saw no key, and are zeros")
     work = common.work_done(backend, view.count() * (q.given.shape[-1] + shape[-1]))
     common.deliver(options, outputs, {"o": out}, backend, **work, **accuracy(error, out.size), rows_without_keys=blind)
 
 
-def _mask(location: str, stored: np.ndarray) -> np.ndarray:
+def _mask(inputs: Inputs, location: str) -> np.ndarray:
+    stored, member = inputs.read(location), files.member(location)
+    if member and (scale := checkpoints.scale_name(member.name)) in member.places:
+        raise ValueError(f"{location} has {scale} beside it, so it is no mask; --bias adds numbers to the scores")
     if stored.dtype.kind not in "biuf" or count_of(lambda x: (x != 0) & (x != 1), stored):
         raise ValueError(
             f"{location} must hold only true and false, or 1 and 0; it is not added to the scores, as --bias is"
         )
+    if stored.dtype.kind == "f" and not stored.any():
+        raise ValueError(
+            f"{location} is all zeros, which as a --mask hides every key, and as torch's float mask hides none; "
+            "give it as --bias for that, or save it as booleans"
+        )
     return stored.astype(bool, copy=False)
 
 
-def _bias(location: str, stored: np.ndarray) -> np.ndarray:
-    if stored.dtype.kind in "buV" and format_of(stored.dtype) not in FLOAT_FORMATS:
-        raise ValueError(
-            f"{location} holds {stored.dtype}, but a bias is floats or signed integers; booleans are a --mask"
-        )
-    return stored.astype(np.float32) if stored.dtype.kind == "i" else stored
+def _bias(tensor: Tensor) -> np.ndarray:
+    values = tensor.numbers()
+    if values.dtype.kind == "b":
+        raise ValueError(f"{tensor.location} holds booleans, which are a --mask; a bias is floats or signed integers")
+    if values.dtype.kind == "i":
+        return values.astype(np.float32)
+    return as_floats(tensor.location, values, None, "--bias-format")

@@ -6,7 +6,8 @@ from typing import Any
 
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, add_input_options
-from bwgmma.cli.operands import add_format_options, note_scales, operand_from, read_stored
+from bwgmma.cli.operands import check_kinds, in_one_scale, note_scales, operand_from
+from bwgmma.cli.tensors import add_tensor_options
 from bwgmma.comparison import errors_by_length, plot_of, plot_type, profiles_for
 from bwgmma.operands import product_shape
 
@@ -15,7 +16,7 @@ def register(commands: Any) -> None:
     parser = common.add_command(commands, "compare", run)
     parser.add_argument("a", metavar="A", help=common.FILE_HELP)
     parser.add_argument("b", metavar="B", help="likewise")
-    add_format_options(parser, "ab")
+    add_tensor_options(parser, "a", "b")
     parser.add_argument("--profile", action="append", help="may be repeated (default: each that takes these formats)")
     parser.add_argument("-o", "--plot", type=Path, metavar="FILE", help="draw the table, as .png, .svg or .pdf")
     common.add_json(parser)
@@ -28,7 +29,8 @@ def run(options: common.Options) -> None:
     Operands are rounded first, as by `gemm`, so the error is that of accumulation alone.
     """
     inputs = Inputs(options)
-    a_stored, b_stored = (read_stored(inputs, options, name) for name in "ab")
+    # One scale for a whole operand changes no relative error.
+    a_stored, b_stored = (in_one_scale(inputs, options, name)[0] for name in "ab")
     inputs.count("the result", product_shape(a_stored.shape, b_stored.shape))
     outputs, kind = inputs.outputs(), options.plot and plot_type(options.plot)
     if options.plot:
@@ -37,6 +39,7 @@ def run(options: common.Options) -> None:
 
     a = operand_from(options, "a", a_stored)
     b = operand_from(options, "b", b_stored.reshape(-1, 1) if b_stored.ndim == 1 else b_stored)
+    check_kinds(options, a, b)
     note_scales(options, a=a, b=b)
     profiles = options.profile or profiles_for(a.fmt, b.fmt) or ["exact"]
     table = errors_by_length(a.codes, b.codes, (a.fmt, b.fmt), profiles)

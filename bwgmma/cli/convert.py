@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 
 from bwgmma import arguments, files
+from bwgmma.checkpoints import ScaledTensor
 from bwgmma.cli import common
-from bwgmma.cli.inputs import Inputs, add_input_options, add_source_format, count_of
-from bwgmma.cli.scales import ScaledOutput, with_scales_beside
+from bwgmma.cli.inputs import Inputs, add_input_options, as_floats, count_of
+from bwgmma.cli.scales import ScaledOutput
+from bwgmma.cli.tensors import SOURCE, Tensor, add_tensor_options, as_number
 from bwgmma.conversion import convert, quantize_mx, spread_scales
-from bwgmma.model.formats import CONVERTER_FORMATS, FORMATS
+from bwgmma.model.formats import CONVERTER_FORMATS, FORMATS, SCALE_DTYPE
 from bwgmma.model.modes import Rounding, Saturate
 from bwgmma.packing import pack, unpack
 from bwgmma.recipes import BLOCK_AXES, quantize
-from bwgmma.scaled_array import RECIPES
+from bwgmma.scaled_array import RECIPES, Quantized, recipe_of
 
 BLOCKS = {f"{height}x{width}": (height, width) for height, width in BLOCK_AXES}
 
@@ -22,7 +24,7 @@ def register(commands: Any) -> None:
     parser = common.add_command(commands, "convert", run)
     parser.add_argument("x", metavar="X", help=common.FILE_HELP)
     common.add_data_options(parser)
-    add_source_format(parser)
+    add_tensor_options(parser, SOURCE)
     parser.add_argument("--to", choices=common.names(CONVERTER_FORMATS), help="default: e4m3, or the recipe's")
     for option, modes, default in (("--rounding", Rounding, "nearest_even"), ("--saturate", Saturate, "finite")):
         choices = [mode.name.lower() for mode in modes]
@@ -39,14 +41,19 @@ def register(commands: Any) -> None:
         "--scales", metavar="FILE", help="for a recipe's scales (default: beside the result, as NAME_scale)"
     )
     parser.add_argument("--block", choices=BLOCKS, help="of block128 (default: 1x128, and 128x128 along the axis -2)")
-    parser.add_argument("--scale-rounding", choices=("floor", "up"), help="of MX scales (default: floor)")
+    parser.add_argument(
+        "--scale-rounding", choices=("floor", "up"), help="of MX scales (default: up for the recipe mxfp8, else floor)"
+    )
     parser.add_argument("--axis", type=int, help="that a product sums over, for blocks and recipes (default: the last)")
     parser.add_argument("--packed", action="store_true", help="write bytes, with two FP4 codes in each")
     add_input_options(parser)
 
 
 def run(options: common.Options) -> None:
-    """Round an array to another format."""
+    """Round an array to another format.
+
+    If the input has scales, the numbers that it stands for are rounded.
+    """
     if options.mx and (options.random or options.offset or options.scale or options.saturate != "finite"):
         raise ValueError("--mx takes none of --random, --offset, --scale and --saturate")
     if options.recipe and (options.random or options.mx or options.scale or options.saturate != "finite"):
@@ -62,44 +69,46 @@ def run(options: common.Options) -> None:
     scale = options.scale and _scale(inputs, options, x)
     outputs, backend = inputs.outputs(), common.backend_for(options)
     outputs.add_array("y", options.output, x.ndim, successor_of=[files.locate(options.x)[0]])
-    if options.mx:
-        outputs.add_array("scales", options.mx, x.ndim)
-    scaled_output = options.recipe and ScaledOutput(
-        outputs, "y", options.output, x.ndim, options.scales, "--scales", options.recipe
+    if options.packed:
+        outputs.packed["y"] = options.to
+    scaled_output = (options.recipe or options.mx) and ScaledOutput(
+        outputs, "y", options.output, x.ndim, options.mx or options.scales, "--scales", options.recipe
     )
     outputs.check()
 
     settings = {"rounding": options.rounding, "seed": options.seed, "backend": backend}
     if scaled_output:
-        layout = {"axis": options.axis, "block": BLOCKS.get(options.block), "scale_rounding": options.scale_rounding}
-        result = quantize(x, options.to, recipe=options.recipe, offset=options.offset, **layout, **settings)
-        more, facts = scaled_output.arrays(result), {"recipe": result.recipe, **scaled_output.facts}
-        y = more.pop("y")
-    elif options.mx:
-        rule = options.scale_rounding or "floor"
-        y, scales = quantize_mx(x, options.to, axis=_axis(options), scale_rounding=rule, **settings)
-        more, facts = {"scales": scales}, {"scales": options.mx}
+        result = _quantized(options, x, settings)
+        more, facts = scaled_output.arrays(result), {"recipe": result.recipe} if options.recipe else {}
+        y, facts = more.pop("y"), facts | scaled_output.facts
     else:
         y = convert(
             x, options.to, random=random, offset=options.offset, saturate=options.saturate, scale=scale, **settings
         )
         outside = count_of(lambda x: np.isfinite(x) & ((np.abs(x) > fmt.largest) | ((x < 0) & (not fmt.signed))), x)
         more, facts = {}, {} if options.scale else {"out_of_range": outside}
-        if fmt.nan_code is None and options.saturate != "all" and (infinite := count_of(np.isinf, x)):
-            common.warn(f"{infinite:,} values are Inf, and became the largest number of {fmt.name}")
     common.deliver(options, outputs, {"y": _packed(options, y) if options.packed else y, **more}, backend, **facts)
 
 
+def _quantized(options: common.Options, x: np.ndarray, settings: dict[str, Any]) -> Quantized:
+    if options.recipe:
+        layout = {"axis": options.axis, "block": BLOCKS.get(options.block), "scale_rounding": options.scale_rounding}
+        return quantize(x, options.to, recipe=options.recipe, offset=options.offset, **layout, **settings)
+    rule = options.scale_rounding or "floor"
+    codes, scales = quantize_mx(x, options.to, axis=_axis(options), scale_rounding=rule, **settings)
+    return Quantized(codes, scales, 1.0, recipe_of(codes, scales, -1), None)
+
+
 def _numbers(inputs: Inputs, options: common.Options) -> np.ndarray:
-    """Scales beside the input apply unless `--scale` replaces them, or narrow codes just become other narrow codes."""
-    stored = inputs.read_codes(options.x, options.source, options.from_packed, ("--from", "--from-packed"))
-    if options.source or stored.dtype != np.uint8:
-        stored = inputs.as_source(options.x, stored)
-    if not options.scale and (options.recipe or options.mx or FORMATS[options.to].bits > 8):
-        found = with_scales_beside(inputs, options.x, stored)
-        if found and found.codes.dtype != np.uint8:
-            return found.dequantize()
-    return inputs.as_source(options.x, stored)
+    found = Tensor.of(inputs, options, SOURCE, options.x).read()
+    if not isinstance(found, ScaledTensor):
+        return as_floats(options.x, found, None, "--from")
+    if not options.scale:
+        return found.dequantize()
+    is_mx = found.scales.dtype == SCALE_DTYPE and found.scale == 1 and found.input_scales is None
+    if is_mx and as_number(options.scale) is None and FORMATS[options.to].bits > 8:
+        return found.codes  # The converter itself then applies the scales that the option names.
+    raise ValueError(f"{options.x} has scales of its own; leave out --scale, or drop them with --from-scales 1")
 
 
 def _axis(options: common.Options) -> int:
@@ -107,10 +116,9 @@ def _axis(options: common.Options) -> int:
 
 
 def _scale(inputs: Inputs, options: common.Options, x: np.ndarray) -> float | np.ndarray:
-    try:
-        return float(options.scale)
-    except ValueError:
-        return spread_scales(inputs.read_scales(options.scale), x.shape, _axis(options))
+    if (number := as_number(options.scale)) is not None:
+        return number
+    return spread_scales(inputs.read_scales(options.scale), x.shape, _axis(options))
 
 
 def _packed(options: common.Options, y: np.ndarray) -> np.ndarray:

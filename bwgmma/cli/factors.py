@@ -6,18 +6,19 @@ from fractions import Fraction
 
 import numpy as np
 
-from bwgmma import files
+from bwgmma import checkpoints, files
+from bwgmma.checkpoints import ScaledTensor
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, as_floats, as_powers_of_two, holds_codes, without_float64
-from bwgmma.cli.operands import operand_from, read_stored
-from bwgmma.cli.scales import with_scales_beside
+from bwgmma.cli.operands import check_kinds, keeps_codes, operand_from
+from bwgmma.cli.tensors import Tensor, as_number
 from bwgmma.epilogue import fp32_scales
 from bwgmma.model.formats import E4M3, FP32, SCALE_DTYPE, format_of
 from bwgmma.model.profiles import Product, profile_of
 from bwgmma.operands import block_scales
 from bwgmma.quantized import Operand
 from bwgmma.recipes import quantize
-from bwgmma.scaled_array import FP32_RECIPES
+from bwgmma.scaled_array import FP32_RECIPES, NARROW_SCALES, Quantized
 from bwgmma.simulator import smallest_dot
 
 TRANSPOSED_HINT = "checkpoints store a weight as [N, K], which --b-transposed reads"
@@ -31,6 +32,10 @@ class Stored:
     scales: np.ndarray | None = None
     scale: float = 1.0
     recipe: str | None = None  # Of the scales that lay beside it.
+    input_scales: np.ndarray | None = None  # [K], for the other operand.
+
+    def numbers(self) -> np.ndarray:
+        return Quantized(self.values, self.scales, self.scale, self.recipe or "tensor", None).dequantize()
 
 
 @dataclass(frozen=True)
@@ -47,30 +52,72 @@ class Scaled:
         return Fraction(self.scale) * Fraction(2) ** self.operand.exponent
 
 
-def read_factor(inputs: Inputs, options: common.Options, name: str) -> Stored:
-    location, named = getattr(options, name), getattr(options, f"{name}_scales")
-    is_transposed = name == "b" and options.b_transposed
-    stored = Stored(values := read_stored(inputs, options, name))
-    if named:
-        stored = Stored(values, _named_scales(inputs, named, options.recipe))
+def read_factors(inputs: Inputs, options: common.Options) -> tuple[Stored, Stored]:
+    a, b = (_read_factor(Tensor.of(inputs, options, name), options) for name in "ab")
+    return _smoothed(options, "a", a, b.input_scales), _smoothed(options, "b", b, a.input_scales)
+
+
+def _read_factor(tensor: Tensor, options: common.Options) -> Stored:
+    is_transposed = tensor.name == "b" and options.b_transposed
+    member = files.member(tensor.location)
+    is_weight = member is not None and checkpoints.is_weight(member.name)
+    values = tensor.stored()
+    axis = -1 if tensor.name == "a" or is_transposed or values.ndim < 2 else -2
+    scales = tensor.scales(values)
+    if tensor.named_scales and len(scales) == 1 and as_number(tensor.named_scales) is None:
+        stored = Stored(values, _named_scales(tensor, options, *scales.values(), values.shape[axis:][:1]))
+    elif isinstance(found := tensor.with_scales(values, scales), ScaledTensor):
+        if tensor.named_scales and len(scales) > 1 and options.scale != 1:
+            raise ValueError(f"{tensor.location} has a second scale, which applies by itself; leave out --scale")
+        stored = _in_a_recipe(tensor, found, axis, is_weight)
     else:
-        axis, hint = (-1, "") if name == "a" or is_transposed else (-2, f"; {TRANSPOSED_HINT}")
-        if found := with_scales_beside(inputs, location, values, axis, hint):
-            stored = Stored(found.codes, found.scales, found.scale, found.recipe)
+        stored = Stored(values)
     if not is_transposed:
-        is_weight = name == "b" and (files.locate(location)[1] or "").endswith("weight")
-        if is_weight and values.ndim > 1 and values.shape[-1] == values.shape[-2]:
-            common.note(f"{location}: read as [K, N]; {TRANSPOSED_HINT}")
+        if is_weight and axis == -2 and values.shape[-1] == values.shape[-2]:
+            common.note(f"{tensor.location}: read as [K, N]; {TRANSPOSED_HINT}")
         return stored
     values, scales = (each if each is None or each.ndim < 2 else each.mT for each in (stored.values, stored.scales))
     return dataclasses.replace(stored, values=values, scales=scales)
 
 
-def _named_scales(inputs: Inputs, location: str, recipe: str | None) -> np.ndarray:
-    stored = inputs.read(location)
-    if stored.itemsize == 1:
-        return stored.view(E4M3.dtype if recipe == "nvfp4" else SCALE_DTYPE) if holds_codes(stored) else stored
-    return stored
+def _in_a_recipe(tensor: Tensor, found: ScaledTensor, axis: int, is_weight: bool) -> Stored:
+    """The codes as they are, if the tile can apply their scales in a sum over `axis`. Otherwise the host does."""
+    whole = found.quantized
+    is_across = whole is not None and whole.axis not in (None, axis)
+    if axis == -2 and (found.input_scales is not None or (is_weight and is_across)):
+        raise ValueError(f"{tensor.location}: its scales are for a sum over its last axis; {TRANSPOSED_HINT}")
+    if whole and not is_across and keeps_codes(tensor, found):
+        return Stored(whole.codes, whole.scales, whole.scale, whole.recipe, found.input_scales)
+    common.note(f"{tensor.location}: no recipe for this product holds its scales, so the host applied them")
+    return Stored(dataclasses.replace(found, input_scales=None).dequantize(), input_scales=found.input_scales)
+
+
+def _smoothed(options: common.Options, name: str, stored: Stored, input_scales: np.ndarray | None) -> Stored:
+    """The operand times the other's scales for its inputs, which come before any rounding."""
+    shape = stored.values.shape
+    axis = -2 if name == "b" and len(shape) > 1 else -1
+    if input_scales is None or not shape or shape[axis] != len(input_scales):  # The product refuses those shapes.
+        return stored
+    if stored.scales is not None and stored.recipe is None:
+        raise ValueError(f"the other operand scales {name.upper()} before it is rounded, so leave out --{name}-scales")
+    values = as_floats(getattr(options, name), stored.values, None, f"--{name}-format")
+    values = stored.numbers() if stored.recipe else values
+    with np.errstate(all="ignore"):
+        return Stored(values * (input_scales if axis == -1 else input_scales[:, None]))
+
+
+def _named_scales(tensor: Tensor, options: common.Options, stored: np.ndarray, summed: tuple[int, ...]) -> np.ndarray:
+    """Bytes are E8M0 in MX's blocks of 32. In blocks of 16 they may be NVFP4's E4M3 too."""
+    if stored.itemsize > 1 or not holds_codes(stored):
+        return stored
+    count = stored.shape[-2 if tensor.name == "b" and stored.ndim > 1 and not options.b_transposed else -1 :][:1]
+    in_mx, in_nvfp4 = ([-(-size // block) for size in summed] for block in NARROW_SCALES.values())
+    if not options.recipe and not options.sparse and list(count) == in_nvfp4 != in_mx:
+        raise ValueError(
+            f"{tensor.named_scales} holds bytes for blocks of 16, and does not say of which format; "
+            "--recipe nvfp4 reads them as E4M3, and --recipe mxfp4 as E8M0"
+        )
+    return stored.view(E4M3.dtype if options.recipe == "nvfp4" else SCALE_DTYPE)
 
 
 def factors_from(options: common.Options, a: Stored, b: Stored) -> tuple[Scaled, Scaled]:
@@ -78,6 +125,7 @@ def factors_from(options: common.Options, a: Stored, b: Stored) -> tuple[Scaled,
     left, right = (
         _scaled(options, name, each, options.recipe or other.recipe) for name, each, other in (("a", a, b), ("b", b, a))
     )
+    check_kinds(options, left.operand, right.operand)
     if options.recipe and not any(each.is_ours or each.scales is not None for each in (left, right)):
         common.warn(f"--recipe {options.recipe} quantised nothing: both operands have a format already")
     scales = _as_mx(options, left, right) or [

@@ -8,12 +8,13 @@ import numpy as np
 
 from bwgmma import arguments, files
 from bwgmma.cli import common
-from bwgmma.cli.factors import TRANSPOSED_HINT, Stored, factors_from, read_factor
+from bwgmma.cli.factors import TRANSPOSED_HINT, Stored, factors_from, read_factors
 from bwgmma.cli.gemm_error import errors_of
 from bwgmma.cli.inputs import Inputs, add_input_options, as_floats, without_float64
-from bwgmma.cli.operands import accuracy, add_format_options, note_scales
+from bwgmma.cli.operands import accuracy, note_scales
 from bwgmma.cli.scales import ScaledOutput
-from bwgmma.model.formats import BF16, E4M3, FORMATS, FP16, FP32, FP64
+from bwgmma.cli.tensors import ADDENDS, Tensor, add_tensor_options
+from bwgmma.model.formats import E4M3, FORMATS, FP16, FP32, FP64
 from bwgmma.model.profiles import profile_of
 from bwgmma.model.vector_constants import ACTIVATIONS
 from bwgmma.operands import product_shape
@@ -30,11 +31,8 @@ def register(commands: Any) -> None:
     parser.add_argument("-c", "--c", metavar="C", help="an addend that broadcasts to the result")
     common.add_data_options(parser)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies A @ B")
-    add_format_options(parser, "ab")
     parser.add_argument("--b-transposed", action="store_true", help="B is [N, K], as in checkpoints; so are its scales")
     parser.add_argument("--recipe", choices=RECIPES, help="how to quantise operands that are wider than a byte")
-    parser.add_argument("--a-scales", metavar="FILE", help="scales [M, 1] or [M, blocks]")
-    parser.add_argument("--b-scales", metavar="FILE", help="scales [1, N], [blocks, N] or [blocks, N / 128]")
     parser.add_argument("--bias", metavar="FILE", help="N numbers, added to each row")
     parser.add_argument("--activation", choices=ACTIVATIONS, help="applied last")
     parser.add_argument("--sparse", action="store_true", help="A has at most two non-zeros in each four: skip the rest")
@@ -43,6 +41,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--to", choices=common.names(ALL_RESULTS), help="convert the result; FP8 and FP4 get scales")
     parser.add_argument("--to-recipe", choices=RECIPES, help="of such a result (default: the operands')")
     parser.add_argument("--to-scales", metavar="FILE", help="for its scales (default: beside it, as NAME_scale)")
+    add_tensor_options(parser, "a", "b", *ADDENDS)
     common.add_tile_options(parser)
     add_input_options(parser)
 
@@ -51,14 +50,15 @@ def run(options: common.Options) -> None:
     """D = activation(scales * (A @ B) + C + bias).
 
     Without --recipe, float32 and float64 operands are quantised to E4M3, each with a power-of-two scale of its own.
-    A tensor's NAME_scale, NAME_scale_inv and NAME_scale_2 are used if they lie beside it in its file.
+    The scales that a file or its checkpoint keeps for a tensor are applied. --a-scales are [M, 1] or [M, blocks],
+    and --b-scales are [1, N], [blocks, N] or [blocks, N / 128].
     """
     inputs = Inputs(options)
-    a_stored, b_stored = (read_factor(inputs, options, name) for name in "ab")
+    a_stored, b_stored = read_factors(inputs, options)
     inputs.count("the result", shape := _shape(options, a_stored.values.shape, b_stored.values.shape))
     scale = arguments.factor("scale", options.scale)
     profile, backend = profile_of(options.profile), common.backend_for(options)
-    c_stored, bias_stored = (location and inputs.read(location) for location in (options.c, options.bias))
+    c_stored, bias_stored = (getattr(options, name) and Tensor.of(inputs, options, name).numbers() for name in ADDENDS)
     outputs = inputs.outputs()
     matrices = [files.locate(each)[0] for each in (options.a, options.b, options.c) if each]
     outputs.add_array("d", options.output, len(shape), successor_of=matrices)
@@ -134,19 +134,12 @@ def _recipe(options: common.Options, a: Stored, b: Stored) -> str:
 
 def _bias(location: str, stored: np.ndarray) -> np.ndarray:
     """A table may hold it as a row or as a column."""
-    values = without_float64(location, _floats(location, stored))
+    values = without_float64(location, as_floats(location, stored, None, "--bias-format"))
     return values.reshape(-1) if values.size in values.shape else values
 
 
 def _addend(location: str, stored: np.ndarray, a: Operand) -> np.ndarray:
     if a.fmt.is_integer:
         return arguments.integers(location, stored, np.dtype(np.int32))
-    values = _floats(location, stored)
+    values = as_floats(location, stored, None, "--c-format")
     return values if a.fmt == FP64 else without_float64(location, values)
-
-
-def _floats(location: str, stored: np.ndarray) -> np.ndarray:
-    if stored.dtype == np.uint16:
-        common.note(f"{location}: read as bf16 codes")
-        return stored.view(BF16.dtype)
-    return as_floats(location, stored, None, "`convert --from FORMAT --to fp32`")

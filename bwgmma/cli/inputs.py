@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from bwgmma import arguments, files
-from bwgmma.cli.common import Options, Parser, format_name, names, note, warn
+from bwgmma.cli.common import Options, Parser, note
 from bwgmma.files.csv import TableOptions
 from bwgmma.files.outputs import Outputs, is_same_file
-from bwgmma.model.formats import FLOAT_FORMATS, FORMATS, FP64, SCALE_DTYPE
+from bwgmma.model.formats import FORMATS, FP64, SCALE_DTYPE
 from bwgmma.model.rounding import widen
-from bwgmma.packing import unpack
 from bwgmma.progress import PIECE, blocks, pieces_of
 
 # No command holds more than 20 bytes for each, so 16 GiB serve this many.
@@ -41,6 +40,12 @@ def _delimiter(text: str) -> str:
     return mark
 
 
+def _comments(text: str) -> str:
+    if text.lower() != "none" and (not text or any(mark.isalnum() or mark in '".+- ' for mark in text)):
+        raise ValueError(f"it must be marks that no number holds, or `none`, not {text!r}")
+    return "" if text.lower() == "none" else text
+
+
 def _encoding(text: str) -> str:
     try:
         "".encode(text)
@@ -56,6 +61,7 @@ TABLE_OPTIONS: dict[str, tuple[Callable[[str], Any], str, str]] = {
     "label_columns": (_count, "N", "columns to the left of the numbers"),
     "missing": (float, "VALUE", "what an empty cell or an NA stands for, such as nan"),
     "empty_rows": (_choice("skip", "keep"), "WHAT", "skip, or keep as missing values"),
+    "comments": (_comments, "MARKS", "that start a comment line, or none"),
     "encoding": (_encoding, "NAME", "default: utf-8"),
 }
 
@@ -84,25 +90,16 @@ def add_input_options(parser: Parser) -> None:
         group.add_argument(flag, type=for_a_file(parse), action="append", default=[], metavar=metavar, help=meaning)
 
 
-def add_source_format(parser: Parser) -> None:
-    parser.add_argument(
-        "--from", dest="source", choices=names(FLOAT_FORMATS), metavar="FORMAT", help="the format of a file of codes"
-    )
-    parser.add_argument("--from-packed", action="store_true", help="it holds bytes, as `convert --packed` writes them")
-
-
 class Inputs:
     """Reads a command's files, and counts their elements against its limit."""
 
     def __init__(self, options: Options) -> None:
         self._options, self._elements = options, 0
         self._paths: list[Path] = []
-        self._read: set[tuple[Path, str]] = set()
-        self._scales: dict[tuple[Path, str], str] = {}  # Those that lie beside what was read, and beside what.
 
-    def count(self, name: str, shape: tuple[int, ...]) -> None:
+    def count(self, name: str, shape: tuple[int, ...], replaces: int = 0) -> None:
         arguments.check_size(name, shape)
-        self._elements += math.prod(shape)
+        self._elements += math.prod(shape) - replaces
         if self._elements > self._options.max_elements:
             raise ValueError(
                 f"{name} has the shape {shape}, which takes the inputs and the result past the limit of "
@@ -115,15 +112,7 @@ class Inputs:
             for file, _ in getattr(self._options, name):
                 if file and not any(is_same_file(Path(file), path) for path in self._paths):
                     raise ValueError(f"--{name.replace('_', '-')} names {file}, which is not an input")
-        for (path, name), location in self._scales.items():
-            if (path, name) not in self._read:
-                warn(f"{location}: {name} lies beside it, and was not used")
         return Outputs(self._paths)
-
-    def read_companion(self, path: Path, name: str) -> np.ndarray:
-        """A scale beside an input. The caller says whether it was used."""
-        self._read.add((path.resolve(), name))
-        return arguments.array(name, files.read(f"{path}:{name}", check_shape=lambda shape: self.count(name, shape)))
 
     def read(self, location: str) -> np.ndarray:
         self._paths.append(path := files.locate(location)[0])
@@ -135,44 +124,7 @@ class Inputs:
         values = files.read(location, note, table, lambda shape: self.count("the array", shape))
         if not values.size:
             raise ValueError(f"{location} holds no values: its shape is {values.shape}")
-        _, own_name, beside = files.companions(location)
-        self._read.add((path.resolve(), own_name))
-        self._scales |= {(path.resolve(), name): location for name in beside}
         return arguments.array(location, values)
-
-    def read_codes(self, location: str, fmt: str | None, is_packed: bool, options: tuple[str, str]) -> np.ndarray:
-        """As `read`, with bytes unpacked if `is_packed`. `options` are the ones that set `fmt` and `is_packed`."""
-        stored = self.read(location)
-        if fmt is None or not is_packed:
-            if is_packed and (holds_codes(stored) or stored.dtype == FP64.dtype):
-                raise ValueError(f"{options[1]} needs {options[0]}")
-            if (
-                fmt
-                and stored.dtype == np.uint8
-                and (FORMATS[fmt].storage_bits > 8 or stored.max() >> FORMATS[fmt].bits)
-            ):
-                raise ValueError(
-                    f"{location} holds bytes that are not single codes of {fmt}; {options[1]} reads what --packed wrote"
-                )
-            return stored
-        if stored.dtype == FORMATS[fmt].dtype and stored.dtype != FP64.dtype:  # The file said its own format.
-            return stored
-        values = unpack(arguments.integers(location, stored, np.dtype(np.uint8)), fmt)
-        self._elements -= stored.size
-        self.count(location, values.shape)
-        return values
-
-    def read_floats(self, location: str) -> np.ndarray:
-        stored = self.read_codes(location, self._options.source, self._options.from_packed, ("--from", "--from-packed"))
-        return self.as_source(location, stored)
-
-    def as_source(self, location: str, stored: np.ndarray) -> np.ndarray:
-        """As floats, in the format that `--from` names if it names one."""
-        source = self._options.source
-        values = as_floats(location, stored, source, "--from")
-        if source is not None and values.dtype != FORMATS[source].dtype:
-            raise ValueError(f"{location} holds {format_name(stored)} numbers, not {source} codes; leave out --from")
-        return values
 
     def read_scales(self, location: str) -> np.ndarray:
         """Bytes are E8M0 codes. Numbers must be powers of two, unless the file says that they are E4M3."""

@@ -5,32 +5,30 @@ from collections.abc import Collection
 import numpy as np
 
 from bwgmma.backend import Model
+from bwgmma.checkpoints import ScaledTensor
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, as_floats, count_of
+from bwgmma.cli.tensors import Tensor
 from bwgmma.float64 import Error
-from bwgmma.model.formats import E4M3, FORMATS, FP32, FP64, OPERAND_FORMATS, Format, format_of
+from bwgmma.model.formats import FORMATS, FP32, FP64, Format, format_of
 from bwgmma.operands import operand
 from bwgmma.quantized import Operand
 
 
-def add_format_options(parser: common.Parser, operands: str) -> None:
-    for name in operands:
-        parser.add_argument(
-            f"--{name}-format",
-            choices=common.names(OPERAND_FORMATS),
-            metavar="FORMAT",
-            help=f"the format of {name.upper()}'s codes, or the one to round its numbers to, unscaled",
-        )
-        parser.add_argument(
-            f"--{name}-packed",
-            action="store_true",
-            help=f"{name.upper()} holds bytes, as `convert --packed` writes them",
-        )
+def in_one_scale(inputs: Inputs, options: common.Options, name: str) -> tuple[np.ndarray, float]:
+    """An operand's codes and their one positive scale. Any other scales are applied on the host."""
+    tensor = Tensor.of(inputs, options, name)
+    if not isinstance(found := tensor.read(), ScaledTensor):
+        return found, 1.0
+    whole = found.quantized
+    if whole and whole.scales is None and whole.scale > 0 and found.input_scales is None and keeps_codes(tensor, found):
+        return whole.codes, whole.scale
+    return found.dequantize(), 1.0
 
 
-def read_stored(inputs: Inputs, options: common.Options, name: str) -> np.ndarray:
-    location, fmt, is_packed = (getattr(options, name + each) for each in ("", "_format", "_packed"))
-    return inputs.read_codes(location, fmt, is_packed, (f"--{name}-format", f"--{name}-packed"))
+def keeps_codes(tensor: Tensor, found: ScaledTensor) -> bool:
+    """Another format that the user names is for the numbers that the codes stand for."""
+    return tensor.fmt in (None, common.format_name(found.codes))
 
 
 def operand_from(
@@ -38,9 +36,6 @@ def operand_from(
 ) -> Operand:
     """Numbers in one of the formats `quantised` go to E4M3, unless the user names a format for them."""
     location, wanted, option = getattr(options, name), getattr(options, f"{name}_format"), f"--{name}-format"
-    if stored.dtype == np.uint8 and wanted is None:
-        common.note(f"{location}: bytes read as e4m3 codes ({option} names their format)")
-        wanted = E4M3.name
     target = None if wanted is None else FORMATS[wanted]
     is_integer = target.is_integer if target else stored.dtype == np.int8 and FORMATS["int8"] not in quantised
     values = stored if is_integer else as_floats(location, stored, wanted, option)
@@ -50,6 +45,17 @@ def operand_from(
     if not is_integer and (clipped := count_of(lambda x: np.isfinite(x) & (np.abs(x) > fmt.largest), values)):
         common.warn(f"{location}: {clipped:,} values are too large for {fmt.name}")
     return Operand(values, codes.view(fmt.dtype), fmt)
+
+
+def check_kinds(options: common.Options, a: Operand, b: Operand) -> None:
+    if a.fmt.is_integer == b.fmt.is_integer:
+        return
+    other = "b" if a.fmt.is_integer else "a"
+    raise ValueError(
+        f"{options.a} is {common.format_name(a.given)} and {options.b} is {common.format_name(b.given)}, but integers "
+        "multiply only integers; --a-format bf16 --b-format bf16 makes both floats, "
+        f"and --{other}-format int8 both integers"
+    )
 
 
 def note_scales(options: common.Options, **operands: Operand) -> None:

@@ -12,7 +12,8 @@ from typing import IO
 
 import numpy as np
 
-from bwgmma.model.formats import BF16, E5M2
+from bwgmma.model.formats import BF16, E5M2, FLOAT_FORMATS, SCALE_DTYPE, TF32
+from bwgmma.packing import unpack
 
 # What `np.save` writes for the only ml_dtypes types that can be told from their description.
 ML_DTYPES = {"<f1": E5M2.dtype, "|f1": E5M2.dtype, "<V2": BF16.dtype, "|V2": BF16.dtype}
@@ -20,6 +21,9 @@ LENGTH_BYTES = {b"\1\0": 2, b"\2\0": 4, b"\3\0": 4}  # Of the header's length, i
 LONGEST_HEADER = 10_000
 MOST_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # At best, 2 bits stand for 258 bytes.
 BYTES_AT_ONCE = 1 << 24
+# numpy ignores a member's comment in an archive, so that is where we name the format of its codes.
+FORMAT_COMMENT, PACKED = "bwgmma.format:", "packed "
+CODE_TYPES = {fmt.name: fmt.dtype for fmt in FLOAT_FORMATS if fmt != TF32} | {"e8m0": SCALE_DTYPE}
 ShapeCheck = Callable[[tuple[int, ...]], object]
 
 
@@ -44,7 +48,16 @@ def read_member(path: Path, name: str, check_shape: ShapeCheck) -> np.ndarray:
         if entry.compress_size > room or entry.file_size > MOST_EXPANSION[entry.compress_type] * entry.compress_size:
             raise zipfile.BadZipFile(f"{name} cannot be as large as it claims")
         with archive.open(entry) as file:
-            return _read(file, entry.file_size, check_shape)
+            values = _read(file, entry.file_size, check_shape)
+    comment = entry.comment.decode(errors="replace")
+    return _in_format(values, comment.removeprefix(FORMAT_COMMENT)) if comment.startswith(FORMAT_COMMENT) else values
+
+
+def _in_format(codes: np.ndarray, stated: str) -> np.ndarray:
+    dtype = CODE_TYPES.get(fmt := stated.removeprefix(PACKED))
+    if dtype is None or codes.dtype != (f"u{dtype.itemsize}" if fmt == stated else np.uint8):
+        raise ValueError(f"it gives an array of {codes.dtype} the format {stated!r}, which is not supported")
+    return codes.view(dtype) if fmt == stated else unpack(codes, fmt)
 
 
 @contextmanager
@@ -108,8 +121,15 @@ def write(file: IO[bytes], values: np.ndarray) -> None:
     np.save(file, as_numpy_type(values), allow_pickle=False)
 
 
-def write_members(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
+def write_members(file: IO[bytes], arrays: Mapping[str, np.ndarray], packed: Mapping[str, str]) -> None:
+    """`packed` has the format of each array that is bytes from `pack`."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, values in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            entry = zipfile.ZipInfo(f"{name}.npy")
+            if name in packed:
+                entry.comment = (FORMAT_COMMENT + PACKED + packed[name]).encode()
+            elif as_numpy_type(values) is not values:
+                fmt = next(fmt for fmt, dtype in CODE_TYPES.items() if dtype == values.dtype)
+                entry.comment = (FORMAT_COMMENT + fmt).encode()
+            with archive.open(entry, "w", force_zip64=True) as member:
                 write(member, values)

@@ -27,6 +27,7 @@ class Outputs:
         self._files: dict[Path, dict[str, str]] = {}  # The name in the file for each key.
         self._may_replace: dict[Path, list[Path]] = {}
         self._is_unnamed: set[Path] = set()
+        self.packed: dict[str, str] = {}  # For each key whose array is bytes from `pack`, their format.
 
     def add_array(
         self, key: str, location: str, ndim: int = 0, *, successor_of: Iterable[Path] = (), default_name: str = ""
@@ -72,7 +73,8 @@ class Outputs:
         with contextlib.ExitStack() as stack:
             for path, names in self._files.items():
                 file = stack.enter_context(whole_file(path))
-                _write(file, path.suffix.lower(), {name: contents[key] for key, name in names.items()})
+                packed = {name: self.packed[key] for key, name in names.items() if key in self.packed}
+                _write(file, path.suffix.lower(), {name: contents[key] for key, name in names.items()}, packed)
                 file.flush()
 
 
@@ -82,20 +84,20 @@ def _members(path: Path) -> list[str]:
         return []
     try:
         if path.suffix.lower() == ".safetensors":
-            return safetensors.members(path)
+            return safetensors.File(path).names
         with npy.opened_archive(path) as archive:
             return [name.removesuffix(".npy") for name in archive.namelist()]
     except ValueError:
         return []
 
 
-def _write(file: IO[bytes], suffix: str, contents: Mapping[str, np.ndarray | bytes]) -> None:
+def _write(file: IO[bytes], suffix: str, contents: Mapping[str, np.ndarray | bytes], packed: Mapping[str, str]) -> None:
     arrays = {name: each for name, each in contents.items() if isinstance(each, np.ndarray)}
     first = next(iter(contents.values()))
     if isinstance(first, bytes):
         file.write(first)
     elif suffix == ".npz":
-        npy.write_members(file, arrays)
+        npy.write_members(file, arrays, packed)
     elif suffix == ".safetensors":
         safetensors.write(file, arrays)
     elif suffix == ".npy":

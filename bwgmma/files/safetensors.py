@@ -27,34 +27,52 @@ DTYPES = {
 FORMAT_KEY = "bwgmma.format:{}"  # In the metadata: the format of a U8 tensor's codes, one to a byte.
 
 
-def members(path: Path) -> list[str]:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            return list(file.keys())
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"it is damaged or not a safetensors file ({error})") from None
+class File:
+    """Its header is checked and read once."""
 
+    def __init__(self, path: Path) -> None:
+        try:
+            with safetensors.safe_open(path, "numpy") as checked:
+                self.names: list[str] = list(checked.keys())
+                self.metadata: dict[str, str] = checked.metadata() or {}
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"it is damaged or not a safetensors file ({error})") from None
+        with path.open("rb") as file:
+            self._header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            self._data_start = file.tell()
+        self.path = path
 
-def read(path: Path, name: str, check_shape: Callable[[tuple[int, ...]], object]) -> np.ndarray:
-    """A tensor that `members` has listed."""
-    with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        if not isinstance(header[name], dict):  # The library also takes the fields as a list.
+    def read(self, name: str, check_shape: Callable[[tuple[int, ...]], object] = tuple) -> np.ndarray:
+        if name not in self._header:
+            raise ValueError(f"it has no tensor {name}")
+        if not isinstance(entry := self._header[name], dict):  # The library also takes the fields as a list.
             raise ValueError(f"it is damaged: the entry of {name} is not a JSON object")
-        kind, shape, (start, _) = (header[name][key] for key in ("dtype", "shape", "data_offsets"))
+        kind, shape, start = entry["dtype"], entry["shape"], self._data_start + entry["data_offsets"][0]
         if kind not in (*DTYPES, "F4"):
             raise ValueError(f"{name} has the type {kind}, which is not supported")
         check_shape(tuple(shape))
         if kind == "F4":
-            pairs = np.fromfile(file, np.uint8, math.prod(shape) // 2, offset=start)
+            pairs = np.fromfile(self.path, np.uint8, math.prod(shape) // 2, offset=start)
             return unpack(pairs, E2M1.bits).view(E2M1.dtype).reshape(shape)
-        values = np.fromfile(file, DTYPES[kind], math.prod(shape), offset=start).reshape(shape)
-    stated = (header.get("__metadata__") or {}).get(FORMAT_KEY.format(name))
-    if stated is None or kind != "U8":
-        return values
-    if fmt := next((fmt for fmt in NARROW_FORMATS if fmt.name == stated), None):
-        return values.view(fmt.dtype)
-    raise ValueError(f"it gives {name} the format {stated!r}, which is not supported")
+        values = np.fromfile(self.path, DTYPES[kind], math.prod(shape), offset=start).reshape(shape)
+        stated = self.metadata.get(FORMAT_KEY.format(name))
+        if stated is None or kind != "U8":
+            return values
+        if fmt := next((fmt for fmt in NARROW_FORMATS if fmt.name == stated), None):
+            return values.view(fmt.dtype)
+        raise ValueError(f"it gives {name} the format {stated!r}, which is not supported")
+
+
+def members(path: Path) -> list[str]:
+    return File(path).names
+
+
+def read(path: Path, name: str, check_shape: Callable[[tuple[int, ...]], object]) -> np.ndarray:
+    return File(path).read(name, check_shape)
+
+
+def metadata(path: Path) -> dict[str, str]:
+    return File(path).metadata
 
 
 def write(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
