@@ -105,8 +105,9 @@ def attention(
         return np.broadcast_to(x, (*batch[:-1], count, *x.shape[-2:])).reshape(-1, *x.shape[-2:])
 
     heads, key_heads = _heads(shape), math.lcm(_heads(keys.shape), _heads(values.shape))
-    if not view.seen_keys.all() and not _is_finite(values):
-        # A probability of 0 times a NaN is a NaN, so the rows of V that a head never sees are not sent as they are.
+    if (view.mask is not None or view.bias_hides) and not view.seen_keys.all() and not _is_finite(values):
+        # A probability of 0 times a NaN is a NaN. The tile clears the rows of V before a window, but it cannot tell
+        # which rows a mask or a bias hides from all queries.
         values = zeroed(values, view.seen_keys)
         if not _is_finite(values):  # Another head of the group may see such a row.
             values = zeroed(by_head(values, heads).reshape(batch + values.shape[-2:]), view.seen_keys)

@@ -24,10 +24,18 @@ class Step(NamedTuple):
     maximum: np.ndarray  # float32
     correction: np.ndarray  # float32: what earlier results must be multiplied by.
     total: np.ndarray  # uint64
+    boost: np.ndarray  # int32: P and the results so far are 2^boost times as large as the total counts them.
 
 
-def softmax_step(scores: np.ndarray, maximum: np.ndarray, total: np.ndarray, scale: float) -> Step:
-    """One more block of float32 scores [..., keys], after blocks that left this maximum and total."""
+def softmax_step(
+    scores: np.ndarray, maximum: np.ndarray, total: np.ndarray, boost: np.ndarray, scale: float, *, boosts: bool = True
+) -> Step:
+    """One more block of float32 scores [..., keys], after blocks that left this maximum, total and boost.
+
+    With `boosts`, a power of two brings the block's largest weight above 1/2 before P is rounded, and the
+    smallest weights are dithered.
+    """
+    earlier_boost = boost.astype(np.int32)
     with np.errstate(invalid="ignore"):
         largest = np.maximum(maximum, scores.max(axis=-1))
         invalid = np.asarray(~(largest < np.inf))
@@ -37,16 +45,24 @@ def softmax_step(scores: np.ndarray, maximum: np.ndarray, total: np.ndarray, sca
         largest = np.where(largest == 0, np.where(has_plus_zero, np.float32(0), np.float32(-0.0)), largest)
     top = widen(largest)[..., None]
     mantissa, right_shift = exponential(widen(maximum)[..., None], top, scale)
-    p = _probability_table().take(halvings(widen(scores), top, scale), mode="clip")
+    counts = halvings(widen(scores), top, scale)
+    whole_halvings = np.minimum(counts.min(axis=-1) >> const.CURVE_IN_BITS, const.MAX_BOOST)
+    boost = np.where(boosts & ~invalid, whole_halvings, 0).astype(np.int32)
+    boosted = counts - (boost[..., None] << const.CURVE_IN_BITS)
+    p = _probability_table().take(boosted, mode="clip")
+    if boosts:
+        is_small = (counts >= const.DITHERED_FROM << const.CURVE_IN_BITS) & (boosted < len(_probability_table()))
+        small = np.flatnonzero(is_small)
+        p.put(small, _dithered(boosted.take(small), small % p.shape[-1]))
     added = np.where(invalid, NAN_WEIGHT * p.shape[-1], decode(p, E4M3).sum(axis=-1))
     p[invalid] = E4M3.magnitude_mask
 
     factor, step = ((mantissa[..., 0] * 2**const.CURVE_OUT_BITS).astype(np.uint64), np.uint64(const.CURVE_OUT_BITS))
     high, low = np.divmod(total, np.uint64(1) << step)  # The whole product would need 67 bits.
     kept = high * factor + (low * factor >> step) >> right_shift[..., 0].astype(np.uint64)
-    total = kept + np.ldexp(added, const.RUNNING_SUM_FRACTION_BITS - const.P_EXPONENT).astype(np.uint64)
-    correction = np.ldexp(mantissa, -right_shift)[..., 0].astype(np.float32)
-    return Step(p, largest, correction, total % 2**const.RUNNING_SUM_BITS)
+    total = kept + np.ldexp(added, const.RUNNING_SUM_FRACTION_BITS - const.P_EXPONENT - boost).astype(np.uint64)
+    correction = np.ldexp(mantissa[..., 0], boost - earlier_boost - right_shift[..., 0]).astype(np.float32)
+    return Step(p, largest, correction, total % 2**const.RUNNING_SUM_BITS, boost)
 
 
 @cache
@@ -57,16 +73,24 @@ def _probability_table() -> np.ndarray:
     return np.concatenate([encode(mantissa * 2.0**exponent, E4M3) for exponent in exponents])
 
 
+def _dithered(counts: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """P's codes for these counts of `halvings`, each rounded up or down at the threshold of its place in the block."""
+    mantissa, right_shift = halved(counts)
+    steps, thresholds = 2 ** (E4M3.frac_bits + 1), 2**const.DITHER_BITS
+    rounded = np.floor(mantissa * steps + (places % thresholds + 0.5) / thresholds) / steps
+    return encode(np.ldexp(rounded, const.P_EXPONENT - right_shift).astype(np.float32), E4M3)
+
+
 def rescale(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Each row times its factor."""
     return multiply(values, factors[..., None])
 
 
-def normalize(values: np.ndarray, total: np.ndarray) -> np.ndarray:
+def normalize(values: np.ndarray, total: np.ndarray, boost: np.ndarray) -> np.ndarray:
     """Each row over its sum of P. A row that has seen no key gives +0."""
     sums = np.ldexp(widen(total), -const.RUNNING_SUM_FRACTION_BITS)
     mantissa, exponent = reciprocal(np.maximum(sums, 1))
-    quotient = rescale(values, np.ldexp(mantissa, -exponent - const.P_EXPONENT))
+    quotient = rescale(values, np.ldexp(mantissa, -exponent - const.P_EXPONENT - boost.astype(np.int32)))
     return np.where(sums[..., None] < 1, np.float32(0), quotient)
 
 
@@ -102,6 +126,12 @@ class Attention:
     window: int = 0  # Unless it is 0, only the last so many of those. It needs a diagonal of at most keys - queries.
     bias: Bias | None = None
     cut_groups: np.ndarray | None = None  # The key heads of a part, which may begin and end within a group.
+    earlier_queries: int = 0  # Those that other parts have taken, which may see keys before this one's window.
+
+    @property
+    def unseen_keys(self) -> int:
+        """How many lie before every query's window. Their rows of V count as zeros, since 0 times NaN is NaN."""
+        return max((self.diagonal or 0) - self.earlier_queries - self.window + 1, 0) if self.window else 0
 
     @property
     def key_heads(self) -> np.ndarray:
@@ -121,6 +151,7 @@ class Attention:
             diagonal=None if self.diagonal is None else self.diagonal + queries.start,
             bias=self.bias and self.bias.part(heads, queries),
             cut_groups=key_heads - key_heads[0],
+            earlier_queries=self.earlier_queries + queries.start,
         )
 
     def in_reach(self, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -138,6 +169,7 @@ def attention(job: Attention) -> np.ndarray:
     keys, key_heads = job.k.shape[1], job.key_heads
     diagonal = keys if job.diagonal is None else job.diagonal
     maximum, total = np.full((heads, queries), -np.inf, np.float32), np.zeros((heads, queries), np.uint64)
+    boost = np.zeros((heads, queries), np.int32)
     out = np.zeros((heads, queries, job.v.shape[2]), np.float32)
 
     def first_row_to_reach(key: int) -> int:
@@ -161,11 +193,12 @@ def attention(job: Attention) -> np.ndarray:
         if job.mask is not None:
             scores = np.where(job.mask[:, rows, start:stop], scores, np.float32(-np.inf))
         scores = pad(scores, TILE_K, fill=-np.inf)
-        p, maximum[:, rows], correction, total[:, rows] = softmax_step(
-            scores, maximum[:, rows], total[:, rows], 1.0 if job.bias else job.scale
+        p, maximum[:, rows], correction, total[:, rows], boost[:, rows] = softmax_step(
+            scores, maximum[:, rows], total[:, rows], boost[:, rows], 1.0 if job.bias else job.scale
         )
         out[:, rows] = rescale(out[:, rows], correction)
         v = pad(job.v[key_heads, start:stop], TILE_K, 1)
+        v[:, : max(job.unseen_keys - start, 0)] = 0  # Indexing by `key_heads` made a copy.
         reached = min(stop, rows.stop + diagonal) - start
         # One product is quicker than one for each 32 keys, and the same unless a row skips some or a group is cut.
         is_skipped = reached < stop - start or first_row_to_reach(stop - 1) > rows.start
@@ -174,4 +207,4 @@ def attention(job: Attention) -> np.ndarray:
             some, chunk = slice(first_row_to_reach(start + key), rows.stop), slice(key, key + depth)
             weights = p[:, some.start - rows.start :, chunk]
             out[:, some] = gemm(Matrices(weights, v[:, chunk]), out[:, some], job.values)
-    return normalize(out, total)
+    return normalize(out, total, boost)

@@ -37,3 +37,10 @@ RECIPROCAL = Curve(tuple(round(2**CURVE_OUT_BITS / (1 + Fraction(n, 128))) for n
 # Online softmax writes P as E4M3 times 2^P_EXPONENT, and keeps the sum of the rounded P in fixed point.
 P_EXPONENT = 8
 RUNNING_SUM_BITS, RUNNING_SUM_FRACTION_BITS = 48, 24  # In units of 2^P_EXPONENT.
+# A block far below the row's maximum gets up to so many more powers of two. That keeps weights down to 2^-33,
+# so even 2^24 keys below those hold at most 2^-9 of the sum.
+BOOST_BITS = 4
+MAX_BOOST = 2**BOOST_BITS - 1
+# Weights of 2^-14 and less matter only in their thousands, so their rounding errors must cancel, even if all are
+# equal. Each is rounded up or down at one of 8 thresholds, by its place in the block.
+DITHERED_FROM, DITHER_BITS = 14, 3

@@ -65,6 +65,44 @@ def test_small_probabilities_count(backend):
     assert with_all == pytest.approx(1, abs=2**-10) and without_first == pytest.approx(0.483, abs=0.005)
 
 
+@pytest.mark.parametrize(("backend", "keys"), [("model", 32_768), ("verilator", 8192)])
+def test_many_small_keys_keep_their_weight_wherever_a_large_one_lies(backend, keys):
+    """Each query has its large key in another place. Only that key's own block may lose its small ones."""
+    places = [0, 1, 200, keys // 2, keys - 200, keys - 1]
+    k, v = np.zeros((keys, 6)), np.ones((keys, 6))
+    k[places, range(6)], v[places, range(6)] = 13, 0
+    out = bwgmma.attention(fp8(np.eye(6)), fp8(k), fp8(v), scale=1, backend=backend)
+    np.testing.assert_allclose(out.diagonal(), (keys - 1) / (keys - 1 + np.exp(13)), rtol=0.025)
+
+
+@pytest.mark.parametrize("gap", [10, 11, 12, 13, 14, 16, 20])
+def test_the_rounding_of_equal_small_keys_does_not_add_up(gap):
+    """The first block's 127 small keys are 1.6% of them, and may be lost."""
+    k, v = fp8([[gap]] + [[0]] * 8191), fp8([[0, 1]] + [[1, 1]] * 8191)
+    [[share, whole]] = bwgmma.attention(fp8([[1]]), k, v, scale=1)
+    assert share == pytest.approx(8191 / (8191 + np.exp(gap)), rel=0.025) and whole == pytest.approx(1, abs=2**-10)
+
+
+def test_the_tile_boosts_and_dithers_as_the_model_does(rng):
+    """The queries' sizes spread the blocks over all boosts."""
+    q, k, v = rng.normal(size=(3, 150, 16))
+    q[:, 0], k[:, 0] = np.linspace(0, 14, 150), np.repeat(rng.uniform(-8, 8, 15), 10)
+    options = {"block": 20, "mask": rng.random((150, 150)) < np.linspace(0.05, 1, 150)}
+    q, k, v = map(fp8, (q, k, v))
+    same_bits(bwgmma.attention(q, k, v, backend="verilator", **options), bwgmma.attention(q, k, v, **options))
+
+
+@pytest.mark.parametrize("profile", ["exact", "h100"])
+def test_a_decoded_token_keeps_the_prompts_bits_behind_a_large_key(rng, profile):
+    q, k, v = rng.normal(size=(3, 200, 16))
+    q[:, 0], k[:, 0], k[[0, 90], 0] = 4, 0, [8, 14]
+    q, k, v = map(fp8, (q, k, v))
+    whole = bwgmma.attention(q, k, v, causal=True, block=24, profile=profile)
+    for n in (17, 24, 70, 95, 96, 199):
+        alone = bwgmma.attention(q[n : n + 1], k[: n + 1], v[: n + 1], causal=True, block=24, profile=profile)
+        same_bits(alone, whole[n : n + 1])
+
+
 @both_backends
 def test_masked_blocks_and_rows(backend):
     mask = np.zeros((2, 130), bool)

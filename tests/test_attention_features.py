@@ -96,6 +96,34 @@ def test_hidden_keys_have_no_effect(rng, backend):
     assert np.isnan(out[0]).all() and not bits(out[3]).any()
 
 
+@pytest.mark.parametrize("smem_kib", [1, 16, 64])
+@pytest.mark.parametrize(("queries", "window"), [(1, 30), (3, 70), (40, 9), (40, 150)])
+def test_the_tile_itself_hides_what_lies_before_the_window(rng, smem_kib, queries, window):
+    class Unchanged(Instructions):
+        def attention(self, job):
+            assert job.v.tobytes() == v.tobytes()
+            return super().attention(job)
+
+    q, k, v = operands(rng, 4, 2, queries, 300, 16, 40)
+    wanted = bwgmma.attention(q, k, v, window=window)
+    k[:, : 301 - queries - window] = v[:, : 301 - queries - window] = np.nan
+    for backend in (Model(), Unchanged(dataclasses.replace(DEFAULT, smem_kib=smem_kib))):
+        same_bits(bwgmma.attention(q, k, v, window=window, backend=backend), wanted)
+
+
+def test_cutting_the_queries_into_jobs_changes_no_nan(rng):
+    class Cutting(Instructions):
+        def attention(self, job):
+            parts = (job.part(slice(0, None), slice(n, n + 16)) for n in range(0, job.q.shape[1], 16))
+            return np.concatenate([Instructions.attention(self, part) for part in parts], axis=1)
+
+    q, k, v = operands(rng, 1, 1, 48, 100, 16)
+    v[0, 40, 0] = v[0, 44, 1] = np.nan  # Only the first queries see the second.
+    out = bwgmma.attention(q, k, v, window=10, backend=Cutting())
+    same_bits(out, bwgmma.attention(q, k, v, window=10))
+    assert np.isnan(out[0]).any(axis=0).tolist() == [False, True] + [False] * 14
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_jobs_in_memories_of_any_size(seed):
     rng, done = np.random.default_rng(seed), 0
@@ -142,7 +170,8 @@ def test_keys_are_loaded_once_for_a_group_and_hidden_blocks_never(rng, queries, 
     """But a window that moves over more keys than SMEM holds loads them once for each head."""
     (q, k, v), backend = operands(rng, 4, 1, queries, keys, 64), Instructions()
     bwgmma.attention(q, k, v, causal=True, window=window, backend=backend)
-    assert backend.loaded == q.size + 128 * keys_loaded
+    zeros = max(keys - queries - (window or keys) + 1, 0) % 128  # A byte for each row of V that is cleared.
+    assert backend.loaded == q.size + 128 * keys_loaded + zeros
     assert backend.placed < q.size + k.size + v.size + 5000
 
 
@@ -177,6 +206,8 @@ def test_the_rtl_gives_the_models_bits(rng, shape, window, bias_shape, masked):
     q, k, v = operands(rng, *shape)
     options = {"causal": True, "window": window, "bias": bias_shape and rng.normal(size=bias_shape)}
     options["mask"] = rng.random(shape[3]) < 0.8 if masked else None
+    if window:
+        v[:, : shape[3] - shape[2] - window + 1] = np.nan
     same_bits(bwgmma.attention(q, k, v, backend="verilator", **options), bwgmma.attention(q, k, v, **options))
 
 

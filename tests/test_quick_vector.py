@@ -57,16 +57,23 @@ def scalar_weight(score, top, scale):
     return (knot - math.floor(past * (knot - following))) / TWO ** (soft.CURVE_OUT_BITS + math.floor(power))
 
 
-def scalar_step(scores, maximum, total, scale):
+def scalar_step(scores, maximum, total, earlier_boost, scale, most_boost=15):
     """For one row, in the order of `attention.Step`."""
     scores, maximum = [float(each) for each in scores], float(maximum)
     if not all(each < math.inf for each in (maximum, *scores)):
-        return np.full(len(scores), 0x7F, np.uint8), vector.NAN, np.float32(0), 480 * len(scores) << 16
+        return np.full(len(scores), 0x7F, np.uint8), vector.NAN, np.float32(0), 480 * len(scores) << 16, 0
     top = max(maximum, *scores, key=lambda x: (x, math.copysign(1, x)))
-    p = np.float32([float(scalar_weight(each, top, scale) * 256) for each in scores]).astype(E4M3.dtype)
+    powers = [power for each in scores if (power := scalar_halvings(each, top, scale)) is not None]
+    boost = math.floor(min([most_boost, *powers]))
+    weights = [scalar_weight(each, top, scale) for each in scores]
+    for place, score in enumerate(scores):
+        if most_boost and (power := scalar_halvings(score, top, scale) or 0) >= 14:
+            step = TWO ** -(math.floor(power) + 4)
+            weights[place] = math.floor(weights[place] / step + Fraction(2 * (place % 8) + 1, 16)) * step
+    p = np.float32([float(each * 256 * 2**boost) for each in weights]).astype(E4M3.dtype)
     kept = scalar_weight(maximum, top, scale)
-    total = (math.floor(total * kept) + int(math.fsum(map(float, p)) * 2**16)) % 2**48
-    return p.view(np.uint8), np.float32(top), np.float32(float(kept)), total
+    total = (math.floor(total * kept) + int(math.fsum(map(float, p)) * 2 ** (16 - boost))) % 2**48
+    return p.view(np.uint8), np.float32(top), np.float32(float(kept * TWO ** (boost - earlier_boost))), total, boost
 
 
 def scores_of(rng, scale, *shape):
@@ -85,10 +92,13 @@ def scores_of(rng, scale, *shape):
 
 @pytest.mark.parametrize("rows", [60, pytest.param(3000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("scale", [1, 0.125, 0.0883883461356163, 2 - 2.0**-23, SMALLEST, 1.5 * 2.0**126])
-def test_a_step_of_online_softmax(rng, scale, rows):
+@pytest.mark.parametrize("boosts", [True, False])
+def test_a_step_of_online_softmax(rng, scale, rows, boosts):
     scores, totals = scores_of(rng, scale, rows, 13), rng.integers(0, 2**48, rows, np.uint64)
-    got = attention.softmax_step(scores[:, 1:], scores[:, 0], totals, scale)
-    wanted = [scalar_step(row[1:], row[0], int(total), scale) for row, total in zip(scores, totals, strict=True)]
+    earlier = rng.integers(0, 16, rows)
+    got = attention.softmax_step(scores[:, 1:], scores[:, 0], totals, earlier, scale, boosts=boosts)
+    states = zip(scores, totals.tolist(), earlier.tolist(), strict=True)
+    wanted = [scalar_step(row[1:], row[0], total, boost, scale, 15 * boosts) for row, total, boost in states]
     for field, each in zip(got, zip(*wanted, strict=True), strict=True):
         same_bits(field, np.array(each, field.dtype))
     # P has so few bits that it would hide a wrong last place of the exponent.
@@ -99,11 +109,11 @@ def test_a_step_of_online_softmax(rng, scale, rows):
 
 def test_p_on_both_sides_of_each_of_its_steps():
     scores = -np.arange(15 << 14, dtype=np.float32)[None] / 2**14
-    p = attention.softmax_step(scores, np.float32([0]), np.uint64([0]), 1.0).p[0]
+    p = attention.softmax_step(scores, np.float32([0]), np.uint64([0]), np.int32([0]), 1.0, boosts=False).p[0]
     steps = np.flatnonzero(np.diff(p))
     assert len(steps) == 0x78 and p[-1] == 0
     both = np.r_[steps, steps + 1]
-    same_bits(p[both], scalar_step(scores[0, both], 0, 0, 1.0)[0])
+    same_bits(p[both], scalar_step(scores[0, both], 0, 0, 0, 1.0, 0)[0])
 
 
 @pytest.mark.parametrize(("fmt", "options"), [("e4m3", {}), ("e5m2", {"causal": True}), ("e4m3", {"window": 70})])
@@ -114,15 +124,15 @@ def test_whole_attention(rng, fmt, options):
     got = bwgmma.attention(q, k, v, scale=0.75, block=64, **options)
     for n, query in enumerate(q):
         last = n + 132 if options else 149
-        maximum, total, out = -np.inf, 0, np.zeros(5, np.float32)
+        maximum, total, boost, out = -np.inf, 0, 0, np.zeros(5, np.float32)
         for start in range(0, 150, 64):
             keys = range(start, min(start + 64, 150))
             is_seen = [last - options.get("window", 150) < key <= last for key in keys]
             scores = np.where(is_seen, [exact_dot(query, k[key], np.float32(0)) for key in keys], -np.inf)
-            p, maximum, kept, total = scalar_step(scores, maximum, total, 0.75)
+            p, maximum, kept, total, boost = scalar_step(scores, maximum, total, boost, 0.75)
             out = [at_24_bits(Fraction(float(each)) * Fraction(float(kept))) for each in out]
             out = [exact_dot(p.view(E4M3.dtype), v[keys, column], each) for column, each in enumerate(out)]
-        same_bits(got[n], attention.normalize(np.float32(out), np.array(total, np.uint64)))
+        same_bits(got[n], attention.normalize(np.float32(out), np.array(total, np.uint64), np.array(boost)))
 
 
 @pytest.mark.parametrize("group", [16, 24, 64])
@@ -130,10 +140,10 @@ def test_p_meets_v_in_products_of_32_keys_whatever_the_rules_group(rng, group):
     profile = bwgmma.custom(group, align_bits=8)
     q, k, v = bwgmma.convert(rng.normal(size=(3, 96, 32)))
     scores, out = bwgmma.gemm(q, k.T, profile=profile), np.zeros((96, 32), np.float32)
-    step = attention.softmax_step(scores, np.full(96, -np.inf, np.float32), np.zeros(96, np.uint64), 0.25)
+    step = attention.softmax_step(scores, np.full(96, -np.inf, np.float32), *np.zeros((2, 96), np.uint64), 0.25)
     for p, values in zip(np.hsplit(step.p.view(E4M3.dtype), 3), np.vsplit(v, 3), strict=True):
         out = bwgmma.gemm(p, values, out, profile=profile)
-    same_bits(bwgmma.attention(q, k, v, scale=0.25, profile=profile), attention.normalize(out, step.total))
+    same_bits(bwgmma.attention(q, k, v, scale=0.25, profile=profile), attention.normalize(out, step.total, step.boost))
 
 
 def test_16_queries_skip_the_32_keys_that_none_of_them_sees(rng):

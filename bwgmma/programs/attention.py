@@ -35,6 +35,9 @@ def attention_program(config: TileConfig, job: Attention) -> Program:
         visible = job.mask & job.in_reach(np.arange(queries), np.arange(keys)) if shares_strips else job.mask
         mask = image.place(pack(_in_blocks(visible, block, MASK_KEYS), 1))
         fields |= {"mask": mask.address, "mask_stride": mask.stride}
+    if job.window:
+        zeros = image.place(np.zeros((1, 1, FRAGMENT), np.uint8))
+        fields |= {"window": job.window, "zeros": zeros.address, "earlier_queries": job.earlier_queries}
     if job.bias:
         fields |= _place_bias(image, job.bias, block, group if members.min() == group else heads)
     for name, each, count in (("q", q, 1), ("k", k, group), ("v", v, group), ("out", out, 1)):
@@ -50,7 +53,6 @@ def attention_program(config: TileConfig, job: Attention) -> Program:
         v_format=job.values.b.port_code,
         scale=int(np.float32(job.scale).view(np.uint32)),
         diagonal=keys if job.diagonal is None else job.diagonal,
-        window=job.window,
         block=block,
         tmem_bytes=config.tmem_bytes,
         smem_bytes=config.smem_bytes,

@@ -69,9 +69,11 @@ class Attention(Job):
     in_group: int = 0  # The first head's place in its group. With a batch it is 0, and `heads` are whole groups.
     window: int = 0  # Unless it is 0, a query sees only its last so many keys. Then `diagonal` <= `keys` - `queries`.
     out_bf16: int = 0
+    zeros: int = 0  # With a window, the address of a fragment of zeros.
+    earlier_queries: int = 0  # Those that other jobs have taken, which may see keys before this one's window.
 
     def run(self) -> None:
-        self.mask_row = self.most_heads = self.skipped = 0
+        self.mask_row = self.most_heads = self.skipped = self.unseen = 0
         if rarely(self.group > 1 and self.queries <= FEW_QUERIES):
             self.most_heads = (MORE_HEADS >> (self.queries - 1 << 2) & 15) + 1
             self.mask_row = pieces(self.block, MASK_KEYS_LOG) << STRIP_LOG
@@ -82,7 +84,6 @@ class Attention(Job):
         self._lay_out_tmem()
         self._lay_out_smem()
         self.out_log = 2 - self.out_bf16  # Of an element's bytes.
-        self.tile_row_bytes = STRIP << self.out_log
         stored_tiles = self.out_tiles if self.most_heads else pieces(self.out_tiles, 1)  # Each head takes a store.
         self.stored_bytes = stored_tiles << STRIP_LOG << self.out_log
         self.owed_keys = self.owed_v = self.state = self.other_state = 0
@@ -92,6 +93,7 @@ class Attention(Job):
         # The planning comes first, since no instruction is issued while the program is still arriving.
         self.tile.set_c_format(SUM_FORMAT)
         self.tile.set_store_stride(self.out_stride)
+        self.tile.set_boost(1)
         self._set_scale()
         while True:
             if self.batch:
@@ -99,8 +101,7 @@ class Attention(Job):
                 self._score()
                 self._describe_softmax()
                 if self.has_room:
-                    self._softmax()
-                    self._load_v()
+                    self._early_softmax()
                 if self.left <= self.block:
                     self._fetch_q_ahead()
             if self.owed_keys:
@@ -140,6 +141,8 @@ class Attention(Job):
         self.v += self.v_stride * hidden
         self.keys -= hidden
         self.diagonal -= hidden
+        # The first block may still begin with keys that no query sees.
+        self.unseen = self.diagonal - self.window + 1 - self.earlier_queries
         self.span = min(self.keys, self.window + self.block + (2 * STRIP - 2))
 
     def _lay_out_tmem(self) -> None:
@@ -186,13 +189,13 @@ class Attention(Job):
         while self.kept < self.keys and self.kept_bytes <= room:
             self.kept += self.block
             self.kept_bytes += self.block_bytes
-        self.single_at = self.b_start = SMEM_BASE
+        self.single_at = SMEM_BASE
         if self.kept < self.span:
             self.kept = max(self.kept - (self.block << 1), 0)
             self.kept_bytes = max(self.kept_bytes - (self.block_bytes << 1), 0)
-            self.ring_at = self.b_start + self.kept_bytes
+            self.ring_at = SMEM_BASE + self.kept_bytes
             self.ring_toggle = self.ring_at ^ self.ring_at + self.block_bytes if self.block_bytes <= room else 0
-        self.kept_end_at = self.b_start + self.kept_bytes
+        self.kept_end_at = SMEM_BASE + self.kept_bytes
 
     def _reach(self, end: int) -> int:
         """The keys that the queries before `end` see. Without any they get one, masked, for the sake of their zeros."""
@@ -315,8 +318,8 @@ class Attention(Job):
             self.k += self.k_head_stride
             self.v += self.v_head_stride
             self.kept_end_at += self.kept_bytes
-            if self.kept < self.keys or self.kept_end_at > self.b_start + self.smem_bytes:
-                self.kept_end_at = self.b_start + self.kept_bytes
+            if self.kept < self.keys or self.kept_end_at > SMEM_BASE + self.smem_bytes:
+                self.kept_end_at = SMEM_BASE + self.kept_bytes
         if rarely(self.head == self.heads):
             self.batch -= 1
             self.q += self.q_batch_stride - self.q_head_stride * self.heads
@@ -436,6 +439,10 @@ class Attention(Job):
         else:
             self.tile.softmax_first(self.scores_at, self.p_at)
 
+    def _early_softmax(self) -> None:
+        self._softmax()
+        self._load_v()
+
     def _late_softmax(self) -> None:
         self._softmax()
 
@@ -447,8 +454,16 @@ class Attention(Job):
             place = self.block_at + self.k_bytes + row_bytes * self.present
             block = shape(pieces(self.new_keys, STEP_LOG) << STEP_LOG, row_bytes)
             self.tile.load_tiles(place, self.v + self.v_stride * self.first_new, block)
+            if rarely(self.first_new < self.unseen):
+                self._clear_v(place, self.unseen, block)
             self.present += self.new_keys
             self.loaded = max(self.loaded, self.first_new + self.new_keys)
+
+    def _clear_v(self, place: int, rows: int, block: int) -> None:
+        """Zeros for the first rows, since a P of 0 times a NaN is a NaN. The load fills each row up from one byte."""
+        self.tile.set_load_stride(0)
+        self.tile.set_extent(shape(rows, 1))
+        self.tile.load_tiles(place, self.zeros, block, keep=1)
 
     def _owe_product(self) -> None:
         """Notes this step's P V, which the array does after the next step's scores."""
@@ -457,9 +472,10 @@ class Attention(Job):
         self.owed_keys = self.step_keys
         self.owed_start = self.start - self.first
         self.owed_out = self.out_at
-        if rarely(self.is_cramped):
-            self.v_block = self.v + self.v_stride * self.start
+        if rarely(self.is_cramped):  # V is still in global memory.
+            self.owed_v = self.v + self.v_stride * self.start
             self.v_keys = self.block_keys
+            self.v_unseen = self.unseen - self.start
         self.owed_rows = 0  # To store.
         if self.left <= self.block:
             self.owed_rows = self.rows
@@ -513,7 +529,7 @@ class Attention(Job):
         left = self.value_size << self.out_log
         while left > 0:
             row_bytes = min(left, self.stored_bytes)
-            columns = row_bytes + self.tile_row_bytes - 1 >> STRIP_LOG >> self.out_log
+            columns = pieces(row_bytes >> self.out_log, STRIP_LOG)
             self.tile.normalize(out, self.owed_p, columns)
             if rarely(self.out_bf16):
                 self.tile.set_vector_columns(row_bytes >> 1)
@@ -522,7 +538,7 @@ class Attention(Job):
             self.tile.set_extent(shape(self.owed_rows, row_bytes))
             self.tile.store_tiles(out, self.owed_result, block)
             if rarely(self.most_heads):
-                self._store_other_heads(out, self.tile_row_bytes, self.owed_result, block)
+                self._store_other_heads(out, STRIP << self.out_log, self.owed_result, block)
             out += columns << C_LOG
             self.owed_result += row_bytes
             left -= row_bytes
@@ -571,7 +587,10 @@ class Attention(Job):
                 p = self.owed_p + STATE_BYTES + (key << STRIP_LOG)
                 b = self.single_at = self.single_at ^ 1 << OPERAND_LOG
                 self.tile.set_extent(shape(min(self.v_keys - key, TILE_K), min(self.value_size - offset, FRAGMENT)))
-                self.tile.load_tiles(b, self.v_block + self.v_stride * key + offset, shape(TILE_K, FRAGMENT))
+                self.tile.load_tiles(b, self.owed_v + self.v_stride * key + offset, shape(TILE_K, FRAGMENT))
+                if key < self.v_unseen:
+                    self._clear_v(b, min(self.v_unseen - key, TILE_K), shape(TILE_K, FRAGMENT))
+                    self.tile.set_load_stride(self.v_stride)
                 if self.owed_start | key:
                     self.tile.multiply_tiles(p, b, out)
                 else:

@@ -76,6 +76,9 @@ class BiasedAttention(Attention):
         """The vector unit works in order, and the array is waiting for it to rescale."""
         return 0
 
+    def _early_softmax(self) -> None:
+        """Never reached, and left empty to keep the program short."""
+
     def _late_softmax(self) -> None:
         source = self.bias + self.bias_stride * self.row + ((self.block + 3 & -4) << 2) * self.index
         self.tile.set_load_stride(self.bias_stride)

@@ -75,6 +75,7 @@ void attention(const Problem *p, uint32_t scale) {
     Step waiting = {0};
     uint32_t count = 0;
     bwgmma_set_scale(scale);
+    bwgmma_set_boost(1);
     bwgmma_set_load_stride(p->head);
     bwgmma_set_store_stride(4 * p->head);
     for (int strip = 0; 16 * strip < p->queries; strip++) {

@@ -10,13 +10,13 @@ from bwgmma.model.formats import BY_PORT_CODE, E4M3, FP32, SCALE_BIAS, SOFTMAX_F
 from bwgmma.model.matrices import Matrices, pack, unpack
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
 from bwgmma.model.profiles import ScaleFormat
-from bwgmma.model.softmax_constants import RUNNING_SUM_BITS
+from bwgmma.model.softmax_constants import MAX_BOOST, RUNNING_SUM_BITS
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import FRAGMENT, MOST_ROWS, SMEM_BASE, STATE_BYTES, Fault, reset_settings
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.spans import Refused, Span, check, require
 
-STATE = np.dtype([("maximum", "<f4"), ("correction", "<f4"), ("total", "<u8")])
+STATE = np.dtype([("maximum", "<f4"), ("correction", "<f4"), ("total", "<u8")])  # The boost lies above the total.
 C_ELEMENTS, A_ELEMENTS = TILE_M * TILE_N, TILE_M * TILE_K
 SCORE_TILE = 4 * C_ELEMENTS
 
@@ -24,6 +24,10 @@ SCORE_TILE = 4 * C_ELEMENTS
 def _joined(tiles: np.ndarray, down: int, across: int, width: int) -> np.ndarray:
     """Tiles that lie one after another, row by row, as a batch of one matrix."""
     return tiles.reshape(down, across, -1, width).swapaxes(1, 2).reshape(1, -1, across * width)
+
+
+def _total_and_boost(state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return state["total"] % 2**RUNNING_SUM_BITS, state["total"] >> RUNNING_SUM_BITS & MAX_BOOST
 
 
 class Engines:
@@ -160,8 +164,10 @@ class Engines:
             visible &= unpack(mask[0].data.reshape(TILE_M, -1), 1)[:, : len(keys)].astype(bool)
         rows = np.hstack(list(scores.numbers(FP32).reshape(-1, TILE_M, TILE_N)))
         masked = np.where(visible, rows, np.float32(-np.inf))
-        step = attention.softmax_step(masked, state["maximum"], state["total"] % 2**RUNNING_SUM_BITS, scale)
-        state["maximum"], state["correction"], state["total"] = step.maximum, step.correction, step.total
+        boosts = bool(settings["boost"])
+        step = attention.softmax_step(masked, state["maximum"], *_total_and_boost(state), scale, boosts=boosts)
+        state["maximum"], state["correction"] = step.maximum, step.correction
+        state["total"] = step.total | step.boost.astype(np.uint64) << RUNNING_SUM_BITS
         result.store(state.view(np.uint8), step.p.reshape(TILE_M, tiles, TILE_K).swapaxes(0, 1))
 
     def scale_rows(self, address: int, state_address: int, count: int, *, divide: bool) -> None:
@@ -170,7 +176,7 @@ class Engines:
         check(tiles, [source])
         values, state = tiles.numbers(FP32).reshape(count, TILE_M, TILE_N), source.data.view(STATE)
         if divide:
-            tiles.store(attention.normalize(values, state["total"] % 2**RUNNING_SUM_BITS))
+            tiles.store(attention.normalize(values, *_total_and_boost(state)))
         else:
             tiles.store(attention.rescale(values, state["correction"]))
 

@@ -81,6 +81,7 @@ SETTINGS = {
             "random_pitch", 0, 0xFFFF, 1, "from one row of `vector_convert` to the next, `random_row` grows by this"
         ),
         Setting("scale_format", 0, max(ScaleFormat), ScaleFormat.E8M0, "the block scales: 0 E8M0, 1 E4M3"),
+        Setting("boost", 0, 1, 0, "1 lets online softmax scale up the P of a block that lies far below the maximum"),
     )
 }
 

@@ -16,7 +16,13 @@ from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.softmax.unit import CARRIED
 
 STATE = data.StructLayout(
-    {"maximum": 32, "correction": 32, "total": const.RUNNING_SUM_BITS, "unused": 64 - const.RUNNING_SUM_BITS}
+    {
+        "maximum": 32,
+        "correction": 32,
+        "total": const.RUNNING_SUM_BITS,
+        "boost": const.BOOST_BITS,
+        "unused": 64 - const.RUNNING_SUM_BITS - const.BOOST_BITS,
+    }
 )
 
 
@@ -27,22 +33,25 @@ def weight_of(code: Value) -> Value:
     return Cat(formats.significand(p).shift_left(const.CURVE_OUT_BITS - E4M3.frac_bits), right_shift)
 
 
-def as_float(weight: data.View, exponent: int = 0) -> Value:
+def as_float(weight: data.View, exponent: Value) -> Value:
     """`weight * 2^exponent` as FP32, which is exact."""
     mantissa = weight.mantissa
-    field = (FP32.bias + exponent - 1 + mantissa[-1] - weight.right_shift)[: FP32.exp_bits]
+    field = (FP32.bias - 1 + exponent + mantissa[-1] - weight.right_shift)[: FP32.exp_bits]
     fraction = mantissa[:-2].shift_left(FP32.frac_bits - len(mantissa) + 2)
     return Mux(mantissa[-2:].any(), Cat(fraction, field, Const(0, 1)), 0)
 
 
 class NextState(Block):
-    """`total * correction + added`, beside the new maximum and the correction. `added` has SUM_BITS of fraction."""
+    """`total * correction + added`, beside the new maximum and the correction. `added` has SUM_BITS of fraction.
+
+    The total leaves the boost out. The output keeps it, so its correction also goes from the earlier boost to this one.
+    """
 
     i: stream.Interface
     o: stream.Interface
 
     def __init__(self, added_bits: int) -> None:
-        given = {"carried": CARRIED, "total": const.RUNNING_SUM_BITS, "added": added_bits}
+        given = {"carried": CARRIED, "total": const.RUNNING_SUM_BITS, "added": added_bits, "boost": const.BOOST_BITS}
         super().__init__({"i": In(stream_of(given)), "o": Out(stream.Signature(STATE))})
 
     def build(self, m: Module) -> None:
@@ -54,9 +63,11 @@ class NextState(Block):
             "correction", weight.shape()(Cat(Mux(carried.nan, 0, weight.mantissa), weight.right_shift))
         )
         total = pipe.hold("total", self.i.p.total)
-        added = pipe.hold("added", self.i.p.added[const.SUM_BITS - const.RUNNING_SUM_FRACTION_BITS :])
+        boosted = pipe.hold("boosted", self.i.p.added[const.SUM_BITS - const.RUNNING_SUM_FRACTION_BITS :])
+        boost, rise = pipe.hold("boost", carried.boost), pipe.hold("rise", carried.boost - self.i.p.boost)
         pipe.cut()
 
+        added = pipe.hold("added", boosted.now >> boost.now)
         product = split_product(pipe, "product", total.now, correction.now.mantissa)
         pipe.cut()
 
@@ -69,5 +80,6 @@ class NextState(Block):
         new_total = SplitSum(pipe, "new_total", kept.now, added.now, width=const.RUNNING_SUM_BITS, block=6)
         pipe.cut()
 
-        assign(m, self.o.p, maximum=maximum.now, correction=as_float(correction.now), total=new_total.join())
+        factor = as_float(correction.now, rise.now)
+        assign(m, self.o.p, maximum=maximum.now, correction=factor, total=new_total.join(), boost=boost.now)
         pipe.finish(4 + optional_stages())

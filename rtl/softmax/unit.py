@@ -6,13 +6,14 @@ from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.config import SoftmaxConfig
 from bwgmma.model.formats import E4M3, FP16, PORT_CODE_BITS, SOFTMAX_FORMATS
-from bwgmma.model.softmax_constants import CURVE_OUT_BITS, OUT_SCALE_BITS
+from bwgmma.model.softmax_constants import BOOST_BITS, CURVE_OUT_BITS, OUT_SCALE_BITS, P_EXPONENT
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.formats import is_format, per_format
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.slices import optional_skid
 from bwgmma.rtl.lib.streams import Queue, assign, fires, fork, join, route, stream_of
 from bwgmma.rtl.lib.style import optional_stages
+from bwgmma.rtl.softmax.boost import BINADES, binades_seen, boost_of, dithered
 from bwgmma.rtl.softmax.exponential import Exponential
 from bwgmma.rtl.softmax.layouts import SCORE, WEIGHT
 from bwgmma.rtl.softmax.maximum import RowMaximum
@@ -21,7 +22,7 @@ from bwgmma.rtl.softmax.total import Reciprocal, RowSum
 
 # What the output needs to know of a row. `whole` is clear on all but the last piece of a row that was cut.
 ROW = {"format": PORT_CODE_BITS, "out_scale": signed(OUT_SCALE_BITS), "nan": 1, "whole": 1}
-CARRIED = data.StructLayout({"maximum": SCORE, "nan": 1, "correction": WEIGHT})
+CARRIED = data.StructLayout({"maximum": SCORE, "nan": 1, "correction": WEIGHT, "boost": BOOST_BITS})
 ROW_QUEUE_DEPTH = 4  # Enough to pass one row a cycle.
 
 
@@ -33,6 +34,7 @@ class Softmax(Block):
 
     In an `online` build a row may be marked so. It is then not divided by its sum, and its first transfer
     holds the maximum of earlier blocks: that one leaves by `carried`, as the new maximum and its own weight.
+    Its `out_scale` is P_EXPONENT, and if it is marked `boosts` too, `boost.py` says how small weights are kept.
     """
 
     i: stream.Interface
@@ -53,14 +55,15 @@ class Softmax(Block):
         ]
         # For a row of one transfer, with the skid buffers before and after the sum.
         self.latency = sum(stage.latency for stage in stages) + optional_stages(2)
-        self._row = data.StructLayout({**ROW, "online": int(online), "maximum": SCORE.size * online})
+        marks = dict.fromkeys(("online", "boosts") if online else ("online",), int(online))
+        self._row = data.StructLayout({**ROW, **marks, "maximum": SCORE.size * online})
         scores = {
             "scores": data.ArrayLayout(SCORE, config.lanes),
             "last": 1,
             "scale": SCORE,
             "out_scale": signed(OUT_SCALE_BITS),
             "format": PORT_CODE_BITS,
-            "online": int(online),
+            **marks,
         }
         probabilities = {"p": FP16.bits * config.lanes, "last": 1, "online": int(online)}
         ports = {"i": In(stream_of(scores)), "o": Out(stream_of(probabilities))}
@@ -109,6 +112,8 @@ class Softmax(Block):
             row.whole.eq(given.last),
             row.online.eq(given.online),
         ]
+        if self._online:
+            m.d.comb += row.boosts.eq(given.boosts)
         return scores, maxima.o
 
     def _find_factors(
@@ -116,7 +121,8 @@ class Softmax(Block):
     ) -> tuple[stream.Interface, stream.Interface]:
         lanes, tag = self._config.lanes, data.StructLayout({"row": self._row, "last": 1})
         m.submodules.exponential = exponential = Exponential(lanes, tag)
-        m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, self._row)
+        summed = data.StructLayout({"row": self._row, "binades": BINADES * self._online})
+        m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, summed)
         m.submodules.reciprocal = reciprocal = Reciprocal(total.width, self._row)
         m.submodules.factors = factors = Queue(data.StructLayout({"factor": FACTOR, "row": self._row}), ROW_QUEUE_DEPTH)
         stored, weights = self._row_buffer(m, "weights", WEIGHT, total.latency + optional_stages() + reciprocal.latency)
@@ -134,8 +140,18 @@ class Softmax(Block):
         found = optional_skid(m, "exponential_skid", exponential.o)
         fork(m, found, total.i, stored)
         assign(m, stored.p, lanes=found.p.weights, last=found.p.tag.last)
-        assign(m, total.i.p, weights=found.p.weights, last=found.p.tag.last, tag=found.p.tag.row)
-        wiring.connect(m, optional_skid(m, "total_skid", total.o), reciprocal.i)
+        assign(m, total.i.p, weights=found.p.weights, last=found.p.tag.last)
+        m.d.comb += total.i.p.tag.row.eq(found.p.tag.row)
+        sums = optional_skid(m, "total_skid", total.o)
+        fork(m, sums, reciprocal.i)
+        assign(m, reciprocal.i.p, total=sums.p.total, tag=sums.p.tag.row)
+        if self._online:
+            starts_row = _starts_row(m, found, found.p.tag.last)
+            given = found.p.weights, starts_row, fires(found)
+            m.d.comb += stored.p.lanes.eq(dithered(m, *given, found.p.tag.row.boosts))
+            m.d.comb += total.i.p.tag.binades.eq(binades_seen(m, *given))
+            boost = boost_of(m, sums.p.tag.binades, sums.p.tag.row.boosts & ~sums.p.tag.row.nan)
+            m.d.comb += reciprocal.i.p.tag.out_scale.eq(sums.p.tag.row.out_scale + boost)
         fork(m, reciprocal.o, factors.i)
         inverse, row = reciprocal.o.p.inverse, reciprocal.o.p.tag
         m.d.comb += [
@@ -172,13 +188,18 @@ class Softmax(Block):
         self, m: Module, weights: stream.Interface, row: data.View, rest: stream.Interface
     ) -> stream.Interface:
         joined = stream_of({}).create(path=("joined",))
-        starts_row = Signal(init=1)
-        with m.If(fires(weights)):
-            m.d.sync += starts_row.eq(weights.p.last)
-        is_carried = named(m, "is_carried", starts_row & row.online)
+        is_carried = named(m, "is_carried", _starts_row(m, weights, weights.p.last) & row.online)
         route(m, joined, (self.carried, is_carried), (rest, ~is_carried))
-        assign(m, self.carried.p, maximum=row.maximum, nan=row.nan, correction=weights.p.lanes[0])
+        boost = row.out_scale - P_EXPONENT
+        assign(m, self.carried.p, maximum=row.maximum, nan=row.nan, correction=weights.p.lanes[0], boost=boost)
         return joined
+
+
+def _starts_row(m: Module, transfers: stream.Interface, last: Value) -> Signal:
+    starts_row = Signal(init=1)
+    with m.If(fires(transfers)):
+        m.d.sync += starts_row.eq(last)
+    return starts_row
 
 
 def settings_in_range(scale: data.View, out_scale: Value, code: Value) -> Value:

@@ -8,7 +8,7 @@ from amaranth.lib import data, stream, wiring
 
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N
 from bwgmma.model.formats import E4M3, FP16, FP32, PORT_CODE_BITS
-from bwgmma.model.softmax_constants import OUT_SCALE_BITS, P_EXPONENT
+from bwgmma.model.softmax_constants import BOOST_BITS, OUT_SCALE_BITS, P_EXPONENT, RUNNING_SUM_BITS
 from bwgmma.model.tile.constants import FRAGMENT_SIZE, fragments, log2
 from bwgmma.model.tile.formulas import SCORE_FRAGMENTS
 from bwgmma.model.tile.isa import FRAGMENT, MOST_KEYS, STATE_BYTES
@@ -30,7 +30,8 @@ MINUS_INFINITY = FP32.sign_mask | FP32.overflow_code
 # The rows between the reading of their state, or their maximum's finding, and their new state. Shorter rows wait.
 TOTALS, CARRIED = 8, 5
 STATE_HEADER = 2  # After the mask's two fragments.
-ROW_SETTINGS = ("scale", "out_scale", "format", "online")
+ROW_SETTINGS = ("scale", "out_scale", "format", "online", "boosts")
+EARLIER = data.StructLayout({"total": RUNNING_SUM_BITS, "boost": BOOST_BITS})
 
 
 class SoftmaxEngine(Engine):
@@ -51,7 +52,7 @@ class SoftmaxEngine(Engine):
         return data.StructLayout(
             {
                 **dict.fromkeys(("scores", "result", "previous", "mask", "stride"), plan.tmem_bits),
-                **dict.fromkeys(("online", "first", "masked"), 1),
+                **dict.fromkeys(("online", "boosts", "first", "masked"), 1),
                 "last_key": log2(MOST_KEYS),
                 **dict.fromkeys(("diagonal", "window_start"), signed(log2(MOST_KEYS) + 2)),
                 "scale": 32,
@@ -78,6 +79,7 @@ class SoftmaxEngine(Engine):
             "stride": SCORE_FRAGMENTS,
             "previous": Mux(first, start("scores"), start("previous")),  # The first block reads that and ignores it.
             "online": 1,
+            "boosts": x["boost"],
             "first": first,
             "last_key": x["keys"] - 1,
             "out_scale": P_EXPONENT,
@@ -123,7 +125,8 @@ class SoftmaxEngine(Engine):
         fork(m, unit.carried, carried.i)
         sums = paced(m, "sums", added.o)
         join_all(m, next_state.i, carried.o, totals, sums)
-        assign(m, next_state.i.p, carried=carried.o.payload, total=totals.payload, added=sums.p.total)
+        earlier = totals.payload
+        assign(m, next_state.i.p, carried=carried.o.p, total=earlier.total, boost=earlier.boost, added=sums.p.total)
         steps = self._addresses(
             m, "state_addresses", states.o, in_bytes(states.o.payload), FRAGMENT_SIZE, [Loop(TILE_M - 1, FRAGMENT)]
         ).o
@@ -148,7 +151,7 @@ class SoftmaxEngine(Engine):
         )
 
     def _feed(self, m: Module, pieces: stream.Interface, unit: stream.Interface) -> stream.Interface:
-        """Sends the unit its rows. Returns the earlier total of each online row."""
+        """Sends the unit its rows. Returns the earlier total and boost of each online row."""
         lanes, step = self._lanes, pieces.p.step
         tag, is_state = step.tag, step.header[STATE_HEADER]
         mask = [Signal(FRAGMENT_BITS, name=f"mask{n}", reset_less=True) for n in range(STATE_HEADER)]
@@ -162,8 +165,8 @@ class SoftmaxEngine(Engine):
                 m.d.sync += [piece.eq(Mux(step.ends[1], 0, piece + 1)), row.eq(row + step.ends[1])]
 
         state = STATE(pieces.p.data[:FRAGMENT_BITS])
-        m.submodules.totals = totals = short_queue()(len(state.total), TOTALS)
-        m.d.comb += totals.i.payload.eq(Mux(tag.first, 0, state.total))
+        m.submodules.totals = totals = short_queue()(EARLIER, TOTALS)
+        m.d.comb += totals.i.payload.eq(Mux(tag.first, 0, Cat(state.total, state.boost)))
         scores = stream_of({}).create()
         route(m, pieces, (scores, step.header[:STATE_HEADER] == 0), (totals.i, is_state))
 

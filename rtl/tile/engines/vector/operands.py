@@ -80,33 +80,36 @@ def _as_lanes(m: Module, name: str, pieces: stream.Interface, lanes: int) -> str
     if name != "factor":
         return with_detours(m, f"{name}s", pieces, direct)
     m.submodules.divisors = divisors = Divisors(lanes)
-    m.d.comb += divisors.i.p.total.eq(state.total)
+    assign(m, divisors.i.p, total=state.total, boost=state.boost)
     return with_detours(m, f"{name}s", pieces, direct, Detour(divisors, tag.divides))
 
 
 class Divisors(Block):
-    """The factor that divides a row by its sum of P. One reciprocal serves all lanes; dividers would be far larger."""
+    """The factor that divides a row by its sum of P, and takes its boost out.
+
+    One reciprocal serves all lanes; dividers would be far larger.
+    """
 
     i: stream.Interface
     o: stream.Interface
 
     def __init__(self, lanes: int) -> None:
-        self._lanes, self._reciprocal = lanes, Reciprocal(TOTAL_BITS, 1)
+        self._lanes = lanes
+        self._reciprocal = Reciprocal(TOTAL_BITS, data.StructLayout({"is_empty": 1, "boost": const.BOOST_BITS}))
         self.latency = self._reciprocal.latency + 1
         result = stream_of({"values": numbers(lanes), "clears": 1})
-        super().__init__({"i": In(stream_of({"total": const.RUNNING_SUM_BITS})), "o": Out(result)})
+        given = stream_of({"total": const.RUNNING_SUM_BITS, "boost": const.BOOST_BITS})
+        super().__init__({"i": In(given), "o": Out(result)})
 
     def build(self, m: Module) -> None:
         m.submodules.reciprocal = reciprocal = self._reciprocal
         total, found = self.i.p.total, reciprocal.o.payload
         fork(m, self.i, reciprocal.i)
-        is_empty = total[const.RUNNING_SUM_FRACTION_BITS :] == 0
-        assign(m, reciprocal.i.p, total=total.shift_left(TOTAL_BITS - len(total)), tag=is_empty)
+        m.d.comb += reciprocal.i.p.total.eq(total.shift_left(TOTAL_BITS - len(total)))
+        assign(m, reciprocal.i.p.tag, is_empty=total[const.RUNNING_SUM_FRACTION_BITS :] == 0, boost=self.i.p.boost)
         pipe = StreamPipeline(m, reciprocal.o, self.o)
-        inverse, clears = (
-            pipe.hold("inverse", as_float(found.inverse, -const.P_EXPONENT)),
-            pipe.hold("clears", found.tag),
-        )
+        inverse = pipe.hold("inverse", as_float(found.inverse, -const.P_EXPONENT - found.tag.boost))
+        clears = pipe.hold("clears", found.tag.is_empty)
         pipe.cut()
         assign(m, self.o.p, values=inverse.now[: FP32.bits].replicate(self._lanes), clears=clears.now)
         pipe.finish(1)
