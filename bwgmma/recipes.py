@@ -19,6 +19,7 @@ from bwgmma.model.matrices import pad
 from bwgmma.model.profiles import Runs
 from bwgmma.model.quantization import Quantization
 from bwgmma.model.rounding import widen
+from bwgmma.model.vector import SMALLEST
 from bwgmma.progress import PIECE, pieces_of, slices
 from bwgmma.scaled_array import RECIPES, Quantized
 from bwgmma.simulator import backend_of
@@ -82,13 +83,15 @@ def quantize(
         along, is_square = -1, False
     else:
         along, is_square = _layout(recipe, values.ndim, axis, block)
+    if values.dtype == FP64.dtype and (size := _largest(values)) and not SMALLEST <= size <= FP32.largest:
+        raise ValueError(
+            f"the largest magnitude in x, {size:g}, is beyond the range of float32, in which recipes find their scales"
+        )
     if recipe in MX_SCALE_ROUNDING:
         rule = MX_SCALE_ROUNDING[recipe] if scale_rounding is None else scale_rounding
         codes, scales = conversion.quantize_mx(values, fmt.name, axis=along, scale_rounding=rule, **settings)
         return Quantized(codes, scales, 1.0, recipe, along)
 
-    if values.dtype == FP64.dtype and _largest(values) > FP32.largest:
-        raise ValueError("x holds values beyond the range of float32, in which a recipe's scales are found")
     if recipe == "tensor":
         codes, scale = _with_one_scale(engine, values.reshape(-1), how)
         return Quantized(codes.reshape(values.shape), None, scale, recipe, None)

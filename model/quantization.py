@@ -7,6 +7,7 @@ import numpy as np
 from bwgmma.model import vector
 from bwgmma.model.config import TILE_K
 from bwgmma.model.convert import Conversion, convert_codes
+from bwgmma.model.formats import Format
 from bwgmma.model.matrices import pad
 from bwgmma.model.vector_constants import Function, Reduction
 
@@ -24,7 +25,7 @@ class Norm:
 
 @dataclass(frozen=True)
 class Quantization:
-    """A scale is its group's largest finite magnitude over the format's, or 1 if that comes to zero.
+    """A scale is its group's largest finite magnitude over the format's, but at least 2^-126. Zeros get 1.
 
     The codes have 8 bits and saturate. With a seed, indices count along rows that are filled up to a multiple of 32,
     from an offset that is such a multiple.
@@ -43,8 +44,7 @@ def quantize(job: Quantization) -> tuple[np.ndarray, np.ndarray]:
     rows, columns = values.shape
     group = min(job.group or columns, columns)
     grouped = pad(values, group).reshape(rows, -1, group)
-    scales = vector.multiply(vector.reduced(Reduction.MAGNITUDE, grouped), 1 / job.how.fmt.largest)
-    scales = vector.multiply(scales, factor)
+    scales = _scales(vector.reduced(Reduction.MAGNITUDE, grouped), job.how.fmt, factor)
     if job.is_shared:
         scales[:] = vector.reduced(Reduction.MAGNITUDE, scales[:, 0])
     scales[scales == 0] = 1
@@ -54,17 +54,42 @@ def quantize(job: Quantization) -> tuple[np.ndarray, np.ndarray]:
     return codes.reshape(rows, -1)[:, :columns].view(job.how.fmt.dtype), scales.T
 
 
+def _scales(largest: np.ndarray, fmt: Format, factor: np.ndarray | float) -> np.ndarray:
+    """A scale that underflows would zero its group, so the least that works takes its place."""
+    scales = vector.multiply(largest, 1 / fmt.largest)
+    least = vector.mapped(largest, vector.SMALLEST, function=Function.STEP)
+    if np.ndim(factor):  # An RMSNorm's factor over the scale must stay finite.
+        scales, least = vector.multiply(scales, factor), vector.mapped(least, factor, least)
+    return vector.mapped(least, (scales == 0).astype(np.float32), scales)
+
+
 def normed(x: np.ndarray, norm: Norm | None) -> tuple[np.ndarray, np.ndarray | float]:
     """The result as values times a factor for each row. Without a bias, that factor need only meet the row's scale."""
     if norm is None:
         return vector.flushed(x), 1.0
-    share = 1 / x.shape[1]
-    if norm.bias is not None:
-        x = vector.add(x, vector.multiply(_sums(x), -share))
-    factor = vector.evaluate(Function.RSQRT, vector.mapped(_sums(vector.multiply(x, x)), share, norm.epsilon))
     if norm.bias is None:
-        return vector.multiply(x, norm.weight), factor
-    return vector.mapped(vector.multiply(x, factor), norm.weight, norm.bias), 1.0
+        return vector.multiply(x, norm.weight), vector.evaluate(Function.RSQRT, _mean_squares(x, norm.epsilon))
+    minus_mean, residue = _minus_means(x)
+    x = vector.add(x, minus_mean)
+    variance = vector.mapped(residue, residue, _mean_squares(x, norm.epsilon), negate=True)
+    factor = vector.evaluate(Function.RSQRT, variance)
+    return vector.mapped(vector.mapped(x, factor, vector.multiply(residue, factor)), norm.weight, norm.bias), 1.0
+
+
+def _minus_means(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Minus each row's mean, as the nearest FP32 number and what that leaves.
+
+    Rounding errors of the mean's own size would swamp a nearly constant row. So the sum is of the distances from
+    the row's first element, which are exact in such a row.
+    """
+    minus_first = vector.multiply(x[:, :1], -1.0)
+    rest = vector.multiply(_sums(vector.add(x, minus_first)), -1 / x.shape[1])
+    nearest = vector.add(rest, minus_first)
+    return nearest, vector.add(rest, vector.add(-nearest, minus_first))
+
+
+def _mean_squares(x: np.ndarray, epsilon: float) -> np.ndarray:
+    return vector.mapped(_sums(vector.multiply(x, x)), 1 / x.shape[1], epsilon)
 
 
 def _sums(x: np.ndarray) -> np.ndarray:

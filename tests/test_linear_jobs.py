@@ -106,6 +106,18 @@ def test_the_jobs_on_the_rtl(seed):
         assert_same(*pair)
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "rms", "layer"])
+def test_constant_and_tiny_rows_on_the_rtl(rng, kind, is_shared):
+    x = np.float32([[1500.7], [1500.7], [-3e15], [0], [1e-36], [2e-38]]) * np.ones(200, np.float32)
+    x.view(np.int32)[1] += rng.integers(-2, 3, 200)
+    weight = np.ones(200, np.float32)
+    norm = None if kind == "plain" else Norm(weight, 1e-12, 0 * weight if kind == "layer" else None)
+    job = Quantization(x[3 * is_shared :], Conversion(E4M3), None, is_shared, norm)
+    for pair in zip(Simulator().quantize(job), Model().quantize(job), strict=True):
+        assert_same(*pair)
+
+
 def test_a_layer_hands_its_maxima_to_the_quantisation_that_follows(rng):
     m, n, image, sizes = 40, 200, Image(), {"tmem_bytes": DEFAULT.tmem_bytes}
     sums, weights = numbers(rng, m, n), numbers(rng, n)

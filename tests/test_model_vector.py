@@ -1,5 +1,6 @@
 """The vector unit's model against float64 and exact fractions."""
 
+import itertools
 import math
 from fractions import Fraction
 
@@ -105,6 +106,32 @@ def test_a_norm_is_within_its_bound(rng, columns, centres):
     centred = x - centres * x.astype(np.float64).mean(axis=1, keepdims=True)
     exact = centred / np.sqrt((centred**2).mean(axis=1, keepdims=True) + 1e-5)
     assert (np.abs(values * factor - exact) <= 2.0**-12 * np.abs(exact).max(axis=1, keepdims=True)).all()
+
+
+@pytest.mark.parametrize("epsilon", [1e-12, 1e-5])
+@pytest.mark.parametrize("columns", [1, 3, 768, 5000])
+def test_layer_norm_keeps_its_bound_on_constant_and_nearly_constant_rows(rng, columns, epsilon):
+    """The elements lie up to `spread` last places from the row's size, in all columns, the first or the last."""
+    sizes = np.float32([1500.7, -0.1, 1, 16_777_215, 3e15, *rng.uniform(1, 1e4, 7)])[:, None]
+    ones = np.ones(columns, np.float32)
+    for spread, where in itertools.product([0, 1, 3, 1000, 10**6], [slice(None), slice(1), slice(-1, None)]):
+        x = np.repeat(sizes, columns, axis=1)
+        x.view(np.int32)[:, where] += rng.integers(-spread, spread + 1, x[:, where].shape)
+        distances = x.astype(np.float64) - sizes
+        centred = distances - distances.mean(axis=1, keepdims=True)
+        exact = centred / np.sqrt((centred**2).mean(axis=1, keepdims=True) + epsilon)
+        values, _ = quantization.normed(x, Norm(ones, epsilon, 0 * ones))
+        assert (np.abs(values - exact) <= 2.0**-12 * np.abs(exact).max(axis=1, keepdims=True)).all()
+
+
+@pytest.mark.parametrize("fmt", [E4M3, E5M2], ids=lambda fmt: fmt.name)
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize(("size", "weight"), [(1e-36, 1), (2e-38, 1), (1e-30, 1e-7), (1e3, 1e-36)])
+def test_an_rms_norms_tiny_results_keep_their_size(rng, fmt, is_shared, size, weight):
+    x, weights = np.float32(rng.uniform(1, 2, (3, 40)) * size), np.full(40, weight, np.float32)
+    codes, scales = quantization.quantize(Quantization(x, Conversion(fmt), None, is_shared, Norm(weights, 1e-5)))
+    exact = x.astype(np.float64) * weight / np.sqrt((x.astype(np.float64) ** 2).mean(axis=1, keepdims=True) + 1e-5)
+    np.testing.assert_allclose(codes.astype(np.float64) * scales.T, exact, rtol=2.0**-fmt.frac_bits / 2 + 2.0**-12)
 
 
 @pytest.mark.parametrize("fmt", [E4M3, E5M2], ids=lambda fmt: fmt.name)

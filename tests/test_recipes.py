@@ -114,6 +114,29 @@ def test_mxfp8_clips_nothing(to):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("size", [1.2e-38, 1e-37, 1e-36, 5e-36, 1e-33])
+def test_no_recipe_zeroes_a_normal_number(recipe, size):
+    small, large = np.full((1, 1), size, np.float32), np.full((1, 1), 1e30, np.float32)
+    for a, b in ((small, large), (large, small)):
+        d = bwgmma.gemm(bwgmma.quantize(a, recipe=recipe), bwgmma.quantize(b, recipe=recipe, axis=0))
+        assert d.item() == pytest.approx(size * 1e30, rel=0.4 if recipe == "mxfp4" else 0.13)
+
+
+@pytest.mark.parametrize("recipe", ["rowwise", "block128", "mxfp8"])
+def test_a_tiny_row_keeps_its_size_beside_ordinary_ones(rng, recipe):
+    x, w = factors(rng, 3, 200) * np.float32([[1e-37], [1], [1e3]]), factors(rng, 200, 4, size=1e30)
+    d = bwgmma.gemm(bwgmma.quantize(x, recipe=recipe), bwgmma.quantize(w, recipe=recipe, axis=0))
+    np.testing.assert_allclose(d, x.astype(float) @ w, rtol=0.02)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("size", [1e-60, 1e60])
+def test_float64_beyond_float32s_range_is_refused(recipe, size):
+    with pytest.raises(ValueError, match="beyond the range of float32"):
+        bwgmma.quantize(np.full((2, 2), size), recipe=recipe)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_special_values_stay_special_and_spoil_no_other_row(rng, recipe):
     x = normal(rng, 4, 40)
     x[0, 3], x[1, 35], x[2] = np.nan, -np.inf, 0

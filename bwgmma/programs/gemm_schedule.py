@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from bwgmma.model.config import TILE_K
 from bwgmma.model.tile.constants import FRAGMENT_SIZE, MOST_TILES, SMEM_BASE
 from bwgmma.model.tile.requests import shape
-from bwgmma.programs.job import Job, pieces, rarely
+from bwgmma.programs.job import Job, address_of, pieces, rarely
 
 STRIP_LOG, STEP_LOG = 4, 5  # Of a tile's 16 rows or columns, and of its 32 of K.
 STRIP = 1 << STRIP_LOG
@@ -261,7 +261,7 @@ class Gemm(Job):
                 self.a_at = self.c_room
             self.a_top = self.a
             self.d_strip = self.d + (self.column << self.c_bits_log - 3)
-            self.c_strip = self.c + (self.column << self.c_bits_log - 3)
+            self.c_strip = address_of(self.c) + (self.column << self.c_bits_log - 3)
         self.group_strips = share(self.strips - (self.top >> STRIP_LOG), self.height)
         self.bottom = min(self.m, self.top + (self.group_strips << STRIP_LOG))
         self.c_first = self.c_at

@@ -34,6 +34,11 @@ def rarely(condition: object) -> bool:
     return bool(condition)
 
 
+def address_of(optional: int) -> int:
+    """A record's 0 means that there is no such array, so it gives an array at address 0 as 1."""
+    return optional & -2
+
+
 def pieces(count: int, size_log: int) -> int:
     """How many pieces of `2 ** size_log` it takes to cover the count."""
     return (count + ((1 << size_log) - 1)) >> size_log

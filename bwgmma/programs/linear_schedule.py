@@ -16,7 +16,7 @@ from bwgmma.model.linear import BLOCK, HALF_PAIR, PAIR, Pairing
 from bwgmma.model.tile.constants import SMEM_BASE
 from bwgmma.model.tile.requests import shape
 from bwgmma.programs.gemm_schedule import STEP_LOG, STRIP, STRIP_LOG
-from bwgmma.programs.job import pieces, rarely
+from bwgmma.programs.job import address_of, pieces, rarely
 from bwgmma.programs.vector_job import (
     ADDEND_BF16,
     BY_BLOCK,
@@ -47,7 +47,7 @@ AS_FP32, AS_BF16 = FP32.port_code, BF16.port_code
 
 @dataclass(kw_only=True)
 class Linear(VectorJob):
-    """Strides count bytes, and an address of 0 means that there is no such array. Scales and biases are FP32.
+    """Strides count bytes. Scales and biases are FP32. For those and c, address 0 means none, and 1 an array at 0.
 
     It needs 8 KiB of TMEM and 2 of SMEM; with `pairing`, `maxima` or a result in FP8, 32 and 8.
     """
@@ -80,6 +80,7 @@ class Linear(VectorJob):
     activation: int = 0
     pairing: int = 0
     rotated: int = 0
+    # Unless it is 0, c has only so many columns, a multiple of 64, which repeat along n. It needs what `pairing` does.
     angle_columns: int = 0
     split: int = 0  # Unless it is 0, the columns from this multiple of 64 on go to the start of `second_d`.
     second_d: int = 0
@@ -392,13 +393,12 @@ class Linear(VectorJob):
     def _load_sides(self) -> None:
         if self.row_pass & BY_ROW and (self.m > STRIP or not self.column):
             self._load_row_scales(self.a_scales)
-        column = self.angle if self.pairing == ROTARY else self.column
+        column = self.angle if self.angle_columns else self.column
         if self.c and (self.pairing != ROTARY or self.column < self.rotated):
             size_log = 2 - self.c_bf16
             self._pass_scratch()
-            self._load_strip(
-                self.scratch, self.c + self.c_stride * self.row + (column << size_log), self.c_stride, size_log
-            )
+            source = address_of(self.c) + self.c_stride * self.row + (column << size_log)
+            self._load_strip(self.scratch, source, self.c_stride, size_log)
         elif not self.d_log:
             self._pass_scratch()
 

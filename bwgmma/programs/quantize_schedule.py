@@ -11,7 +11,7 @@ from bwgmma.model.quantization import SUMMED_AT_ONCE
 from bwgmma.model.tile.requests import shape
 from bwgmma.model.vector_constants import MOST_COLUMNS, Function
 from bwgmma.programs.gemm_schedule import STEP_LOG, STRIP, STRIP_LOG
-from bwgmma.programs.job import pieces
+from bwgmma.programs.job import address_of, pieces
 from bwgmma.programs.vector_job import (
     BY_COLUMN,
     BY_CONSTANT,
@@ -26,6 +26,7 @@ from bwgmma.programs.vector_job import (
     PLUS_EACH,
     PLUS_ROW,
     ROW_VALUES,
+    SMALLEST_NORMAL,
     TWO,
     X_BF16,
     VectorJob,
@@ -37,7 +38,7 @@ FP32_CHUNK_LOG = 6  # Of the bytes for each column.
 
 @dataclass(kw_only=True)
 class Quantize(VectorJob):
-    """Strides count bytes, and an address of 0 means that there is no such array. All numbers but x are FP32.
+    """Strides count bytes. All numbers but x are FP32. For an optional array, address 0 means none, and 1 one at 0.
 
     One scale for all rows takes two jobs: one without `codes`, and one with the first one's scales as `shared`.
     It needs 8 KiB of TMEM; with a norm, 32.
@@ -73,7 +74,9 @@ class Quantize(VectorJob):
             self.height = min(self.rows - self.row, STRIP)
             self.x_strip = self.x + self.x_stride * self.row
             if self.weight:
-                self._find_norm()
+                if self.bias:
+                    self._find_means()
+                self._find_roots()
             self.first = 0
             self.scales_at = self.scales + (self.row << 2)
             while self.first < self.columns:
@@ -96,7 +99,8 @@ class Quantize(VectorJob):
         self.lines_at = self.codes_at + (quarter >> 1)
         self.lines_toggle = quarter >> 3
         self.means = self.lines_at + (quarter >> 2)
-        self.roots = self.means + ROW_VALUES
+        self.residues = self.means + ROW_VALUES
+        self.roots = self.residues + ROW_VALUES
         self.largest = self.roots + ROW_VALUES
         self.found = self.largest + ROW_VALUES
         self.factors = self.found + ROW_VALUES
@@ -136,8 +140,8 @@ class Quantize(VectorJob):
         self.chunk = result
         self.mode = 0
 
-    def _centre(self) -> None:
-        self.tile.set_addend(self.means)
+    def _add_to_rows(self, numbers: int) -> None:
+        self.tile.set_addend(numbers)
         self._widen(PLUS_ROW)
 
     def _turn_to_rows(self) -> None:
@@ -145,31 +149,53 @@ class Quantize(VectorJob):
         self.tile.set_vector_rows(1)
         self.tile.set_vector_columns(self.height)
 
-    def _find_norm(self) -> None:
-        """`means` gets minus the means, and `roots` the factors that bring the rows' mean squares to 1."""
-        total = self.means if self.bias else self.roots
-        while True:
-            self.column = 0
-            while self.column < self.columns:
-                self.count = min(self.columns - self.column, SUMMED_AT_ONCE)
-                self._load_x()
-                if total == self.roots:
-                    if self.bias:
-                        self._centre()
-                    self.mode |= BY_X
-                self.tile.set_addend(total)
-                self.tile.vector_sum(self.chunk, total, self.mode | PLUS_ROW if self.column else self.mode)
-                self.column += self.count
-            self._turn_to_rows()
-            if total == self.roots:
-                break
-            self.tile.set_factor(self.inverse_columns | MINUS)
-            self.tile.vector_map(total, total, BY_CONSTANT)
-            total = self.roots
+    def _load_for_sum(self) -> None:
+        self.count = min(self.columns - self.column, SUMMED_AT_ONCE)
+        self._load_x()
+
+    def _add_to_sums(self, sums: int, mode: int) -> None:
+        self.tile.set_addend(sums)
+        self.tile.vector_sum(self.chunk, sums, mode | PLUS_ROW if self.column else mode)
+        self.column += self.count
+
+    def _find_means(self) -> None:
+        """`means` and `residues` add up to minus each row's mean. `spare` has minus its first element meanwhile."""
+        self.column = 0
+        while self.column < self.columns:
+            self._load_for_sum()
+            if not self.column:
+                self.tile.set_vector_columns(1)
+                self.tile.vector_sum(self.chunk, self.spare, self.mode | NEGATE)
+                self.tile.set_vector_columns(self.count)
+            self._add_to_rows(self.spare)
+            self._add_to_sums(self.residues, 0)
+        self._turn_to_rows()
+        self.tile.set_factor(self.inverse_columns | MINUS)
+        self.tile.vector_map(self.residues, self.residues, BY_CONSTANT)
+        self.tile.set_addend(self.spare)
+        self.tile.vector_map(self.residues, self.means, PLUS_EACH)
+        self.tile.vector_map(self.means, self.spare, NEGATE | PLUS_EACH)
+        self.tile.vector_map(self.residues, self.residues, PLUS_EACH)
+
+    def _find_roots(self) -> None:
+        """`roots` gets the factors that bring the rows' mean squares to 1, and `residues` are multiplied by them."""
+        self.column = 0
+        while self.column < self.columns:
+            self._load_for_sum()
+            if self.bias:
+                self._add_to_rows(self.means)
+            self._add_to_sums(self.roots, self.mode | BY_X)
+        self._turn_to_rows()
         self.tile.set_factor(self.inverse_columns)
         self.tile.set_addend(self.epsilon)
-        self.tile.vector_map(total, total, BY_CONSTANT | PLUS_CONSTANT)
-        self.tile.vector_map(total, total, RSQRT)
+        self.tile.vector_map(self.roots, self.roots, BY_CONSTANT | PLUS_CONSTANT)
+        if self.bias:
+            self.tile.set_addend(self.roots)
+            self.tile.vector_map(self.residues, self.roots, BY_X | NEGATE | PLUS_EACH)
+        self.tile.vector_map(self.roots, self.roots, RSQRT)
+        if self.bias:
+            self.tile.set_factor(self.roots)
+            self.tile.vector_map(self.residues, self.residues, BY_EACH)
 
     def _load_normed(self) -> None:
         """With a bias the norm is done here. Otherwise `mode` asks for the weights, and the scales get `roots`."""
@@ -181,9 +207,10 @@ class Quantize(VectorJob):
         if self.bias:
             biases = self.lines_at + (self.lines_toggle >> 1)
             self._load_numbers(biases, self.bias + (self.column << 2), self.count)
-            self._centre()
+            self._add_to_rows(self.means)
             self.tile.set_factor(self.roots)
-            self.tile.vector_map(self.chunk, self.chunk, BY_ROW)
+            self.tile.set_addend(self.residues)
+            self.tile.vector_map(self.chunk, self.chunk, BY_ROW | PLUS_ROW)
             self.tile.set_factor(self.lines_at)
             self.tile.set_addend(biases)
             self.tile.vector_map(self.chunk, self.chunk, BY_COLUMN | PLUS_COLUMN)
@@ -210,7 +237,7 @@ class Quantize(VectorJob):
         self.column = self.mode = 0
         while self.column < self.rows:
             self.count = min(self.rows - self.column, self.width)
-            self._load(self.shared, 0, 2)
+            self._load(address_of(self.shared), 0, 2)
             self._gather_maxima(0 if self.column else 1)
 
     def _find_scales(self) -> None:
@@ -224,18 +251,31 @@ class Quantize(VectorJob):
                 self._load_numbers(self.largest, self.maxima + (self.row << 2), self.height)
             else:
                 self._find_maxima()
-            self._turn_to_rows()
-            self.tile.set_factor(self.inverse_largest)
-            self.tile.vector_map(self.largest, self.found, BY_CONSTANT)
-            if self.weight and not self.bias:
-                self.tile.set_factor(self.roots)
-                self.tile.vector_map(self.found, self.found, BY_EACH)
-        if self.codes:  # A scale of 0 becomes 1.
+            self._scale_maxima()
+        if self.codes:  # A group of zeros gets 1.
             self.tile.set_addend(ONE)
-            self.tile.vector_map(self.found, self.spare, STEP | NEGATE | PLUS_CONSTANT)
+            self.tile.vector_map(self.largest, self.spare, STEP | NEGATE | PLUS_CONSTANT)
             self.tile.set_addend(self.spare)
             self.tile.vector_map(self.found, self.found, PLUS_EACH)
         self._store_numbers(self.found, self.scales_at, self.height)
+
+    def _scale_maxima(self) -> None:
+        """`spare` gets the scale that takes the place of one that underflows, and `factors` is 1 where one did."""
+        self._turn_to_rows()
+        self.tile.set_factor(self.inverse_largest)
+        self.tile.vector_map(self.largest, self.found, BY_CONSTANT)
+        self.tile.set_factor(SMALLEST_NORMAL)
+        self.tile.vector_map(self.largest, self.spare, STEP | BY_CONSTANT)
+        if self.weight and not self.bias:
+            self.tile.set_factor(self.roots)
+            self.tile.vector_map(self.found, self.found, BY_EACH)
+            self.tile.set_addend(self.spare)
+            self.tile.vector_map(self.spare, self.spare, BY_EACH | PLUS_EACH)
+        self.tile.set_addend(ONE)
+        self.tile.vector_map(self.found, self.factors, STEP | NEGATE | PLUS_CONSTANT)
+        self.tile.set_factor(self.factors)
+        self.tile.set_addend(self.found)
+        self.tile.vector_map(self.spare, self.found, BY_EACH | PLUS_EACH)
 
     def _find_factors(self) -> None:
         """The table's reciprocal, and a step of Newton's method."""
@@ -248,7 +288,7 @@ class Quantize(VectorJob):
             self.tile.vector_map(self.factors, self.factors, BY_EACH)
 
     def _convert(self) -> None:
-        codes = self.codes + self.codes_stride * self.row
+        codes = address_of(self.codes) + self.codes_stride * self.row
         self.column = self.first
         while self.column < self.end:
             self.count = min(self.end - self.column, self.width)
