@@ -1,8 +1,10 @@
-"""One run of a bench on one simulator: its builds, and the score of its comparisons."""
+"""One run of a testbench on one simulator: its builds, and the score of its comparisons."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,20 +15,31 @@ from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.rtl.export.design import Design
 from bwgmma.tb.designs import design_of
+from bwgmma.tb.sim import CYCLE_NS
+from bwgmma.tb.sim.job import Index as Index
 from bwgmma.tb.sim.launch import SIMULATORS, Probes
 from bwgmma.tb.sim.simulation import Simulation
 from bwgmma.tb.sim.tile.link import TileLink
 from bwgmma.tb.sim.traffic import Traffic
 
 SHOWN_MISMATCHES = 3
-Index = tuple[int, ...]
+
+
+class Shown(NamedTuple):
+    """A vector that is printed, whether it passes or not."""
+
+    title: str
+    inputs: str
+    expected: str
+    got: str
 
 
 @dataclass
 class Run:
     """`design_of` gives the Verilog under test for a configuration. `observe` is shown every batch of cases.
 
-    Here, the probes' `waves` is a folder.
+    Here, the probes' `waves` is a folder. A run that `is_brief` builds the lone units without optimisation. One that
+    `explains` takes the time to find out whether its first mismatch on Verilator is really an X.
     """
 
     bench: str
@@ -35,10 +48,15 @@ class Run:
     probes: Probes = field(default_factory=Probes)
     design_of: Callable[[UnitConfig], Design] = design_of
     observe: Callable[..., object] = lambda *cases: None
+    is_brief: bool = False
+    explains: bool = True
     compared: int = 0
     mismatches: int = 0
     failures: list[str] = field(default_factory=list)
+    shown: list[Shown] = field(default_factory=list)
     _simulations: list[Simulation | TileLink] = field(default_factory=list)
+    _spare_waves: list[Path] = field(default_factory=list)  # The stems of the full-rate runs' files.
+    _needed_waves: set[Path] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.seed)
@@ -68,17 +86,25 @@ class Run:
         }
 
     def simulation(self, config: UnitConfig, *, language: str = "2005") -> Simulation:
-        self._simulations.append(simulation := Simulation(config, self.simulator, **self._options(config, language)))
-        return simulation
+        return self._added(config, self._options(config, language))
 
     def at_full_rate(self, config: UnitConfig) -> Simulation:
         """Never held up, so its cycles can be checked. On Verilator it is also quick enough for many cases."""
-        options = self._options(config, "2012") | {"traffic": None, "probes": replace(self.probes, waves=None)}
-        self._simulations.append(simulation := Simulation(config, self.simulator, **options))
+        options = self._options(config, "2012") | {"traffic": None}
+        self._spare_waves += filter(None, [options["probes"].waves])
+        return self._added(config, options)
+
+    def _added(self, config: UnitConfig, options: dict[str, Any]) -> Simulation:
+        self._simulations.append(
+            simulation := Simulation(config, self.simulator, optimised=not self.is_brief, **options)
+        )
         return simulation
 
     def check_cycles(self, what: str, taken: int, wanted: int) -> None:
-        self.compare("cycles", np.array([taken]), np.array([wanted]), None, lambda _: what)
+        self.compared += 1
+        if taken != wanted:
+            self.mismatches += 1
+            self.fail(f"{what}: the RTL took {taken} cycles, and should take {wanted}")
 
     def tile(self, config: TileConfig, memory: GlobalMemory, *, cocotb: bool = True, **options: Any) -> TileLink:
         """`options` are a `TileLink`'s."""
@@ -87,18 +113,51 @@ class Run:
         return link
 
     def compare(
-        self, what: str, got: np.ndarray, wanted: np.ndarray, fmt: Format | None, operands: Callable[[Index], str]
+        self,
+        what: str,
+        got: np.ndarray,
+        wanted: np.ndarray,
+        fmt: Format | None,
+        operands: Callable[[Index], str],
+        unit: Simulation | None = None,
+        cycle_of: Callable[[Index], int] | None = None,
     ) -> None:
-        """Bit for bit. `operands` describes the inputs of the element at an index."""
+        """Bit for bit. `operands` describes the inputs of the element at an index.
+
+        `got` is the result of the last job of `unit`, which knows each element's cycle unless `cycle_of` is given.
+        With neither, it was read from the run's tile just now.
+        """
         assert got.shape == wanted.shape and got.itemsize == wanted.itemsize
         got, wanted = (values.view(f"u{values.itemsize}") for values in (got, wanted))
         wrong = np.argwhere(got != wanted)
+        if len(wrong) and unit and self.explains and not self.failures:
+            unit.refuse_hidden_x()
         self.compared += got.size
         self.mismatches += len(wrong)
         for position in wrong[: max(SHOWN_MISMATCHES - len(self.failures), 0)]:
             index = tuple(position.tolist())
             results = f"RTL      {show(got[index], fmt)}\nexpected {show(wanted[index], fmt)}"
-            self.failures.append(f"{what}, element {index}:\n{operands(index)}\n{results}")
+            cycle = cycle_of(index) if cycle_of else unit.cycle_of(index) if unit else self._last_cycle_of_the_tile()
+            when = "" if cycle is None else f", at cycle {cycle}"
+            self.fail(f"{what}, element {index}{when}:\n{operands(index)}\n{results}", cycle)
+
+    def _last_cycle_of_the_tile(self) -> int | None:
+        return next((each.now - 1 for each in self._simulations[-1:] if isinstance(each, TileLink)), None)
+
+    def fail(self, failure: str, cycle: int | None = None) -> None:
+        """A failure of the latest job. Its waves are named, if there are any."""
+        if files := [each.waves for each in self._simulations if each.waves]:
+            # A tile's file is there only once its simulator has ended.
+            latest = max(files, key=lambda file: file.stat().st_mtime if file.exists() else math.inf)
+            self._needed_waves.add(latest)
+            failure += f"\nwaves    {latest}" + ("" if cycle is None else f", at {cycle * CYCLE_NS + CYCLE_NS // 2} ns")
+        self.failures.append(failure)
+
+    def drop_spare_waves(self) -> None:
+        """The full-rate runs are long, so only the waves of their failures are kept."""
+        for stem in self._spare_waves:
+            for file in set(stem.parent.glob(f"{stem.name}-*")) - self._needed_waves:
+                file.unlink()
 
 
 @dataclass(frozen=True)

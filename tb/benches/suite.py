@@ -1,54 +1,78 @@
-"""Runs benches, two at a time, and prints their table."""
+"""Runs testbenches, each on each simulator with each seed, on any `concurrent.futures` executor."""
 
-from collections.abc import Sequence
-from concurrent.futures import as_completed
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, as_completed
+from dataclasses import dataclass, field
 from pathlib import Path
-from textwrap import indent
 
-from bwgmma.tb.benches.bench import Bench, Run
+from bwgmma.tb.benches.bench import Bench, Run, Shown
 from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.sim.launch import Probes
-from bwgmma.tb.toolchain import process, tools
+from bwgmma.tb.toolchain import process
 
 WORKERS = 2
 
 
-def run(benches: Sequence[Bench], simulators: Sequence[str], seed: int, waves: Path | None = None) -> bool:
-    """Whether all passed."""
-    plan = [
-        (bench, Run(bench.name, simulator, seed, Probes(waves)))
-        for bench in benches
-        for simulator in simulators
-        if simulator in bench.simulators
-    ]
-    if not plan:
-        raise ValueError(f"the bench {benches[0].name} runs on {' and '.join(benches[0].simulators)} only")
-    for simulator in simulators:
-        tools.find(tools.TOOLS[simulator])
-    with process.workers(WORKERS) as pool:
-        for done in as_completed([pool.submit(execute, *each) for each in plan]):
-            announce(done.result())
-    runs = [each for _, each in plan]
-    print(f"\n{'bench':12}{'simulator':11}{'values':>10}{'mismatches':>12}{'cycles':>10}")
-    for each in runs:
-        counts = f"{each.compared:10,}{each.mismatches:12,}{each.cycles:10,}"
-        print(f"{each.bench:12}{each.simulator:11}{counts}  {'ok' if each.passed else 'FAILED'}")
-    if waves:
-        print(f"\nWaveforms are in {waves}")
-    return all(each.passed for each in runs)
+@dataclass(frozen=True)
+class Task:
+    bench: Bench
+    simulator: str
+    seed: int
+    waves: Path | None = None
+
+    def __str__(self) -> str:
+        return f"{self.bench.name} on {self.simulator}"
+
+    @property
+    def replay(self) -> str:
+        options = ["--bench", self.bench.name, "--sim", self.simulator, "--seed", str(self.seed), "--waves"]
+        return process.own_command("sim", *options)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All that comes back from a task. It is the same on any machine, but for its time."""
+
+    compared: int
+    mismatches: int
+    cycles: int
+    failures: list[str]
+    shown: list[Shown]
+    is_broken: bool  # A tool or the testbench itself failed, which says nothing of the RTL.
+    seconds: float = field(compare=False)
+
+    @property
+    def verdict(self) -> str:
+        return "ERROR" if self.is_broken else "FAILED" if self.failures else "ok"
+
+
+Results = dict[Task, Outcome]
+
+
+def outcomes(pool: Executor, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
+    """In the order in which they end."""
+    futures = {pool.submit(perform, task): task for task in tasks}
+    for done in as_completed(futures):
+        yield futures[done], done.result()
+
+
+def perform(task: Task) -> Outcome:
+    run = Run(task.bench.name, task.simulator, task.seed, Probes(task.waves), is_brief=True)
+    start, is_broken = time.monotonic(), False
+    try:
+        execute(task.bench, run)
+    except Exception as error:  # One seed's crash must not lose the others' results.
+        run.failures.insert(0, f"{type(error).__name__}: {error}")
+        is_broken = True
+    failures = [] if run.passed else run.failures or ["the testbench compared nothing"]
+    return Outcome(run.compared, run.mismatches, run.cycles, failures, run.shown, is_broken, time.monotonic() - start)
 
 
 def execute(bench: Bench, run: Run) -> Run:
     try:
         bench.run(run)
     except SimulationError as error:
-        run.failures.append(str(error))
+        run.fail(str(error))
+    run.drop_spare_waves()
     return run
-
-
-def announce(run: Run) -> None:
-    print(f"{run.bench} on {run.simulator}: {'ok' if run.passed else 'FAILED'}", flush=True)
-    for failure in run.failures:
-        print(indent(failure, "  "))
-    if not run.passed:
-        print(f"  replay: bwgmma sim --bench {run.bench} --sim {run.simulator} --seed {run.seed} --waves", flush=True)

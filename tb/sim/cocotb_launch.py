@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -48,6 +49,7 @@ def environment(top: str, test_module: str, simulator: str) -> dict[str, str]:
     }
 
 
+@cache
 def _libpython() -> str:
     """cocotb embeds Python, and some systems ship the interpreter without its shared library."""
     if found := os.environ.get("LIBPYTHON_LOC") or find_libpython.find_libpython():

@@ -10,6 +10,7 @@
 
 #include "Vtop.h"
 #include "verilated.h"
+#include "waves.h"
 
 namespace {
 
@@ -36,6 +37,7 @@ struct Port {
 };
 
 struct Stream {
+    std::string name;
     size_t total = 0, done = 0;
     unsigned char *valid = nullptr, *ready = nullptr;
     std::vector<Port*> payload;
@@ -56,7 +58,7 @@ Port* find(std::vector<Port>& ports, const std::string& name) {
 
 Stream stream_named(std::vector<Port>& ports, const std::string& name, size_t total) {
     Stream stream;
-    stream.total = total;
+    stream.name = name, stream.total = total;
     for (Port& port : ports) {
         if (port.name == name + "_valid") stream.valid = port.pins;
         else if (port.name == name + "_ready") stream.ready = port.pins;
@@ -73,10 +75,19 @@ void load(Port& port) {
     std::memset(port.pins, 0, port.storage);
 }
 
-void save(const Port& port) {
-    std::ofstream file(port.name + ".bin", std::ios::binary);
-    file.write(reinterpret_cast<const char*>(port.values.data()), port.values.size());
-    if (!file.flush()) fail("cannot write the values of " + port.name);
+void save(const std::string& name, const void* values, size_t bytes) {
+    std::ofstream file(name + ".bin", std::ios::binary);
+    file.write(static_cast<const char*>(values), bytes);
+    if (!file.flush()) fail("cannot write the values of " + name + ": " + std::strerror(errno));
+}
+
+[[noreturn]] void fail_at(uint64_t cycle, const std::string& why) { fail("at cycle " + std::to_string(cycle) + ", " + why); }
+
+std::string low_ports(const std::vector<Stream>& sources) {
+    std::string names;
+    for (const Stream& source : sources)
+        if (source.done < source.total && source.ready && !*source.ready) names += source.name + "_ready and ";
+    return names + "o_valid";
 }
 
 }  // namespace
@@ -91,10 +102,11 @@ int main(int argc, char** argv) {
 
     std::vector<Stream> sources;
     Stream sink;
-    size_t patience = 0, total = 0;
+    size_t patience = 0, quiet = 0, total = 0;
     std::ifstream job("job.txt");
     for (std::string keyword, name, other; job >> keyword;) {
         if (keyword == "patience") job >> patience;
+        if (keyword == "quiet") job >> quiet;
         if (keyword == "feedback" && job >> name >> other) find(ports, name)->feedback = find(ports, other);
         if (keyword == "stream" && job >> name >> total)
             (name == "o" ? sink : sources.emplace_back()) = stream_named(ports, name, total);
@@ -106,34 +118,34 @@ int main(int argc, char** argv) {
     for (Port* port : sink.payload) port->values.reserve(sink.total * port->bytes);
     if (sink.ready) *sink.ready = 1;
 
+    TracedClock clock(top);
     top.rst = 1;
-    for (int level : {0, 1}) {
-        top.clk = level;
-        top.eval();
-    }
+    clock.fall(), clock.rise();
     top.rst = 0;
 
-    size_t cycles = 0, last_transfer = 0;
+    std::vector<uint64_t> output_cycles;
+    uint64_t last_transfer = 0;
     auto reported = std::chrono::steady_clock::now();
-    for (; sink.done < sink.total; cycles++) {
+    while (sink.done < sink.total || quiet--) {
         for (Stream& source : sources) {
             bool offered = source.done < source.total;
             for (Port* port : source.payload) offered = offered && port->drive(source.done);
             *source.valid = offered;
         }
-        top.clk = 0;
-        top.eval();
+        clock.fall();
+        uint64_t cycle = clock.cycle;
         for (Stream& source : sources)
-            if (source.fires()) source.done++, last_transfer = cycles;
+            if (source.fires()) source.done++, last_transfer = cycle;
         if (sink.fires()) {
             for (Port* port : sink.payload) port->values.insert(port->values.end(), port->pins, port->pins + port->bytes);
-            sink.done++, last_transfer = cycles;
+            sink.done++, output_cycles.push_back(last_transfer = cycle);
         }
-        top.clk = 1;
-        top.eval();
+        clock.rise();
 
-        if (cycles - last_transfer > patience) fail("the unit hangs at cycle " + std::to_string(last_transfer));
-        if (cycles % 4096 == 0 && std::chrono::steady_clock::now() - reported > std::chrono::milliseconds(250)) {
+        if (sink.done > sink.total)
+            fail_at(cycle, "broken handshake: o_valid gave more than the " + std::to_string(sink.total) + " outputs that were due");
+        if (cycle - last_transfer > patience) fail_at(last_transfer, "the unit hangs with " + low_ports(sources) + " low");
+        if (cycle % 4096 == 0 && std::chrono::steady_clock::now() - reported > std::chrono::milliseconds(250)) {
             reported = std::chrono::steady_clock::now();
             std::printf("progress %zu\n", sink.done);
             std::fflush(stdout);
@@ -143,6 +155,7 @@ int main(int argc, char** argv) {
 #if VM_COVERAGE
     context.coveragep()->write();
 #endif
-    for (Port* port : sink.payload) save(*port);
-    std::printf("cycles %zu\n", cycles);
+    for (Port* port : sink.payload) save(port->name, port->values.data(), port->values.size());
+    save("cycles", output_cycles.data(), output_cycles.size() * sizeof(uint64_t));
+    std::printf("cycles %zu\n", sink.total ? size_t(output_cycles.back()) : 0);
 }

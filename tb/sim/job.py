@@ -4,17 +4,20 @@ Ports are named `STREAM_FIELD`, beside `STREAM_valid` and `STREAM_ready`. The va
 with one row a transfer, whose bytes are the port's, least significant first.
 """
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from bwgmma.rtl.export.design import Design
+from bwgmma.rtl.export.design import Design
 
 OUTPUT_STREAM = "o"
 HANDSHAKE = ("valid", "ready")
+QUIET_CYCLES = 40  # After the last output. Longer than any pipeline, so that a surplus output would show.
+Index = tuple[int, ...]
 
 
 def as_bytes(values: np.ndarray) -> np.ndarray:
@@ -37,11 +40,13 @@ class Job:
     """`transfers` counts each stream's, the output's too. A port with fewer values repeats them.
 
     `feedback` is (input port, output port): when the input's values run out, it takes the output's in order.
+    `transfer_of` says which output transfer carries an element of the caller's result.
     """
 
     transfers: dict[str, int]
     values: dict[str, np.ndarray]
     feedback: tuple[str, str] | None = None
+    transfer_of: Callable[[Index], int] = itemgetter(0)
 
     @property
     def sources(self) -> list[str]:
@@ -52,30 +57,25 @@ class Job:
         """Cycles without a transfer that mean a hang. A unit may make a silent pass over all its input."""
         return 2000 + 2 * max(self.transfers.values())
 
-    def save(self, folder: Path, design: "Design") -> None:
-        ports = {name: size for stream in self.sources for name, size in payload_ports(design.inputs, stream).items()}
+    def save(self, folder: Path, design: Design) -> None:
+        """A file for each port, job.txt for harness.cpp and job.json for player.py."""
+        sources = {stream: payload_ports(design.inputs, stream) for stream in self.sources}
+        ports = {name: size for sizes in sources.values() for name, size in sizes.items()}
         if ports.keys() != self.values.keys():
             raise ValueError(f"{design.top} has the ports {sorted(ports)}, not {sorted(self.values)}")
         for name, size in ports.items():
             values, bits = as_bytes(self.values[name]), design.inputs[name]
             if values.shape[1] != size or (bits % 8 and (values[:, -1] >> bits % 8).any()):
                 raise ValueError(f"the values of {name} do not match its {bits} bits")
-            values.tofile(folder / f"{name}.bin")
+            (folder / f"{name}.bin").write_bytes(values.data)
+        limits = {"patience": self.patience, "quiet": QUIET_CYCLES}
         lines = [f"stream {stream} {count}" for stream, count in self.transfers.items()]
-        lines += [f"patience {self.patience}", *(["feedback " + " ".join(self.feedback)] if self.feedback else [])]
+        lines += [f"{name} {cycles}" for name, cycles in limits.items()]
+        lines += ["feedback " + " ".join(self.feedback)] if self.feedback else []
         (folder / "job.txt").write_text("\n".join(lines) + "\n")
-
-    @classmethod
-    def load(cls, folder: Path, inputs: dict[str, int]) -> Self:
-        job = cls({}, {})
-        for keyword, *words in map(str.split, (folder / "job.txt").read_text().splitlines()):
-            if keyword == "stream":
-                job.transfers[words[0]] = int(words[1])
-            elif keyword == "feedback":
-                job.feedback = (words[0], words[1])
-        for stream in job.sources:
-            job.values |= load_ports(folder, inputs, stream)
-        return job
+        streams = {"sources": sources, "sink": payload_ports(design.outputs, OUTPUT_STREAM)}
+        plan = {"transfers": self.transfers, "feedback": self.feedback}
+        (folder / "job.json").write_text(json.dumps(streams | plan | limits, default=int))
 
 
 def load_ports(folder: Path, widths: dict[str, int], stream: str) -> dict[str, np.ndarray]:

@@ -31,6 +31,7 @@ class Launch:
     test_module: str
     language: str
     probes: Probes
+    optimised: bool = True
 
     def __post_init__(self) -> None:
         if self.simulator not in SIMULATORS:
@@ -41,14 +42,18 @@ class Launch:
 
     def program(self) -> list[str | Path]:
         """The start of its command line. It is built now if the cache lacks it."""
-        waves, coverage = bool(self.probes.waves), bool(self.probes.coverage)
+        waves = bool(self.probes.waves)
         if self.main:
-            return [VerilatorBuild(self.design, coverage=coverage).link(self.main)]
+            return [self._verilated().link(self.main, optimised=self.optimised)]
         from bwgmma.tb.sim import cocotb_launch
 
         if self.simulator == "icarus":
             return cocotb_launch.icarus_command(self.design, self.language, waves)
-        return cocotb_launch.verilator_command(VerilatorBuild(self.design, waves=waves, coverage=coverage), waves)
+        return cocotb_launch.verilator_command(self._verilated(), waves)
+
+    def _verilated(self) -> VerilatorBuild:
+        waves, coverage = bool(self.probes.waves), bool(self.probes.coverage)
+        return VerilatorBuild(self.design, waves=waves, coverage=coverage, optimised=self.optimised)
 
     def plusargs(self, seed: int) -> list[str]:
         return [*power_up_arguments(seed) * (self.simulator == "verilator"), *self.probes.plusargs]
@@ -60,14 +65,20 @@ class Launch:
 
         return cocotb_launch.environment(self.design.top, self.test_module, self.simulator)
 
-    def keep_records(self, folder: Path, suffix: str = "") -> None:
-        if waves := self.probes.waves:
-            waves.parent.mkdir(parents=True, exist_ok=True)
-            for dump in folder.glob("dump.*"):
-                shutil.move(dump, f"{waves}{suffix}{dump.suffix}")
+    def waves_file(self, suffix: str = "") -> Path | None:
+        kind = ".vcd" if self.simulator == "verilator" else ".fst"
+        return self.probes.waves and Path(f"{self.probes.waves}{suffix}{kind}")
+
+    def keep_records(self, folder: Path, suffix: str = "") -> Path | None:
+        """Returns the waveform's file, if there is one."""
         if counts := self.probes.coverage:
             for file in folder.glob("coverage.dat"):
                 shutil.move(file, counts / f"{self.design.top}-{uuid.uuid4().hex}.dat")
+        waves = self.waves_file(suffix)
+        if not waves or not (dump := folder / f"dump{waves.suffix}").exists():
+            return None
+        waves.parent.mkdir(parents=True, exist_ok=True)
+        return Path(shutil.move(dump, waves))
 
 
 def complaint(lines: Sequence[str]) -> str | None:

@@ -22,6 +22,8 @@ GCC_BRANCHLESS = (
     "--param=max-rtl-if-conversion-predictable-cost=200",
     "--param=max-rtl-if-conversion-unpredictable-cost=200",
 )
+# Nothing here catches an exception, so the compiler is spared the code for them.
+QUICKER = ("-pipe", "-fno-exceptions", "-fno-asynchronous-unwind-tables")
 RUNTIME = ("verilated", "verilated_threads", "verilated_vpi", "verilated_dpi")
 HEADERS = ("verilated.h", "verilated_vpi.h", "verilated_dpi.h")
 
@@ -39,7 +41,7 @@ class Compiler:
         self._is_gcc = "Free Software Foundation" in banner
         self._runtime = [*RUNTIME, *["verilated_vcd_c"] * waves, *["verilated_cov"] * coverage]
         self._flags = [
-            *("-std=gnu++17", "-w", "-pthread", f"-I{include}", f"-I{include / 'vltstd'}"),
+            *("-std=gnu++17", "-w", "-pthread", *QUICKER, f"-I{include}", f"-I{include / 'vltstd'}"),
             *("-DVM_VPI=1", f"-DVM_TRACE={int(waves)}", f"-DVM_COVERAGE={int(coverage)}", "-DVM_SC=0"),
         ]
         self.identity = digest(verilator, self._path, banner, self._flags, Path(__file__).read_bytes())
@@ -57,7 +59,7 @@ class Compiler:
     def _compile_runtime(self, folder: Path) -> None:
         """Unoptimised, since what a design calls in every cycle is inline in the headers."""
         (source := folder / "runtime.cpp").write_text(includes([f"{name}.cpp" for name in self._runtime]))
-        self._run("-O0", "-c", source, "-o", source.with_suffix(".o"))
+        self.compile(source, 0)
 
     def _headers(self, *, optimised: bool) -> Path:
         """Precompiled, which saves over a second for each file. GCC needs one with optimisation and one without."""

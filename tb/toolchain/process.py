@@ -1,11 +1,15 @@
 """Running other programs: with a time limit, and without leaving any behind."""
 
 import contextlib
+import errno
 import os
 import select
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -38,6 +42,18 @@ def workers(count: int) -> Iterator[ThreadPoolExecutor]:
 def notice(message: str) -> None:
     """Tells the user why there will be a wait."""
     print(f"bwgmma: {message}", file=sys.stderr, flush=True)
+
+
+def own_command(*words: str | Path) -> str:
+    """A `bwgmma` command for the user to type, which works whether or not this environment is activated."""
+    script, on_path = Path(sysconfig.get_path("scripts"), "bwgmma"), shutil.which("bwgmma")
+    if not script.is_file():
+        start = [sys.executable, "-m", "bwgmma"]
+    elif on_path and script.samefile(on_path):
+        start = ["bwgmma"]
+    else:
+        start = [script.relative_to(Path.cwd()) if script.parent.parent.is_relative_to(Path.cwd()) else script]
+    return shlex.join(map(str, [*start, *words]))
 
 
 def run(
@@ -114,7 +130,9 @@ def wait_for_output(name: str, pipe: IO[bytes], silence: float = SILENCE_SECONDS
 
 def likely_cause(lines: Sequence[str]) -> str:
     printed = [line.strip() for line in lines if line.strip()]
-    return next((line for line in printed if "error" in line.lower()), printed[-1] if printed else "no output")
+    errors = [line for line in printed if os.strerror(errno.ENOSPC) in line]
+    errors += [line for line in printed if "error" in line.lower()]
+    return errors[0] if errors else printed[-1] if printed else "no output"
 
 
 def _ending(status: int) -> str:

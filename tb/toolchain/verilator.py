@@ -17,9 +17,11 @@ VERILATOR_FLAGS = (*COMMON_FLAGS, "--vpi", "--prefix", "Vtop")
 # The first would specialise each instance's code, and shared code builds and runs several times faster.
 # The second would turn multiplexers into branches.
 PASSES_LEFT_OUT = ("-fno-dfg", "-fno-merge-cond")
-TRACE = ("--trace", "--trace-depth", "1")  # The whole hierarchy would take gigabytes of VCD.
+TOP_LEVEL_ONLY = ("--trace-depth", "1")  # Our units' whole hierarchy would take gigabytes of VCD.
+FOREIGN = ("--x-assign", "unique", "--x-initial", "unique", "--no-timing")  # An X follows the power-up arguments.
 COVERAGE = ("--coverage-line", "--coverage-toggle", "--coverage-max-width", "512")
 COMPILERS = 2
+UNIFORM_POWER_UPS = ("+verilator+rand+reset+0", "+verilator+rand+reset+1")  # All zeros, and all ones.
 
 
 def power_up_arguments(seed: int) -> list[str]:
@@ -64,11 +66,16 @@ class Companion:
 
 
 class VerilatorBuild:
-    def __init__(self, design: Design, *, waves: bool = False, coverage: bool = False) -> None:
-        self._design, self._probes = design, TRACE * waves + COVERAGE * coverage
+    """A build that is not `optimised` takes about half the time, which repays itself in a short run."""
+
+    def __init__(self, design: Design, *, waves: bool = False, coverage: bool = False, optimised: bool = True) -> None:
+        self._design, self._optimised = design, optimised
+        trace = ("--trace", *TOP_LEVEL_ONLY * (not design.foreign))
+        self._flags = trace * waves + COVERAGE * coverage + FOREIGN * design.foreign
         self._tool = tools.find(tools.VERILATOR)
         self._compiler = Compiler(self._tool, waves=waves, coverage=coverage)
-        self._key = f"{design.top}-{digest(self._compiler.identity, Path(__file__).read_bytes(), design.text)}"
+        method = self._compiler.identity, Path(__file__).read_bytes(), self._flags, optimised
+        self._key = f"{design.top}-{digest(method, design.text)}"
         self._objects = cached(f"verilator/{self._key}", self._compile_design)
 
     def link(
@@ -110,6 +117,7 @@ class VerilatorBuild:
         repeated = [path for path in sources if path not in cold and shared and "root" not in path.name]
         once = [path for path in sources if path not in (*cold, *repeated)]
         groups = [(2, repeated), *((1, once[n::COMPILERS]) for n in range(COMPILERS)), (0, cold)]
+        groups = groups if self._optimised else [(0, sources)]
         with process.workers(COMPILERS) as pool:
             jobs = []
             for n, (level, group) in enumerate(each for each in groups if each[1]):
@@ -130,5 +138,5 @@ class VerilatorBuild:
         settings += sharing_settings(design)
         (folder / "ports.vlt").write_text("\n".join(["`verilator_config", *settings, ""]))
         files = ["--top-module", design.top, "-Mdir", ".", "ports.vlt", "design.v"]
-        command = [self._tool.path, *VERILATOR_FLAGS, *PASSES_LEFT_OUT, *self._probes, *files]
+        command = [self._tool.path, *VERILATOR_FLAGS, *PASSES_LEFT_OUT, *self._flags, *files]
         process.run(command, cwd=folder, env=self._tool.environment())

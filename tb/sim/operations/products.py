@@ -7,7 +7,7 @@ from bwgmma.model.dot.scales import scale_codes
 from bwgmma.model.matrices import Matrices, pack, pad
 from bwgmma.model.profiles import Product, ScaleFormat
 from bwgmma.rtl.export.design import Design
-from bwgmma.tb.sim.job import Job, as_bytes
+from bwgmma.tb.sim.job import Index, Job, as_bytes
 from bwgmma.tb.sim.simulation import Simulation
 
 
@@ -70,23 +70,24 @@ def run_dot(simulation: Simulation, operands: Matrices, c: np.ndarray, product: 
     """A batch of single results, c [n, 1, 1]. Each returns as the next group's C."""
     values = for_ports(simulation.design, dot_ports(_dot_of(simulation), operands, c, product))
     count = len(values["i_a"])
-    words = simulation.run(Job({"i": count, "o": count}, values, ("i_c", "o_d")))["o_d"][-len(c) :]
+    job = Job({"i": count, "o": count}, values, ("i_c", "o_d"), lambda index: count - len(c) + index[0])
+    words = simulation.run(job)["o_d"][-len(c) :]
     return words.view("<u4").astype(product.c.code_dtype).view(c.dtype).reshape(c.shape)
 
 
-def run_gemm(
-    simulation: Simulation,
+def gemm_job(
+    dot: DotConfig,
+    design: Design,
     operands: Matrices,
     c: np.ndarray,
     product: Product,
     rows: int = TILE_M,
     transposed: bool = False,
-) -> np.ndarray:
+) -> Job:
     """A batch of products on the array, `rows` of A to a tile of B.
 
     K is the outermost loop, so that a result is back long before it is needed as C.
     """
-    batch, m, n = c.shape
     group, sparse = product.rule.group, operands.positions is not None
     c_tiles = _tiles(_words(c), rows, TILE_N)
     order = (-(-operands.a.shape[2] // group), *c_tiles.shape[:3])  # k, batch, m, n
@@ -99,7 +100,7 @@ def run_gemm(
         tiles = np.broadcast_to(_tiles(values, height, TILE_N).swapaxes(0, 1)[:, :, None], (*order, height, TILE_N))
         return (tiles.mT if by_columns else tiles).reshape(-1, height)
 
-    a_scales, b_scales, per_group, scale_format = _scales(_dot_of(simulation), operands, product)
+    a_scales, b_scales, per_group, scale_format = _scales(dot, operands, product)
     values = {
         "b_data": pack(by_tile(operands.b, group << sparse, transposed), product.b.storage_bits),
         "b_scale": by_tile(b_scales, per_group, True),
@@ -113,11 +114,30 @@ def run_gemm(
         "i_last": np.arange(rows) == rows - 1,
         **_settings(product, "b_"),
     }
-    ports = for_ports(simulation.design, values)
+    ports = for_ports(design, values)
     count = len(ports["i_a"])
-    job = Job({"b": len(ports["b_data"]), "i": count, "o": count}, ports, ("i_c", "o_d"))
-    d_tiles = simulation.run(job)["o_d"][-len(ports["i_c"]) :].view("<u4").reshape(c_tiles.shape)
-    d = d_tiles.swapaxes(2, 3).reshape(batch, c_tiles.shape[1] * rows, -1)[:, :m, :n]
+
+    def transfer_of(index: Index) -> int:
+        batch, m, n = index
+        return int(np.ravel_multi_index((order[0] - 1, batch, m // rows, n // TILE_N, m % rows), (*order, rows)))
+
+    return Job({"b": len(ports["b_data"]), "i": count, "o": count}, ports, ("i_c", "o_d"), transfer_of)
+
+
+def run_gemm(
+    simulation: Simulation,
+    operands: Matrices,
+    c: np.ndarray,
+    product: Product,
+    rows: int = TILE_M,
+    transposed: bool = False,
+) -> np.ndarray:
+    """The results of `gemm_job`, in the shape of C."""
+    batch, m, n = c.shape
+    job = gemm_job(_dot_of(simulation), simulation.design, operands, c, product, rows, transposed)
+    words = simulation.run(job)["o_d"][-len(job.values["i_c"]) :].view("<u4")
+    d_tiles = words.reshape(batch, -(-m // rows), -1, rows, TILE_N)
+    d = d_tiles.swapaxes(2, 3).reshape(batch, d_tiles.shape[1] * rows, -1)[:, :m, :n]
     return d.astype(product.c.code_dtype).view(c.dtype)
 
 

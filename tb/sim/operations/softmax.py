@@ -10,7 +10,7 @@ from bwgmma.model.formats import Format
 from bwgmma.model.matrices import pad
 from bwgmma.model.softmax_constants import OUT_SCALE_BITS
 from bwgmma.tb.errors import SimulationError
-from bwgmma.tb.sim.job import Job
+from bwgmma.tb.sim.job import Index, Job
 from bwgmma.tb.sim.simulation import Simulation
 
 
@@ -24,12 +24,14 @@ class SoftmaxRows:
     out_exponent: int = 0
 
 
-def run_softmax(simulation: Simulation, groups: Sequence[SoftmaxRows]) -> list[np.ndarray]:
-    """The codes of each group, all sent back to back. Rows are filled up with -Inf, which has no effect."""
-    assert isinstance(simulation.config, SoftmaxConfig)
-    lanes = simulation.config.lanes
+def _transfer_counts(lanes: int, groups: Sequence[SoftmaxRows]) -> list[int]:
+    return [len(group.scores) * -(-group.scores.shape[1] // lanes) for group in groups]
+
+
+def softmax_job(lanes: int, groups: Sequence[SoftmaxRows]) -> Job:
+    """All groups back to back. Rows are filled up with -Inf, which has no effect."""
     scores = [pad(group.scores, lanes, fill=-np.inf).reshape(len(group.scores), -1, lanes) for group in groups]
-    counts = [rows.size // lanes for rows in scores]
+    counts = _transfer_counts(lanes, groups)
     last = np.concatenate([np.tile(np.arange(rows.shape[1]) == rows.shape[1] - 1, len(rows)) for rows in scores])
     settings = {
         "i_scale": np.array([group.scale for group in groups], np.float32),
@@ -41,9 +43,23 @@ def run_softmax(simulation: Simulation, groups: Sequence[SoftmaxRows]) -> list[n
         "i_last": last,
         **{name: np.repeat(each, counts) for name, each in settings.items()},
     }
-    outputs = simulation.run(Job({"i": len(last), "o": len(last)}, values))
-    if not np.array_equal(outputs["o_last"][:, 0], last):
-        raise SimulationError("softmax did not end its rows where their scores ended")
+
+    def transfer_of(index: Index) -> int:
+        group, row, column = index
+        return sum(counts[:group]) + row * scores[group].shape[1] + column // lanes
+
+    return Job({"i": len(last), "o": len(last)}, values, transfer_of=transfer_of)
+
+
+def run_softmax(simulation: Simulation, groups: Sequence[SoftmaxRows]) -> list[np.ndarray]:
+    """The codes of each group. For `Simulation.cycle_of`, an element's index is (group, row, column)."""
+    assert isinstance(simulation.config, SoftmaxConfig)
+    lanes = simulation.config.lanes
+    job, counts = softmax_job(lanes, groups), _transfer_counts(lanes, groups)
+    outputs = simulation.run(job)
+    if len(wrong := np.flatnonzero(outputs["o_last"][:, 0] != job.values["i_last"])):
+        cycle = simulation.output_cycles[wrong[0]]
+        raise SimulationError(f"at cycle {cycle}, softmax's o_last does not mark the end of a row of scores")
     return [
         part.view(group.fmt.code_dtype)[:, :lanes].reshape(len(group.scores), -1)[:, : group.scores.shape[1]]
         for group, part in zip(groups, np.split(outputs["o_p"], np.cumsum(counts)[:-1]), strict=True)

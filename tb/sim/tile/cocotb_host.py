@@ -9,12 +9,12 @@ from typing import Any
 
 import cocotb
 import numpy as np
-from cocotb.clock import Clock
 from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 
 from bwgmma.model.tile.requests import Kind, Request
-from bwgmma.tb.sim.drivers import ProtocolError, StreamSink, StreamSource, Transfer, read
+from bwgmma.tb.sim.clock import Arrivals, Guard, start_clock, this_cycle
+from bwgmma.tb.sim.drivers import ProtocolError, StreamSink, StreamSource, read
 from bwgmma.tb.sim.tile import axi_memory
 from bwgmma.tb.sim.tile.protocol import REQUEST_WORDS, Order, Outcome
 from bwgmma.tb.sim.tile.timing import Timing
@@ -31,8 +31,7 @@ class Host:
         self._noise = None if "icarus" in str(cocotb.SIM_NAME).lower() else rng
         self._source = StreamSource(dut, "i", OPERAND_PORTS, pauses(rng, traffic.idle))
         self._sink = StreamSink(dut, "o", ["o_data"], pauses(rng, traffic.stall), pauses(rng, traffic.wait))
-        self._received: list[Transfer] = []
-        self._failure: ProtocolError | None = None
+        self._received, self._guard = Arrivals(), Guard()
         self._listener = None
         self._activity = self._sent = 0
         self._contents = axi_memory.Contents(setup["memory"], setup["ranges"])
@@ -44,13 +43,7 @@ class Host:
                 channel.set_pause_generator(pauses(rng, traffic.stall))
         else:
             memory = axi_memory.TimedMemory(dut, self._contents, Timing(**setup["timing"]))
-            cocotb.start_soon(self._guard(memory.serve()))
-
-    async def _guard(self, driver: Any) -> None:
-        try:
-            await driver
-        except ProtocolError as error:
-            self._failure = self._failure or error
+            self._guard.start(memory.serve())
 
     async def reset(self) -> None:
         if self._listener:
@@ -60,13 +53,13 @@ class Host:
         await RisingEdge(self._dut.clk)
         self._dut.rst.value = 0
         self._received.clear()
-        self._listener = cocotb.start_soon(self._guard(self._sink.receive(self._received)))
+        self._listener = self._guard.start(self._sink.receive(self._received))
         await self._dut.clk.falling_edge
 
     async def serve(self, order: Order, requests: list[Request]) -> list[int]:
         transfers, changes, dut = [], [], self._dut
         self._sent = 0
-        cocotb.start_soon(self._guard(self._send(requests, transfers)))
+        self._guard.start(self._send(requests, transfers))
         cycles, moved, last_move = 0, 0, 0
         while (
             self._sent < len(requests)
@@ -74,8 +67,7 @@ class Host:
             or (read(dut.busy) and cycles < order.cycles)
         ):
             await dut.clk.falling_edge  # Mid-cycle, when the drivers have dealt with the rising edge.
-            if self._failure:
-                raise self._failure
+            self._guard.check()
             if self._traces and read(dut.activity) != self._activity:
                 self._activity = read(dut.activity)
                 changes += [cycles, self._activity]
@@ -83,13 +75,14 @@ class Host:
             if (count := self._sent + len(self._received) + self._contents.transfers) != moved:
                 moved, last_move = count, cycles
             if cycles - last_move > self._patience:
-                raise ProtocolError("the tile hangs")
+                raise ProtocolError(f"the tile hangs at cycle {this_cycle() - self._patience}")
             if 0 < order.most < cycles:
                 raise ProtocolError(f"the tile takes more than {order.most} cycles")
-        answers = [each["o_data"] >> 32 * lane & 2**32 - 1 for each in self._received for lane in range(4)]
-        outcome = Outcome(
-            cycles, read(dut.irq), read(dut.busy), len(self._received), len(transfers) // 2, len(changes) // 2
-        )
+        answers = []
+        for answer, cycle in zip(self._received, self._received.cycles, strict=True):
+            answers += [*(answer["o_data"] >> 32 * lane & 2**32 - 1 for lane in range(4)), cycle]
+        counts = len(self._received), len(transfers) // 3, len(changes) // 2
+        outcome = Outcome(cycles, this_cycle(), read(dut.irq), read(dut.busy), *counts)
         self._received.clear()
         return [*outcome, *answers, *transfers, *changes]
 
@@ -101,12 +94,13 @@ class Host:
                 await self._source.send([dict(zip(OPERAND_PORTS, values, strict=True))], self._noise)
             elif request.kind == Kind.READ:
                 result = await self._lite.read(request.word & ~3, 4)
-                transfers += [result.resp == AxiResp.OKAY, int.from_bytes(result.data, "little")]
+                transfers += [result.resp == AxiResp.OKAY, int.from_bytes(result.data, "little"), this_cycle()]
             else:
                 # cocotbext-axi writes a run of bytes, which is also all that a CPU's store can do.
                 lanes = [n for n in range(4) if request.mask >> n & 1]
                 data = request.rs1.to_bytes(4, "little")[lanes[0] : lanes[-1] + 1]
-                transfers += [(await self._lite.write((request.word & ~3) + lanes[0], data)).resp == AxiResp.OKAY, 0]
+                result = await self._lite.write((request.word & ~3) + lanes[0], data)
+                transfers += [result.resp == AxiResp.OKAY, 0, this_cycle()]
             self._sent += 1
 
 
@@ -118,7 +112,7 @@ async def serve(dut: Any) -> None:
     if hasattr(dut, "scan_enable"):
         dut.scan_enable.value = 0
     host = Host(dut, setup)
-    Clock(dut.clk, 10, unit="ns").start(start_high=False)
+    start_clock(dut)
     with os.fdopen(setup["orders"], "rb") as orders, os.fdopen(setup["outcomes"], "wb") as outcomes:
         try:
             await host.reset()

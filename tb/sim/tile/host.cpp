@@ -1,6 +1,7 @@
 // Drives the tile with no Python in the loop: a host that offers one request a cycle, and global memory.
 // Arguments: the order and outcome pipes, the patience, whether to trace, the chance of a stall in 256ths, a seed,
 // and then the memory's. See protocol.py.
+#include "../waves.h"
 #include "Vtop.h"
 #include "axi_memory.h"
 #include "tie_off.h"
@@ -19,6 +20,7 @@ class Host {
     Memory memory;
     uint64_t patience;
     bool traces;
+    TracedClock clock{top};
 
     void reset() {
         memory.reset();
@@ -27,7 +29,7 @@ class Host {
         top.s_axil_awprot = top.s_axil_arprot = 0;
         tie_off(top);
         top.rst = 1;
-        for (int level : {0, 1}) top.clk = level, top.eval();
+        clock.fall(), clock.rise();
         top.rst = 0;
         settled = handshakes();
     }
@@ -37,35 +39,35 @@ class Host {
         size_t done = 0;
         uint32_t cycles = 0;
         bool offered = false;
-        uint64_t last_transfer = now;
-        for (; done < requests.size() || answers.size() / 4 < order.answers || (top.busy && cycles < order.cycles); cycles++) {
+        uint64_t last_transfer = clock.cycle;
+        for (; done < requests.size() || count(answers, 5) < order.answers || (top.busy && cycles < order.cycles); cycles++) {
             if (!offered && done < requests.size() && !pauses[0].next()) offer(requests[done]), offered = true;
             top.o_ready = pauses[1].ready(top.o_valid);
             top.s_axil_bready = top.s_axil_rready = pauses[2].ready(top.s_axil_bvalid || top.s_axil_rvalid);
             memory.drive(top, now);
-            top.clk = 0;
-            top.eval();
-            if (handshakes() != settled) fail("an output follows an input within cycle " + std::to_string(now));
+            clock.fall();
+            uint32_t cycle = clock.cycle;
+            if (handshakes() != settled) fail("an output follows an input within cycle " + std::to_string(cycle));
 
             bool answered = top.o_valid && top.o_ready, issued = top.i_valid && top.i_ready;
             bool written = top.s_axil_bvalid && top.s_axil_bready, read = top.s_axil_rvalid && top.s_axil_rready;
             bool aw = top.s_axil_awready, w = top.s_axil_wready, ar = top.s_axil_arready;
-            if (answered) answers.insert(answers.end(), top.o_data.data(), top.o_data.data() + 4);
-            if (written) transfers.insert(transfers.end(), {!top.s_axil_bresp, 0});
-            if (read) transfers.insert(transfers.end(), {!top.s_axil_rresp, top.s_axil_rdata});
+            if (answered) answers.insert(answers.end(), top.o_data.data(), top.o_data.data() + 4), answers.push_back(cycle);
+            if (written) transfers.insert(transfers.end(), {!top.s_axil_bresp, 0, cycle});
+            if (read) transfers.insert(transfers.end(), {!top.s_axil_rresp, top.s_axil_rdata, cycle});
             if (issued || written || read) done++, offered = false;
-            if (memory.sample(top, top, now) || answered || issued || written || read) last_transfer = now;
-            top.clk = 1;
-            top.eval();
+            if (memory.sample(top, top, now) || answered || issued || written || read) last_transfer = clock.cycle;
+            clock.rise();
+            now++;
             settled = handshakes();
 
             top.i_valid &= !issued;
             top.s_axil_awvalid &= !aw, top.s_axil_wvalid &= !w, top.s_axil_arvalid &= !ar;
             if (traces && top.activity != activity) changes.insert(changes.end(), {cycles, activity = top.activity});
-            if (++now - last_transfer > patience) fail("the tile hangs at cycle " + std::to_string(last_transfer));
+            if (clock.cycle - last_transfer > patience) fail("the tile hangs at cycle " + std::to_string(last_transfer));
             if (order.most && cycles >= order.most) fail("the tile takes more than " + std::to_string(order.most) + " cycles");
         }
-        Words outcome = {cycles, top.irq, top.busy, count(answers, 4), count(transfers, 2), count(changes, 2)};
+        Words outcome = {cycles, uint32_t(clock.cycle), top.irq, top.busy, count(answers, 5), count(transfers, 3), count(changes, 2)};
         for (const Words* part : {&answers, &transfers, &changes}) outcome.insert(outcome.end(), part->begin(), part->end());
         return outcome;
     }

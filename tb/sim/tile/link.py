@@ -5,10 +5,9 @@ import dataclasses
 import json
 import os
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from bwgmma.tb.sim.tile.protocol import PATIENCE, Order, Outcome, memory_argumen
 from bwgmma.tb.sim.tile.timing import IDEAL, Timing
 from bwgmma.tb.sim.traffic import Traffic
 from bwgmma.tb.toolchain import process
+from bwgmma.tb.toolchain.cache import temporary_folder
 
 HOST = Path(__file__).with_name("host.cpp")
 EXIT_SECONDS = 60
@@ -31,9 +31,12 @@ EXIT_SECONDS = 60
 class TileLink:
     """A context manager. `activity` gathers (cycle, a bit for each engine at work) at each change, if `traces`.
 
-    cocotb drives the tile on Icarus, with waveforms, or with `cocotb`; otherwise a C++ loop does. Without
+    cocotb drives the tile on Icarus, or with `cocotb`; otherwise a C++ loop does. Without
     `traffic`, memory keeps to its `timing` and nothing else ever waits. After `patience` cycles without a transfer,
     the tile counts as hung.
+
+    `answer_cycles` and `bus_cycles` say when the last reply's parts came, and `now` when it ended. Like the times in
+    the file `waves`, they count from power-up, with resets.
     """
 
     def __init__(
@@ -52,19 +55,22 @@ class TileLink:
         patience: int = PATIENCE,
     ) -> None:
         self.config, self.cycles = config, 0
+        self.now = 0
+        self.answer_cycles: list[int] = []
+        self.bus_cycles: list[int] = []
         self.activity: list[tuple[int, int]] = []
         self.design = design or design_of(config)
         self._memory, self._traffic, self._traces = memory, traffic, traces
         self._timing, self._patience = timing, patience
-        main = None if cocotb or simulator == "icarus" or probes.waves else HOST
+        main = None if cocotb or simulator == "icarus" else HOST
         if not main and traffic.stall and timing != IDEAL:
             raise ValueError(f"with stalls, cocotb's memory is cocotbext-axi's, which cannot be timed as {timing.name}")
         self._launch = Launch(self.design, simulator, main, "bwgmma.tb.sim.tile.cocotb_host", language, probes)
-        self._program = self._launch.program()
+        self._program, self.waves = self._launch.program(), self._launch.waves_file()
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bwgmma-")))
+            self._folder = stack.enter_context(temporary_folder())
             stack.callback(self._launch.keep_records, self._folder)
             (their_orders, orders), (outcomes, their_outcomes) = os.pipe(), os.pipe()
             self._outcomes = stack.enter_context(os.fdopen(outcomes, "rb", buffering=0))
@@ -82,12 +88,14 @@ class TileLink:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, error: type | None, *_: object) -> None:
-        with self._stack:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: Any) -> None:
+        try:
             self._orders.close()
-            if error is None:  # It may have records to finish.
+            if error is None or (self.waves and isinstance(error, SimulationError)):  # It may have records to finish.
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(EXIT_SECONDS)
+        finally:
+            self._stack.__exit__(kind, error, traceback)
 
     def _prepare(self, orders: int, outcomes: int) -> list[str]:
         """Tells the host its task. Returns its arguments."""
@@ -112,9 +120,12 @@ class TileLink:
             while message:
                 message = message[self._orders.write(message) :]
         outcome = Outcome(*self._read(1, len(Outcome._fields))[0])
+        answered, transfers = self._read(outcome.answers, 5), self._read(outcome.transfers, 3)
+        self.now = outcome.now
+        self.answer_cycles, self.bus_cycles = ([row[-1] for row in rows] for rows in (answered, transfers))
         reply = Reply(
-            answers=[tuple(words) for words in self._read(outcome.answers, 4)],
-            bus=[value if ok else None for ok, value in self._read(outcome.transfers, 2)],
+            answers=[tuple(row[:-1]) for row in answered],
+            bus=[value if ok else None for ok, value, _ in transfers],
             cycles=outcome.cycles,
             interrupt=bool(outcome.interrupt),
             busy=bool(outcome.busy),

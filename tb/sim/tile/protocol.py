@@ -20,9 +20,14 @@ class Order(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """There follow four words an answer, (ok, data) for each bus transfer, and (cycle, activity) for each change."""
+    """There follow the answers, the bus transfers and the changes of activity.
+
+    An answer is four words and its cycle, a transfer is (ok, data, cycle), and a change is (cycle, activity). A
+    change's cycle counts from the order's start; the others, and `now`, count from power-up.
+    """
 
     cycles: int
+    now: int
     interrupt: int
     busy: int
     answers: int
