@@ -1,4 +1,4 @@
-"""The model's speed, beside its scalar reference and its peers, on one core unless it says otherwise."""
+"""The golden model's speed, beside its scalar reference and its peers, on one core unless it says otherwise."""
 
 import importlib
 import importlib.util

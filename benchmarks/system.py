@@ -31,7 +31,7 @@ HEAD_SIZE = 64
 def _cycles(calls: Calls, result: Placed, wanted: np.ndarray, options: dict[str, Any]) -> int:
     outcome = calls.run(**DRAM | options)
     if outcome.statuses != [0] or result.within(outcome.arena).tobytes() != wanted.tobytes():
-        raise AssertionError(f"the driver returned {outcome.statuses[0]}, or not the model's bits")
+        raise AssertionError(f"the driver returned {outcome.statuses[0]}, or not the golden model's bits")
     return outcome.cycles[0]
 
 

@@ -116,7 +116,8 @@ def with_wire_loads(path, header):
 
 
 SELECTION = """default_wire_load : "small"; wire_load_selection(all) {
-    wire_load_from_area(0, 100, small); wire_load_from_area(100, 900, large); wire_load_from_area(900, 9000000, vast[1]);
+    wire_load_from_area(0, 100, small); wire_load_from_area(100, 900, large);
+    wire_load_from_area(900, 9000000, vast[1]);
 }"""
 
 
@@ -150,7 +151,7 @@ def test_a_netlist_that_differs_from_the_model_gives_no_energy(powered, monkeypa
     assert energy.unit_energy(config, technology).logic > 0
     port = Circuit.port
     monkeypatch.setattr(Circuit, "port", lambda self, name: port(self, name)[:: -1 if name == "i_x" else 1])
-    with pytest.raises(SimulationError, match="differs from the model"):
+    with pytest.raises(SimulationError, match="differs from the golden model"):
         energy.unit_energy(config, technology)
 
 
@@ -175,6 +176,12 @@ def test_the_dot_units_figures_agree_with_a_separate_measurement(command, ihp):
         return
     assert (report["wire_load"], report["long_wires_wire_load"]) == ("1k", "10k")
     assert (report["period_ns"], report["long_wires_period_ns"]) == pytest.approx((3.42, 4.65), rel=0.1)
+
+
+@pytest.mark.slow
+def test_the_report_names_the_rams_that_no_macro_can_make(command):
+    report = command.json("synth", "softmax", "--lanes", 1, "--max-row", 64, "--liberty", TINY)
+    assert "scores queue" in report["rams_left_out"] and report["macros_area"] == 0
 
 
 @pytest.mark.slow

@@ -86,7 +86,7 @@ def _in_cells(synthesis: Synthesis, technology: Technology) -> Facts:
     made = [(ram, fittings[ram.module]) for ram in synthesis.deep_rams if ram.module in fittings]
     facts["macros"] = {ram.role: f"{ram.count * x.across * x.down} of {x.macro.name}" for ram, x in made}
     if missing := [ram.role for ram in synthesis.deep_rams if ram.module not in fittings]:
-        common.warn(f"no macro with ports enough is given, so the figures leave out these RAMs: {', '.join(missing)}")
+        facts["rams_left_out"] = f"{', '.join(missing)}: no macro that is given has enough ports"
     return facts | {"delay_ns": synthesis.cells(technology.cells.path).delay_ns}
 
 

@@ -19,7 +19,14 @@ WRITES_IN_FLIGHT = 32
 BEATS_IN_A_TURN = 256  # The most that one direction moves while the other waits.
 
 
-class SdramBridge(LiteXModule):
+class _Module(LiteXModule):
+    """Migen makes these two on demand, which a type checker cannot see."""
+
+    comb: Any
+    sync: Any
+
+
+class SdramBridge(_Module):
     """Serves the tile's `axi` from a new port of LiteDRAM's `crossbar`, as `size` bytes from the address `origin`.
 
     A burst that is not wholly within those gets DECERR, and never reaches the SDRAM. A write is answered once the
@@ -58,7 +65,7 @@ class SdramBridge(LiteXModule):
         ]
 
 
-class _Beats(LiteXModule):
+class _Beats(_Module):
     """The beats of an address channel's bursts, one at a time. Each lies in a `lane` of a `word` of the controller."""
 
     def __init__(self, bursts: Any, origin: int, size: int, lane_bits: int) -> None:
@@ -87,7 +94,7 @@ class _Beats(LiteXModule):
         return "lane", max(1, log2_int(self.lanes))
 
 
-class _Reads(LiteXModule):
+class _Reads(_Module):
     """The controller cannot hold back read data, so a beat takes its place in `owed` before it `asks` for them."""
 
     def __init__(self, axi: Any, port: Any, beats: _Beats) -> None:
@@ -126,7 +133,7 @@ class _Reads(LiteXModule):
         ]
 
 
-class _Writes(LiteXModule):
+class _Writes(_Module):
     """The controller takes write data when it chooses, valid or not, so a beat `asks` only once its data are here."""
 
     def __init__(self, axi: Any, port: Any, beats: _Beats) -> None:

@@ -43,7 +43,7 @@ def unit_energy(config: UnitConfig, technology: Technology) -> UnitEnergy:
     )
     count = WORKLOADS[config.unit](run, unit, config)
     if not run.passed:
-        raise SimulationError(f"the mapped netlist of {config.unit} differs from the model: {run.failures[0]}")
+        raise SimulationError(f"the mapped netlist of {config.unit} differs from the golden model: {run.failures[0]}")
     parts = {name: joules / count for name, joules in unit.joules_per_result().items()}
     return UnitEnergy(**parts, idle_cycle=unit.idle_joules(run.rng, IDLE_CYCLES), per_result=count)
 

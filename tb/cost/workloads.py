@@ -1,6 +1,6 @@
 """What each unit does while its energy is measured: parts of a recorded attention head of distilgpt2.
 
-Each workload compares the results with the model's, and says how many MACs or elements one result of the unit is.
+Each workload compares the results with the golden model's, and says how many MACs or elements one result is.
 """
 
 from collections.abc import Callable
