@@ -5,7 +5,20 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from bwgmma.cli import attention, benches, compare, convert, gemm, generate, hardware, kernels, softmax, synth, verify
+from bwgmma.cli import (
+    attention,
+    benches,
+    compare,
+    convert,
+    gemm,
+    generate,
+    hardware,
+    kernels,
+    softmax,
+    synth,
+    vectors,
+    verify,
+)
 from bwgmma.cli.common import Parser, note
 from bwgmma.cli.signals import ending_on_signals
 from bwgmma.runner.errors import KernelError
@@ -15,10 +28,11 @@ BAD_INPUT, FAILED = 2, 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser(prog="bwgmma", description="An open FP8 tensor unit: its model, Verilog and benches.")
+    parser = Parser(prog="bwgmma", description="An open FP8 tensor unit: its golden model, Verilog and testbenches.")
     parser.add_argument("--version", action="version", version=f"bwgmma {version('bwgmma')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (gemm, attention, softmax, convert, compare, generate, kernels, hardware, synth, benches, verify):
+    computing = (gemm, attention, softmax, convert, compare, generate, kernels)
+    for module in (*computing, hardware, synth, benches, verify, vectors):
         module.register(commands)
     options = parser.parse_args(argv)
     try:
