@@ -16,6 +16,7 @@ from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import GPUS, PROFILES, Product
 from bwgmma.tb.benches import products
 from bwgmma.tb.benches.bench import Run
+from bwgmma.tb.benches.dot_edges import directed_dots
 from bwgmma.tb.sim import operations
 from bwgmma.tb.sim.simulation import Simulation
 
@@ -168,6 +169,8 @@ def test_the_rtl_equals_the_model_on_corner_cases(name):
     for product in products.products_of(config):
         for cases in products.dots_for(run.rng, 20_000 if config.has_runs(product.a) else 1500, config, product, 2):
             products.check_dot(run, unit, *cases, product)
+        if product.a == product.b:
+            products.check_dot(run, unit, *products.as_dots(directed_dots(product, product.rule.group)), product)
     assert run.passed, "\n".join(run.failures)
 
 

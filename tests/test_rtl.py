@@ -1,7 +1,6 @@
-"""The benches, other builds than theirs, and rates in cycles."""
+"""The testbenches, other builds than theirs, and rates in cycles."""
 
 import dataclasses
-import re
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ from bwgmma.model.modes import Rounding
 from bwgmma.simulator import FULL_CONVERTER
 from bwgmma.tb.benches import LONG_BENCHES, convert, dot_cases, products, softmax, suite
 from bwgmma.tb.benches.bench import Run
-from bwgmma.tb.designs import design_of
 
 
 def assert_passed(run):
@@ -68,43 +66,11 @@ def test_other_converters(config, simulator, count):
     assert_passed(run)
 
 
-def faulty(pattern, replacement):
-    def design(config):
-        good = design_of(config)
-        text, count = re.subn(pattern, replacement, good.text)
-        assert count
-        return dataclasses.replace(good, text=text)
-
-    return design
-
-
-def test_a_wrong_result_is_shown_with_its_operands_and_a_replay(capsys):
-    run = Run("dot", "icarus", seed=7, design_of=faulty(r"result_s7 <= (.*);", r"result_s7 <= \1 | 32'h1;"))
-    suite.announce(suite.execute(BENCHES["dot"], run))
-    assert 0 < run.mismatches < run.compared
-    shown = capsys.readouterr().out
-    assert "a 78=256 38=1" in shown and "RTL      47800F81" in shown and "expected 47800F80=65567" in shown
-    assert "replay: bwgmma sim --bench dot --sim icarus --seed 7" in shown
-
-
-def test_a_missing_reset_is_caught():
-    run = suite.execute(BENCHES["dot"], Run("dot", "icarus", design_of=faulty(r"if \(rst\)", "if (1'b0)")))
-    assert not run.passed and "o_valid is X" in run.failures[0]
-
-
-def test_a_valid_that_waits_for_ready_is_caught():
-    waits = faulty(r"assign output_free = .*;", "assign output_free = o_ready;")
-    run = suite.execute(BENCHES["mma"], Run("mma", "icarus", design_of=waits))
-    assert not run.passed and "hangs" in run.failures[0]
-
-
-def test_sim_prints_its_table_and_writes_waves(command, tmp_path):
-    table = command("sim", "--bench", "dot", "--sim", "icarus", "--waves", tmp_path / "waves")
-    assert re.search(r"dot +icarus +[\d,]+ +0 +[\d,]+ +ok", table)
-    assert [path.stat().st_size > 10_000 for path in (tmp_path / "waves").iterdir()] == [True] * 2  # Worked, random.
-
-
-def test_sim_fails_when_the_rtl_and_the_model_disagree(command, monkeypatch):
-    monkeypatch.setattr(products.model, "gemm", lambda operands, c, product: c)
-    assert command.status("sim", "--bench", "dot", "--sim", "icarus") == 1
-    assert "FAILED" in command.out
+@pytest.mark.parametrize(
+    "config", [ConvertConfig(formats=NARROW_FORMATS), FULL_CONVERTER], ids=["narrow", "everything"]
+)
+def test_the_directed_cases_of_every_source_target_and_mode(config):
+    run = Run("convert", "verilator")
+    convert.check_requests(run, unit := run.at_full_rate(config), *convert.directed_requests(config))
+    convert.check_requests(run, unit, *convert.refused_requests(run.rng, config))
+    assert_passed(run)

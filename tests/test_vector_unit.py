@@ -1,9 +1,9 @@
-"""Other builds of the vector unit than its bench's."""
+"""Other builds of the vector unit than its testbench's."""
 
 import pytest
 
 from bwgmma import VectorConfig
-from bwgmma.tb.benches import vector
+from bwgmma.tb.benches import vector, vector_edges
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.designs import design_of
 
@@ -26,5 +26,6 @@ def test_every_directed_case_and_the_rates(config):
     run = Run("vector", "verilator")
     vector.check_numbers(run, unit := run.at_full_rate(config), config.lanes, 8000)
     vector.check_vector(run, "modes", unit, vector.random_requests(run.rng, config.lanes, 10_000))
+    vector.check_vector(run, "directed", unit, vector_edges.directed_requests(config.lanes))
     vector.check_rates(run, config, 100)
     assert run.passed, "\n".join(run.failures)

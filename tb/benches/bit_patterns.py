@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bwgmma.model.formats import Format, Specials
+from bwgmma.model.formats import FP32, Format, Specials
 from bwgmma.model.rounding import decode, encode
 
 
@@ -55,3 +55,15 @@ def finite_patterns(fmt: Format) -> np.ndarray:
     magnitudes = np.append(ends, np.bitwise_xor(*grid(ends[[0, 2, 3]], walking_one(fmt.magnitude_bits))))
     codes = with_both_signs(magnitudes & fmt.magnitude_mask, fmt)
     return codes[np.isfinite(decode(codes, fmt))]
+
+
+def special_codes(fmt: Format) -> np.ndarray:
+    return np.concatenate([finite_patterns(fmt), infinite_codes(fmt), nan_codes(fmt)])
+
+
+def one_bit_apart() -> tuple[np.ndarray, np.ndarray]:
+    """The larger and the smaller of finite float32 pairs whose codes differ in one bit, for each bit and sign."""
+    code, bit = grid(np.array([1, -2], np.float32).view(np.uint32), walking_one(FP32.bits).astype(np.uint32))
+    pairs = np.stack([code, code ^ bit]).view(np.float32)
+    pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
+    return pairs.max(axis=0), pairs.min(axis=0)

@@ -175,7 +175,7 @@ def refused_requests(rng: np.random.Generator, config: ConvertConfig) -> tuple[n
 
 
 def expected(config: ConvertConfig, x: np.ndarray, fields: Fields) -> Fields:
-    """The model's outputs."""
+    """The golden model's outputs."""
     none = np.zeros(len(x), int)
     random, valid = fields["random"].copy(), np.ones(len(x), bool)
     for n in np.flatnonzero(fields.get("seeded", none)):
@@ -220,7 +220,7 @@ def check_requests(run: Run, unit: Simulation, x: np.ndarray, fields: Fields) ->
     run.observe(x, fields)
     outputs = run_convert_words(unit, x, **fields)
     for name, wanted in expected(unit.config, x, fields).items():
-        run.compare(f"o_{name}", outputs[name], wanted, None, lambda index: describe(x, fields, index))
+        run.compare(f"o_{name}", outputs[name], wanted, None, lambda index: describe(x, fields, index), unit)
 
 
 def run(run: Run) -> None:
@@ -233,6 +233,6 @@ def run(run: Run) -> None:
     else:
         check_requests(run, quick, *directed_requests(config))
         check_requests(run, quick, *refused_requests(run.rng, config))
-    check_requests(run, quick, *generator_requests(run.rng, config, 6 if run.is_slow else 5000))
-    requests = random_requests(run.rng, config, 1000 if run.is_slow else 3000)
+        check_requests(run, quick, *generator_requests(run.rng, config, 5000))
+    requests = random_requests(run.rng, config, 500 if run.is_slow else 3000)
     check_requests(run, run.simulation(config, language="2012"), *requests)

@@ -3,14 +3,15 @@
 Random inputs nearly always have several ones below a tie, so they pass a converter that overlooks one of them.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from bwgmma.model import convert as model
 from bwgmma.model.formats import FP32, Format
 from bwgmma.model.modes import Rounding, Saturate
 from bwgmma.model.rounding import decode
-from bwgmma.tb.benches import bit_patterns
-from bwgmma.tb.benches.bit_patterns import exact_codes, grid, walking_one, walking_zero
+from bwgmma.tb.benches.bit_patterns import exact_codes, grid, special_codes, walking_one, walking_zero
 
 WORD_BITS = 32
 PLACES = 2.0 ** -np.arange(2, FP32.frac_bits + 4)  # Below a tie, in steps of the target, as far as FP32 reaches.
@@ -28,8 +29,9 @@ def directed_conversions(fmt: Format, rounding: Rounding, source: Format = FP32)
     x, random = np.tile(x, 2), np.concatenate([enough, enough - np.uint32(1)])
     if source != FP32:
         return x, random
-    broken_x, broken_random = _broken_carries(fmt)
-    return np.concatenate([x, broken_x]), np.concatenate([random, broken_random])
+    parts = [(x, random), *_carries(fmt)]
+    x, random = (np.concatenate(each).astype(np.uint32) for each in zip(*parts, strict=True))
+    return x, random
 
 
 def ties(fmt: Format) -> np.ndarray:
@@ -66,8 +68,7 @@ def _source_patterns(source: Format) -> np.ndarray:
     if source.bits <= 8:
         return np.arange(1 << source.bits, dtype=source.code_dtype)
     exponents = np.arange(1 << source.exp_bits) << source.frac_bits | 1 << source.frac_bits - 1
-    kinds = (bit_patterns.finite_patterns, bit_patterns.infinite_codes, bit_patterns.nan_codes)
-    return np.concatenate([exponents.astype(source.code_dtype), *(kind(source) for kind in kinds)])
+    return np.concatenate([exponents.astype(source.code_dtype), special_codes(source)])
 
 
 def _least_word_that_rounds_up(values: np.ndarray, fmt: Format, rounding: Rounding) -> np.ndarray:
@@ -80,11 +81,12 @@ def _least_word_that_rounds_up(values: np.ndarray, fmt: Format, rounding: Roundi
     return too_small + np.uint32(1)
 
 
-def _broken_carries(fmt: Format) -> tuple[np.ndarray, np.ndarray]:
-    """FP32 codes in which a carry would run from the noise's lowest bit into the exponent, but for one zero."""
-    exponents = np.append(np.arange(fmt.tiny_exponent - 1, fmt.min_exponent + 1), [0, fmt.max_exponent])
-    lowest_bit = 1 << WORD_BITS - (FP32.frac_bits - fmt.frac_bits)
-    field, fraction, random = grid(
-        np.unique(np.maximum(exponents + FP32.bias, 0)), walking_zero(FP32.frac_bits), [0, lowest_bit]
-    )
-    return (field << FP32.frac_bits | fraction).astype(np.uint32), random.astype(np.uint32)
+def _carries(fmt: Format) -> Iterator[list[np.ndarray]]:
+    """FP32 codes and random words. A carry would run from the noise into the exponent, but for a zero or two."""
+    exponents = np.append(np.arange(fmt.tiny_exponent - 1, fmt.min_exponent + 1), fmt.max_exponent)
+    lowest_bit, fractions = 1 << WORD_BITS - (FP32.frac_bits - fmt.frac_bits), walking_zero(FP32.frac_bits)
+    field, fraction, random = grid(np.unique(np.maximum(exponents + FP32.bias, 0)), fractions, [0, lowest_bit])
+    yield [field << FP32.frac_bits | fraction, random]
+    yield grid(FP32.bias << FP32.frac_bits | np.unique(np.bitwise_and(*grid(fractions, fractions))), [lowest_bit])
+    # Noise that is added to the bits of Inf makes them those of a NaN.
+    yield grid([FP32.largest_code, FP32.overflow_code], walking_one(WORD_BITS))

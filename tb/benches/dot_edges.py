@@ -3,6 +3,7 @@
 Most are written as a C and a few products, by value. Those that the formats cannot hold are left out.
 """
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -49,7 +50,8 @@ class _Walks:
         self._of_c = np.arange(product.c.tiny_exponent, product.c.max_exponent + 1)
 
     def sums(self) -> Iterator[Sums]:
-        for c, *products in (*self._ties(above=True), *self._ties(above=False), *self._remainders()):
+        kinds = (self._ties(above=True), self._ties(above=False), self._remainders(), self._large_sums())
+        for c, *products in itertools.chain(*kinds):
             if len(products) <= self._most_products:
                 yield tuple(np.concatenate([term, -term]) for term in (c, *products))
 
@@ -58,7 +60,7 @@ class _Walks:
 
         C takes the part of each of the three in turn.
         """
-        products, c, sign = self._of_products, self._of_c, 1 if above else -1
+        products, c, sign = self._of_products, self._of_c, 1.0 if above else -1.0
 
         def half_of(top: np.ndarray) -> np.ndarray:
             return np.maximum(top - (not above), self._product.c.min_exponent) - self._precision
@@ -99,6 +101,23 @@ class _Walks:
         large, bit = terms(np.intersect1d(products, c), products, np.inf)
         yield large, -large, bit
         yield np.full(len(products), fmt.largest), np.ldexp(1.0, products)
+
+    def _large_sums(self) -> Iterator[Sums]:
+        """Several products sum to more than any one. That meets a tie, and a C whose ones or zeros pass a carry on."""
+        product, c, counts = self._product, self._of_c, {2, self._most_products - 1}
+        largest = product.a.largest * 2.0**product.b.max_exponent
+        for count in sorted(each for each in counts if each > 1 and each * largest < product.c.largest):
+            top = np.frexp(count * largest)[1] - 1
+            bit = np.ldexp(1.0, c[c < top - self._precision])
+            half, large = np.full(len(bit), 2.0 ** (top - self._precision)), np.full(len(bit), largest)
+            yield bit, half, *[large] * count
+        if self._most_products * largest < product.c.largest:
+            last_place = np.frexp(self._most_products * largest)[1] - 1
+            top, bit = grid(last_place + np.arange(self._precision), c)
+            top, bit = self._thinned(top, bit, top - bit, product.c.frac_bits)
+            large, one = np.full(len(top), largest), np.ldexp(1.0, bit)
+            yield np.ldexp(2 - 2.0**-product.c.frac_bits, top) - one, *[large] * self._most_products
+            yield np.ldexp(1.0, top) + one, *[-large] * self._most_products
 
     def _thinned(self, top: np.ndarray, bit: np.ndarray, depth: np.ndarray, reach: float) -> Sums:
         """Every depth for some tops, and the first depth for all."""
@@ -199,7 +218,7 @@ def _special_in_each_lane(product: Product, length: int) -> Iterator[Cases]:
 
 
 def _zeros_in_each_lane(product: Product, length: int) -> Iterator[Cases]:
-    """A zero is -0 only if every term is, so each lane in turn holds the only +0."""
+    """A zero is -0 only if every term is. So each lane in turn holds the only +0, and then each number of lanes."""
     for fmt, other, order in _each_way(product):
         zero, minus_zero, one, minus_one = _code(0.0, fmt), _code(-0.0, fmt), _code(1, other), _code(-1, other)
         for c in (0.0, -0.0):
@@ -207,6 +226,7 @@ def _zeros_in_each_lane(product: Product, length: int) -> Iterator[Cases]:
             yield _cases(product, *(np.tile(minus_zero, (1, length)), one)[order], c=c)
         yield _cases(product, *(zero, _one_lane(one, length, minus_one))[order], c=-0.0)
         yield _cases(product, *(_one_lane(minus_zero, length), minus_one)[order], c=-0.0)
+        yield _cases(product, *(zero, np.where(np.tri(length), one, minus_one))[order], c=-0.0)
 
 
 def _last_place_in_each_lane(product: Product, length: int) -> Iterator[Cases]:
@@ -224,11 +244,11 @@ def _last_place_in_each_lane(product: Product, length: int) -> Iterator[Cases]:
 
 
 def _special_addends(product: Product, length: int) -> Iterator[Cases]:
-    """Beside no product, beside a 1, and beside two that cancel."""
+    """A special C beside a product. That and every power of two beside two products that cancel, and beside none."""
     fmt, one = product.c, _code(1, product.b)
-    kinds = (bit_patterns.finite_patterns, bit_patterns.infinite_codes, bit_patterns.nan_codes)
-    c = np.concatenate([kind(fmt) for kind in kinds]).view(fmt.dtype)
-    for values in ([], [1], [1, -1]):
+    specials = bit_patterns.special_codes(fmt).view(fmt.dtype)
+    powers = np.ldexp(1.0, np.arange(fmt.min_exponent, fmt.max_exponent + 1)).astype(fmt.dtype)
+    for values, c in (([1], specials), ([1, -1], np.append(specials, powers)), ([], np.append(specials, -powers))):
         a = exact_codes(np.resize(np.append(values, np.zeros(length)), length), product.a)[0]
         yield _cases(product, np.tile(a, (len(c), 1)), one, c)
 

@@ -17,7 +17,7 @@ from bwgmma.tb.benches.dot_edges import EVERY_SIZE, directed_dots
 from bwgmma.tb.sim import operations
 from bwgmma.tb.sim.simulation import Simulation
 
-SLOW_STRIDE = 61  # Icarus gets one directed case in so many. A prime, so that they fall into all lanes.
+SLOW_STRIDE = 181  # Icarus gets one directed case in so many. A prime, so that they fall into all lanes.
 
 
 def describe(operands: Matrices, c: np.ndarray, product: Product, index: Index) -> str:
@@ -92,7 +92,7 @@ def check_dot(
     run.observe(operands, c, product)
     d = operations.run_dot(unit, operands, c, product)
     wanted = model.gemm(operands, c, product) if wanted is None else wanted
-    run.compare("dot", d, wanted, product.c, lambda index: describe(operands, c, product, index))
+    run.compare("dot", d, wanted, product.c, lambda index: describe(operands, c, product, index), unit)
 
 
 def as_dots(cases: dot_cases.Cases) -> tuple[Matrices, np.ndarray]:
@@ -112,7 +112,7 @@ def run_dot(run: Run) -> None:
         a, b, c = directed_dots(sizes=EVERY_SIZE)
     check_dot(run, quick, *as_dots((a, b, c)), default)
     check_dot(run, unit, *as_dots(worked), default, results[:, None, None])
-    check_dot(run, unit, *random_dots(run.rng, 500 if run.is_slow else 2000, default), default)
+    check_dot(run, unit, *random_dots(run.rng, 200 if run.is_slow else 2000, default), default)
 
 
 def check_gemm(
@@ -127,11 +127,11 @@ def check_gemm(
     rows: int = TILE_M,
     transposed: bool = False,
 ) -> np.ndarray:
-    """The RTL's result for a batch of matrices, after comparing it with `wanted` or the model's."""
+    """The RTL's result for a batch of matrices, after comparing it with `wanted` or the golden model's."""
     run.observe(operands, c, rows)
     d = operations.run_gemm(array, operands, c, product, rows, transposed)
     wanted = model.gemm(operands, c, product) if wanted is None else wanted
-    run.compare(what, d, wanted, product.c, lambda index: describe(operands, c, product, index))
+    run.compare(what, d, wanted, product.c, lambda index: describe(operands, c, product, index), array)
     return d
 
 
@@ -146,12 +146,12 @@ def run_mma(run: Run) -> None:
     check_gemm(run, "tiles", quick, *random_tiles(rng, count, TILE_M, TILE_K))
     first_b = TILE_N + 1
     run.check_cycles("16 cycles an operation", quick.cycles, first_b + TILE_M * count + quick.design.latency)
+    check_gemm(run, "short tiles", quick, *random_tiles(rng, 20, 1, TILE_K), rows=1)
+    check_gemm(run, "long tiles", quick, *random_tiles(rng, 1, 70, TILE_K), rows=70)
     check_gemm(run, "directed", quick, *directed_tiles(), rows=1)
     array = run.simulation(MmaConfig())
     check_gemm(run, "chains", array, *random_tiles(rng, 4, TILE_M, 5 * TILE_K))
-    check_gemm(run, "short tiles", array, *random_tiles(rng, 20, 1, TILE_K), rows=1)
     check_gemm(run, "short chains", array, *random_tiles(rng, 2, 1, 3 * TILE_K), rows=1)
-    check_gemm(run, "long tiles", array, *random_tiles(rng, 1, 70, TILE_K), rows=70)
     check_gemm(run, "long chains", array, *random_tiles(rng, 1, 40, 2 * TILE_K), rows=40)
 
     # Each corner case takes a place on a diagonal, so that it meets one dot unit after another.

@@ -1,14 +1,17 @@
 """Random and directed rows for softmax. Settings change from each row to the next."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from bwgmma.model import softmax as model
 from bwgmma.model.config import SoftmaxConfig
-from bwgmma.model.formats import BF16, E4M3, FP16, FP32, SOFTMAX_FORMATS
+from bwgmma.model.formats import BF16, E4M3, FP16, FP32, PORT_CODE_BITS, SOFTMAX_FORMATS
+from bwgmma.model.rounding import decode
+from bwgmma.model.softmax_constants import OUT_SCALE_BITS
 from bwgmma.tb.benches.bench import Index, Run, show
-from bwgmma.tb.benches.bit_patterns import finite_patterns, grid, infinite_codes, nan_codes, walking_one
+from bwgmma.tb.benches.bit_patterns import one_bit_apart, special_codes
 from bwgmma.tb.benches.softmax_edges import edge_rows, tie_rows
 from bwgmma.tb.sim.operations import SoftmaxRows, run_softmax
 from bwgmma.tb.sim.simulation import Simulation
@@ -45,18 +48,35 @@ def lane_rows(lanes: int) -> list[SoftmaxRows]:
     """Rows of two transfers, in which one place holds a special score, or the maximum by just one bit."""
     length, groups = 2 * lanes, []
     is_special = np.eye(length, dtype=bool)
-    specials = np.concatenate([kind(FP32) for kind in (nan_codes, infinite_codes, finite_patterns)]).view(np.float32)
+    specials = special_codes(FP32).view(np.float32)
     for others in (-1, -INF):
         groups.append(SoftmaxRows(np.where(is_special, specials[:, None, None], others).reshape(-1, length), FP16))
     for zero in np.array([0.0, -0.0], np.float32):
         groups.append(SoftmaxRows(np.where(is_special, zero, -zero), E4M3))
     # Only a scale as large as the difference is small shows which score was taken for the maximum.
-    for bit, others in zip(*grid(walking_one(FP32.bits), [0x3F80_0000, 0xC000_0000]), strict=True):
-        pair = np.array([others, others ^ bit], np.uint32).view(np.float32)
-        if np.isfinite(pair).all():
-            scale = 2.0 ** np.clip(-np.frexp(np.ptp(pair))[1], FP32.min_exponent, FP32.max_exponent)
-            groups.append(SoftmaxRows(np.where(is_special, pair.max(), pair.min()), FP16, float(scale)))
+    for larger, smaller in zip(*one_bit_apart(), strict=True):
+        scale = 2.0 ** np.clip(-np.frexp(larger - smaller)[1], FP32.min_exponent, FP32.max_exponent)
+        groups.append(SoftmaxRows(np.where(is_special, larger, smaller), FP16, float(scale)))
     return groups
+
+
+def gap_rows() -> list[SoftmaxRows]:
+    """Two scores whose difference has a single one, at every place and under the usual scale and the largest."""
+    powers = np.ldexp(1.0, np.arange(FP32.tiny_exponent, FP32.max_exponent + 1))
+    pairs = [np.column_stack(pair) for pair in ((0 * powers, -powers), (powers, -powers), (powers, powers / 2))]
+    scores = np.concatenate([*pairs, np.column_stack(one_bit_apart())]).astype(np.float32)
+    return [SoftmaxRows(scores, FP16, scale, FP16.max_exponent) for scale in (1.0, 2.0**FP32.max_exponent)]
+
+
+def setting_rows() -> list[SoftmaxRows]:
+    """Every `out_scale` and format code, and the scales on both sides of each limit. Most are refused."""
+    row, reach = np.array([[1, 2, 3]], np.float32), 2 ** (OUT_SCALE_BITS - 1)
+    others = set(range(2**PORT_CODE_BITS)) - {fmt.port_code for fmt in SOFTMAX_FORMATS}
+    return [
+        *(SoftmaxRows(row, fmt, out_exponent=n) for fmt in SOFTMAX_FORMATS for n in range(-reach, reach)),
+        *(SoftmaxRows(row, FP16, scale) for scale in decode(special_codes(FP32), FP32).tolist()),
+        *(SoftmaxRows(row, dataclasses.replace(FP16, port_code=code)) for code in sorted(others)),
+    ]
 
 
 def flat_rows(rng: np.random.Generator, longest: int) -> list[SoftmaxRows]:
@@ -95,35 +115,39 @@ def random_rows(rng: np.random.Generator, count: int, longest: int) -> list[Soft
 def check_softmax(
     run: Run, what: str, unit: Simulation, groups: Sequence[SoftmaxRows], wanted: Sequence[np.ndarray] = ()
 ) -> list[np.ndarray]:
-    """The RTL's codes, after comparing them with `wanted` or the model's."""
+    """The RTL's codes, after comparing them with `wanted` or the golden model's."""
     if not wanted:
         run.observe(groups)
     results = run_softmax(unit, groups)
     wanted = wanted or [model.softmax(each.scores, each.fmt, each.scale, each.out_exponent) for each in groups]
-    for group, codes, expected in zip(groups, results, wanted, strict=True):
+    for n, (group, codes, expected) in enumerate(zip(groups, results, wanted, strict=True)):
 
         def operands(index: Index, group: SoftmaxRows = group) -> str:
             settings = f"{group.fmt.name}, scale {group.scale!r}, out_scale 2^{group.out_exponent}"
             return f"{settings}\nscores {show(group.scores[index[0]], FP32)}"
 
-        run.compare(what, codes, expected, group.fmt, operands)
+        run.compare(what, codes, expected, group.fmt, operands, unit, lambda index, n=n: unit.cycle_of((n, *index)))
     return results
 
 
 def check_refusals(run: Run, unit: Simulation, longest: int) -> None:
-    """A row that is too long, or has settings out of range, is all NaN, and the next row is untouched."""
+    """A row that is too long, or has a setting out of range, is all NaN, and the next row is untouched."""
     row = np.array([[1, 2, 3]], np.float32)
-    bad = [
-        *(SoftmaxRows(np.zeros((1, length), np.float32), E4M3) for length in (longest + 1, 2 * longest + 9)),
-        *(SoftmaxRows(row, FP16, scale) for scale in (0.0, -1.0, 1e-40, INF)),
-        *(SoftmaxRows(row, fmt, out_exponent=fmt.max_exponent + 1) for fmt in SOFTMAX_FORMATS),
-        *(SoftmaxRows(row, fmt, out_exponent=fmt.tiny_exponent - 1) for fmt in SOFTMAX_FORMATS),
-        SoftmaxRows(row, BF16),
-    ]
-    nans = [np.full(each.scores.shape, each.fmt.magnitude_mask, each.fmt.code_dtype) for each in bad]
+    too_long = [SoftmaxRows(np.zeros((1, length), np.float32), E4M3) for length in (longest + 1, 2 * longest + 9)]
+    bad = [*too_long, SoftmaxRows(row, FP16, 0.0), SoftmaxRows(row, E4M3, out_exponent=9), SoftmaxRows(row, BF16)]
     groups = [each for rows in bad for each in (rows, SoftmaxRows(row, E4M3))]
-    wanted = [each for nan in nans for each in (nan, model.softmax(row, E4M3))]
-    check_softmax(run, "a refused row and the next", unit, groups, wanted)
+    check_softmax(run, "a refused row and the next", unit, groups, [codes_or_nan(each, longest) for each in groups])
+
+
+def codes_or_nan(rows: SoftmaxRows, longest: int) -> np.ndarray:
+    """What the unit gives, also for rows that it must refuse."""
+    fmt = rows.fmt
+    is_in_range = (
+        2.0**FP32.min_exponent <= rows.scale < INF and fmt.tiny_exponent <= rows.out_exponent <= fmt.max_exponent
+    )
+    if fmt in SOFTMAX_FORMATS and is_in_range and rows.scores.shape[1] <= longest:
+        return model.softmax(rows.scores, fmt, rows.scale, rows.out_exponent)
+    return np.full(rows.scores.shape, fmt.magnitude_mask, fmt.code_dtype)
 
 
 def check_rate(run: Run, config: SoftmaxConfig, rows: int, length: int) -> None:
@@ -137,19 +161,22 @@ def check_rate(run: Run, config: SoftmaxConfig, rows: int, length: int) -> None:
 
 def run(run: Run) -> None:
     config = SoftmaxConfig(lanes=1, max_row=40) if run.is_slow else SoftmaxConfig()
-    for length in (config.lanes, 32, config.max_row):
-        check_rate(run, config, 3 if run.is_slow else 40_000 // length, length)
-    if not run.is_slow:
-        quick = run.at_full_rate(config)
-        check_softmax(run, "directed", quick, [*tie_rows(config.lanes), *lane_rows(config.lanes)])
-        check_softmax(run, "edges", quick, edge_rows(run.rng))
+    if run.is_slow:
+        check_rate(run, config, 3, 32)
+    else:
+        quick, settings = run.at_full_rate(config), setting_rows()
+        check_softmax(run, "directed", quick, [*tie_rows(config.lanes), *lane_rows(config.lanes), *gap_rows()])
+        check_softmax(run, "settings", quick, settings, [codes_or_nan(each, config.max_row) for each in settings])
+        for length in (config.lanes, 32, config.max_row):
+            check_rate(run, config, 20_000 // length, length)
+        check_softmax(run, "edges", quick, [*edge_rows(run.rng), *random_rows(run.rng, 1400, config.max_row)])
     longest = run.rng.normal(size=(3, config.max_row)).astype(np.float32)
     groups = [
         *directed_rows(),
         *flat_rows(run.rng, config.max_row),
         SoftmaxRows(longest, E4M3, out_exponent=8),
         SoftmaxRows(np.zeros_like(longest[:1]), FP16),  # The largest sum.
-        *random_rows(run.rng, 80 if run.is_slow else 2000, config.max_row),
+        *random_rows(run.rng, 80 if run.is_slow else 600, config.max_row),
     ]
     unit = run.simulation(config, language="2012")
     check_softmax(run, "softmax", unit, groups)

@@ -23,8 +23,14 @@ PRODUCT_CUT = 2 * const.CURVE_OUT_BITS - const.PRODUCT_BITS
 FAINT_GAPS = 17 + np.arange(1 << const.CURVE_IN_BITS) / 2**const.CURVE_IN_BITS
 
 
-def edge_rows(rng: np.random.Generator) -> list[SoftmaxRows]:
-    return [*rate_edges(rng, 1000), *power_edges(rng, 1000), sum_edges(rng, 2000), product_edges(rng, 40_000)]
+def edge_rows(rng: np.random.Generator, count: int = 1000) -> list[SoftmaxRows]:
+    """About `count` rows for each product before the exponential, and more for the sum and the last product."""
+    return [
+        *rate_edges(rng, count),
+        *power_edges(rng, count),
+        sum_edges(rng, 2 * count),
+        product_edges(rng, 40 * count),
+    ]
 
 
 def rate_edges(rng: np.random.Generator, count: int) -> list[SoftmaxRows]:

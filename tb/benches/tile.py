@@ -43,7 +43,10 @@ def memory_for(config: TileConfig) -> GlobalMemory:
     return GlobalMemory([*programs.RANGES, range(DUMP, DUMP + config.tmem_bytes + config.smem_bytes)])
 
 
-def compare_replies(run: Run, requests: Sequence[Request], got: Reply, wanted: Reply) -> None:
+def compare_replies(
+    run: Run, requests: Sequence[Request], got: Reply, wanted: Reply, link: TileLink | None = None
+) -> None:
+    """With the `link` whose last reply `got` is, a mismatch gives its own cycle."""
     if len(got.answers) != len(wanted.answers):
         raise SimulationError(f"the tile gave {len(got.answers)} answers, and owed {len(wanted.answers)}")
 
@@ -52,11 +55,21 @@ def compare_replies(run: Run, requests: Sequence[Request], got: Reply, wanted: R
         return "\n".join(f"{k:6} {show(requests[k])}" for k in range(max(n - 12, 0), n + 1))
 
     answers = [np.array(each.answers, np.uint32) for each in (got, wanted)]
-    run.compare("answer", answers[0], answers[1], None, partial(history, owes_answer))
+    run.compare(
+        "answer",
+        answers[0],
+        answers[1],
+        None,
+        partial(history, owes_answer),
+        cycle_of=link and (lambda i: link.answer_cycles[i[0]]),
+    )
     words = [np.array([-1 if word is None else word for word in each.bus], np.int64) for each in (got, wanted)]
     if len(words[0]) != len(words[1]):
         raise SimulationError(f"the tile ended {len(words[0])} bus transfers of {len(words[1])}")
-    run.compare("bus transfer", words[0], words[1], None, partial(history, lambda each: each.kind != Kind.INSTRUCTION))
+    of_the_bus = partial(history, lambda each: each.kind != Kind.INSTRUCTION)
+    run.compare(
+        "bus transfer", words[0], words[1], None, of_the_bus, cycle_of=link and (lambda i: link.bus_cycles[i[0]])
+    )
 
 
 class Comparison:
@@ -83,7 +96,7 @@ class Comparison:
         self._run.observe(requests)
         wanted = self.model.exchange(requests)
         got = self._link.exchange(requests, answers=len(wanted.answers))
-        compare_replies(self._run, requests, got, wanted)
+        compare_replies(self._run, requests, got, wanted, self._link)
 
     def check_state(self) -> None:
         status = [issue("bwgmma_wait"), issue("read_register", registers.REGISTERS["instructions"].offset)]

@@ -10,7 +10,7 @@ from bwgmma.model import vector as model
 from bwgmma.model.config import VectorConfig
 from bwgmma.model.formats import FP32
 from bwgmma.model.vector_constants import MOST_COLUMNS, Function, Reduction
-from bwgmma.tb.benches import vector_cases, vector_rows
+from bwgmma.tb.benches import vector_cases, vector_edges, vector_rows
 from bwgmma.tb.benches.bench import Index, Run, show
 from bwgmma.tb.benches.vector_cases import anything
 from bwgmma.tb.sim.operations.vector import (
@@ -83,7 +83,7 @@ def check_vector(run: Run, what: str, unit: Simulation, requests: np.ndarray) ->
             lines.append(f"terms {show(terms[ends == place][:, -8:], FP32)}")
         return "\n".join(lines)
 
-    run.compare(what, run_vector(unit, requests), expected(requests), FP32, operands)
+    run.compare(what, run_vector(unit, requests), expected(requests), FP32, operands, unit)
 
 
 def in_lanes(rng: np.random.Generator, lanes: int, elements: Iterable[dict[str, Any]]) -> np.ndarray:
@@ -202,7 +202,8 @@ def run(run: Run) -> None:
         check_numbers(run, run.at_full_rate(config), config.lanes, 400, share=0.02)
     else:
         config = VectorConfig()
-        check_numbers(run, quick := run.at_full_rate(config), config.lanes, 8000)
+        check_vector(run, "directed", quick := run.at_full_rate(config), vector_edges.directed_requests(config.lanes))
+        check_numbers(run, quick, config.lanes, 8000)
         check_vector(run, "modes", quick, random_requests(run.rng, config.lanes, 10_000))
     check_rates(run, config, 4 if run.is_slow else 100)
     requests = random_requests(run.rng, config.lanes, 200 if run.is_slow else 2000)
