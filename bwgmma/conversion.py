@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,8 +45,9 @@ def convert(
 
     `rounding` is `nearest_even`, `toward_zero`, `stochastic` or `hotswap`. The last two take either `random`,
     one uint32 an element, or `seed`; an element's bits then depend on its C-order index plus `offset`.
-    `saturate` is `none`, `finite` (Inf stays non-finite) or `all`. `scale`, a power of two or an E8M0 array
-    that broadcasts, multiplies on the way to a wider format and otherwise divides.
+    `saturate` is `none`, `finite` (Inf stays non-finite) or `all`; FP6 and FP4 have no Inf or NaN, so for them it is
+    always `all`. `scale`, a power of two or an E8M0 array that broadcasts, multiplies on the way to a wider format
+    and otherwise divides.
     """
     engine = backend_of(backend)
     values, source = arguments.floats("x", x)
@@ -175,15 +175,12 @@ def quantize(
     engine, (values, source) = backend_of(backend), arguments.floats("x", x)
     how = checked_conversion(fmt, rounding, "finite", random, seed, offset, values.size)
     words = None if random is None else _random_words(random, values.shape)
-    largest, holds_infinity = 0.0, False
+    largest = 0.0
     for piece in map(widen, pieces_of(values, PIECE)):
         finite = np.isfinite(piece)
+        if fmt.nan_code is None and not finite.all():
+            raise ValueError(f"x holds Inf or NaN, which {fmt.name} cannot represent")
         largest = max(largest, float(np.max(np.abs(piece) if fmt.signed else piece, where=finite, initial=0)))
-        holds_infinity |= not finite.all()
-    if holds_infinity and fmt.nan_code is None:
-        if _holds_nan(values):
-            raise ValueError(f"x holds NaN, which {fmt.name} cannot represent")
-        warnings.warn(f"x holds Inf, which becomes the largest number of {fmt.name}", stacklevel=2)
     exponent = 0
     if largest:
         (size, size_exponent), (limit, limit_exponent) = math.frexp(largest), math.frexp(fmt.largest)

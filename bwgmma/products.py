@@ -109,6 +109,8 @@ def gemm(
     places = None if positions is None else sparse_positions(positions, a.shape)
     shape = product_shape(a.shape, b.shape, sparse=places is not None)
     (left, a_fmt), (right, b_fmt) = operand("a", a, a_format, engine), operand("b", b, b_format, engine)
+    if a_fmt.is_integer != b_fmt.is_integer:
+        raise ValueError(f"gemm cannot multiply {a_fmt.name} by {b_fmt.name}: both must be integers, or both floats")
     left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
     given, c_fmt = arguments.numbers(
         "c", np.zeros((), np.int32 if a_fmt.is_integer else np.float32) if c is None else c

@@ -109,6 +109,8 @@ def test_backends_give_the_models_bits(rng, backend):
         (lambda: bwgmma.softmax(F32, out_scale=512), "2\\^8 for e4m3"),
         (lambda: bwgmma.gemm(F32.astype(int), FP8), "dtype int64"),
         (lambda: bwgmma.gemm(F32.astype(np.int8), FP8), "cannot multiply int8 by e4m3"),
+        (lambda: bwgmma.gemm(F32.astype(np.int8), F32, scale=0.5), "cannot multiply int8 by fp32"),
+        (lambda: bwgmma.gemm(FP8, F32.astype(np.int8), bias=F32[0]), "cannot multiply e4m3 by int8"),
         (lambda: bwgmma.gemm(F32 * 200, F32, a_format="int8", b_format="int8"), "from -128 to 127"),
         (lambda: bwgmma.gemm(FP8, FP8, profile="volta"), "no rule for e4m3"),
         (lambda: bwgmma.gemm(FP8, FP8, profile="custom:bits=3"), "not 'bits'"),

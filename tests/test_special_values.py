@@ -42,12 +42,13 @@ def test_hidden_keys_have_no_say_in_the_commands_scales(command, rng, junk):
     assert 0 < reports[0] == reports[1] < 0.1
 
 
-def test_a_key_13_below_the_maximum_vanishes():
-    def share_of_second(gap):
+def test_a_key_vanishes_only_at_2_to_the_minus_18_of_the_largest_in_its_own_block():
+    def share_of_second(gap, block):
         k, v = (np.array(each, E4M3.dtype) for each in ([[0], [-gap]], [[0], [1]]))
-        return bwgmma.attention(np.ones((1, 1), E4M3.dtype), k, v, scale=1.0).item()
+        return bwgmma.attention(np.ones((1, 1), E4M3.dtype), k, v, scale=1.0, block=block).item()
 
-    assert share_of_second(12) > 0 == share_of_second(13)
+    assert share_of_second(12, block=2) > 0 == share_of_second(13, block=2)
+    assert share_of_second(20, block=1) == pytest.approx(np.exp(-20), rel=2**-3)
 
 
 @pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan])
@@ -72,7 +73,7 @@ def test_a_format_without_special_values_does_not_swallow_one():
     x = np.float32([[np.inf]])
     with pytest.raises(ValueError, match="Inf or NaN"):
         bwgmma.gemm(x, x, a_format="e2m1", b_format="e2m1")
-    with pytest.warns(UserWarning, match="holds Inf"):
+    with pytest.raises(ValueError, match="Inf or NaN"):
         bwgmma.quantize(x, "e2m1")
 
 
@@ -85,9 +86,9 @@ def test_a_report_counts_results_that_are_not_finite(command, text):
 
 
 def test_a_report_counts_rows_that_saw_no_key(command):
-    np.savez("h.npz", x=np.ones((3, 2), np.float32), short=np.ones((2, 2)), mask=np.zeros((3, 3), np.float32))
+    np.savez("h.npz", x=np.ones((3, 2), np.float32), short=np.ones((2, 2)), mask=np.zeros((3, 3), bool))
     report = command.json("attention", *["h.npz:x"] * 3, "--mask", "h.npz:mask", "-o", "o.npy")
-    assert report["rows_without_keys"] == 3 and report["relative_error"] is None and "torch" in command.err
+    assert report["rows_without_keys"] == 3 and report["relative_error"] is None
     report = command.json("attention", "h.npz:x", "h.npz:short", "h.npz:short", "--causal", "-o", "o.npy")
     assert report["rows_without_keys"] == 1 and "1 of 3 rows saw no key" in command.err
 
