@@ -1,4 +1,4 @@
-"""SmolLM2 under `rowwise`: its layers and its decoding on the default tile behind `dram`, and its accuracy."""
+"""SmolLM2's layers and its decoding on the default tile behind `dram`, and the accuracy of three language models."""
 
 import dataclasses
 import functools
@@ -12,22 +12,25 @@ from bwgmma.language.model import Pass
 from bwgmma.language.source import Source
 from bwgmma.language.text import Tokenizer
 from bwgmma.language.timeline import JobTime
+from bwgmma.language.weights import RECIPES
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ACCURACY = {NAME: ("rowwise",), "openai-community/gpt2": RECIPES, "distilbert/distilgpt2": RECIPES}
 TEXT = Path("/usr/share/common-licenses/GPL-3")
 ENGINES = ("array", "vector", "softmax", "load", "store")
 
 
 @functools.cache
-def tokens() -> list[int]:
-    return Tokenizer(Source(NAME)).encode(" ".join(TEXT.read_text().split()))
+def tokens(name: str = NAME) -> list[int]:
+    return Tokenizer(Source(name)).encode(" ".join(TEXT.read_text().split()))
 
 
 def _two_layers() -> bwgmma.LanguageModel:
     """With a head of 16 tokens. Every later layer has the second one's jobs, and no job's time depends on its data."""
     model = bwgmma.load_model(NAME)
     whole = model.network
-    head = dataclasses.replace(whole.head, codes=whole.head.codes[:16], scales=whole.head.scales[:, :16])
+    mean, rest = whole.head
+    head = mean, dataclasses.replace(rest, codes=rest.codes[:16], scales=rest.scales[:, :16])
     body = tuple(step for step in whole.body if step.layer in (0, 1))
     model.network = dataclasses.replace(whole, body=body, head=head)
     return model
@@ -58,7 +61,8 @@ def layer() -> None:
 def decoded_layer() -> None:
     """The same for one token after five. `make answer` measures a whole token."""
     model, simulator, ids = _two_layers(), bwgmma.Simulator(memory="dram"), tokens()[:5]
-    _show_jobs(model.passes(ids, 2, simulator)[1], model.passes(ids, 2)[1], simulator.macs_per_cycle)
+    done, wanted = (model.passes(ids, 2, backend, stop=())[1] for backend in (simulator, "model"))
+    _show_jobs(done, wanted, simulator.macs_per_cycle)
 
 
 def accuracy() -> None:
@@ -66,11 +70,21 @@ def accuracy() -> None:
     import torch  # pyright: ignore[reportMissingImports]
     import transformers  # pyright: ignore[reportMissingImports]
 
-    ids, reference = tokens()[:512], transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
-    with torch.no_grad():
-        wanted = _log_softmax(reference(torch.tensor([ids])).logits[0].numpy())
-    divergence = (np.exp(wanted) * (wanted - _log_softmax(bwgmma.load_model(NAME).logits(ids)))).sum(axis=1).mean()
-    print(f"Mean KL divergence from FP32 over {len(ids)} tokens, on the model backend: {divergence:.4f} nats")
+    rows = []
+    for name, recipes in ACCURACY.items():
+        ids, reference = (
+            tokens(name)[:512],
+            transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32),
+        )
+        with torch.no_grad():
+            wanted = reference(torch.tensor([ids])).logits[0].numpy()
+        truth = _log_softmax(wanted)
+        for recipe in recipes:
+            got = bwgmma.load_model(name, recipe).logits(ids)
+            divergence = (np.exp(truth) * (truth - _log_softmax(got))).sum(axis=1).mean()
+            error = np.linalg.norm((got - wanted).astype(np.float64)) / np.linalg.norm(wanted.astype(np.float64))
+            rows.append([name, recipe, f"{divergence:.4f}", f"{error:.1%}"])
+    table(["Language model", "Recipe", "Mean KL divergence from FP32, nats", "Relative error of the logits"], rows)
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -92,8 +92,8 @@ def distance(got, wanted):
 
 
 def tensors_of(folder):
-    path = folder / "model.safetensors"
-    return {name: files.read(path, name, tuple) for name in files.members(path)}
+    file = files.File(folder / "model.safetensors")
+    return {name: file.read(name) for name in file.names}
 
 
 def copied(source, target, tensors=None, **keys):
@@ -110,7 +110,22 @@ def slow_unless(is_quick, *values):
     return pytest.param(*values, marks=() if is_quick else pytest.mark.slow)
 
 
+def with_key_bias(tensors, head_size, length, pairs):
+    """Each head's bias of K gains a part of this length on some of RoPE's pairs, of which the last are the slowest."""
+    rng, changed = np.random.default_rng(2), dict(tensors)
+    for name in [name for name in tensors if name.endswith("k_proj.bias")]:
+        more = np.zeros((len(tensors[name]) // head_size, 2, head_size // 2), np.float32)
+        more[:, :, pairs] = rng.normal(size=more[:, :, pairs].shape)
+        more *= length / np.linalg.norm(more, axis=(1, 2), keepdims=True)
+        changed[name] = tensors[name] + more.ravel()
+    return changed
+
+
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
+    """One for each of `CONFIGS`, and "key bias", whose first layer has extra places in its heads."""
     transformers.logging.disable_progress_bar()
-    return {name: saved(config, tmp_path_factory.mktemp("model")) for name, config in CONFIGS.items()}
+    found = {name: saved(config, tmp_path_factory.mktemp("model")) for name, config in CONFIGS.items()}
+    tensors, first = tensors_of(found["qwen2"]), "model.layers.0.self_attn.k_proj.bias"
+    tensors[first] = with_key_bias(tensors, 24, 100, slice(-2, None))[first]
+    return found | {"key bias": copied(found["qwen2"], tmp_path_factory.mktemp("model") / "key bias", tensors)}

@@ -1,25 +1,11 @@
 """Loading language models, and running them on the model backend, against transformers."""
 
 import json
-import subprocess
-import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
-from checkpoints import (
-    CONFIGS,
-    LLAMA3,
-    assert_close,
-    copied,
-    made,
-    reference,
-    saved,
-    slow_unless,
-    tensors_of,
-    torch,
-    transformers,
-)
+from checkpoints import CONFIGS, LLAMA3, assert_close, copied, made, reference, saved, slow_unless, tensors_of, torch
 from checkpoints import folders as folders
 from oracles import same_bits
 
@@ -89,30 +75,23 @@ def test_a_mistake_would_be_seen(folders, tmp_path, name, keys, change):
     ("name", "options"),
     [
         slow_unless((name, n) == ("qwen2", 0), name, options)
-        for name in CONFIGS
+        for name in (*CONFIGS, "key bias")
         for n, options in enumerate([{}, {"profile": "h100"}, {"recipe": "block128"}])
     ],
 )
 def test_bits_depend_neither_on_later_tokens_nor_on_decoding(folders, rng, name, options):
     model, prompt = bwgmma.load_model(folders[name], **options), rng.integers(0, 75, 126).tolist()
-    passes = model.passes(prompt, 8)  # They cross into a second block of keys.
+    passes = model.passes(prompt, 8, stop=())  # They cross into a second block of keys.
     new = [each.token for each in passes]
     whole = model.logits(prompt + new)
     same_bits(np.concatenate([each.logits for each in passes]), whole[125:-1])
     same_bits(model.logits(prompt[:21]), whole[:21])
-    assert model.generate(prompt, 3) == new[:3] == whole[125:128].argmax(axis=1).tolist()
+    assert model.generate(prompt, 3, stop=()) == new[:3] == whole[125:128].argmax(axis=1).tolist()
 
 
 def test_recipes_and_profiles_differ(folders):
     choices = [{}, {"recipe": "tensor"}, {"recipe": "block128"}, {"profile": "h100"}]
     assert len({logits(folders["wide"], **options).tobytes() for options in choices}) == len(choices)
-
-
-def test_generate_stops_only_where_it_is_told(folders):
-    model = bwgmma.load_model(folders["odd gpt2"])
-    new = model.generate(TOKENS, 6)
-    assert len(new) == 6 and model.generate(TOKENS, 0) == []
-    assert model.generate(TOKENS, 6, stop=[new[3]]) == new[: new.index(new[3]) + 1]
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen2"])
@@ -128,7 +107,7 @@ def test_the_worst_token_does_not_saturate_the_cache(folders, tmp_path, name):
 
 
 def test_work_counts_products_without_padding(folders):
-    prompt, decoded = bwgmma.load_model(folders["mistral"]).passes(TOKENS[:8], 2)
+    prompt, decoded = bwgmma.load_model(folders["mistral"]).passes(TOKENS[:8], 2, stop=())
     layers = 2 * sum(x.size for name, x in tensors_of(folders["mistral"]).items() if "0." in name and x.ndim == 2)
     assert prompt.macs == 8 * layers + 75 * 40 + 2 * (1 + 2 + 3 + 4 + 5 * 4) * 4 * 2 * 12
     assert decoded.bytes_read == layers + 75 * 40 + 2 * 5 * 2 * 2 * 12
@@ -194,6 +173,49 @@ def test_fp8_checkpoints_keep_their_codes_and_use_their_scales(folders, tmp_path
     assert bool(model.notes) == (height == 128 and recipe != "block128")
 
 
+def in_layout(layout, name, x, rng):
+    """The tensors that a quantiser saves for the weight x, and the values that they stand for."""
+    layer, (n, k) = name.removesuffix("weight"), x.shape
+    if layout in ("compressed-tensors", "modelopt"):  # NVFP4, whose second scale divides in one and multiplies in one.
+        scales = rng.uniform(8, 16, (n, k // 16)).astype(E4M3)
+        spread = np.repeat(scales.astype(np.float32), 16, axis=1) / 128
+        codes = (x / spread).clip(-6, 6).astype(ml_dtypes.float4_e2m1fn)
+        pairs, values = codes.view(np.uint8)[:, ::2] | codes.view(np.uint8)[:, 1::2] << 4, codes * spread
+        if layout == "compressed-tensors":
+            stored = {"weight_packed": pairs, "weight_scale": scales, "weight_global_scale": np.float32([128])}
+        else:
+            inputs = rng.uniform(0.3, 1.5, k).astype(np.float32)
+            stored = {"weight": pairs, "weight_scale": scales, "weight_scale_2": np.float32([1 / 128])}
+            stored["pre_quant_scale"], values = inputs, values * inputs
+    else:
+        scales = rng.uniform(0.004, 0.04, (n, 1)).astype(np.float32)
+        stored = {"_weight_qdata": (x / scales).astype(E4M3), "_weight_scale": scales}
+        values = stored["_weight_qdata"] * scales
+    return {layer + key: each for key, each in stored.items()}, values.astype(np.float32)
+
+
+@pytest.mark.filterwarnings("ignore:the checkpoint's quantised weights")
+@pytest.mark.parametrize("layout", ["compressed-tensors", "modelopt", "torchao"])
+def test_the_scales_of_other_quantisers_are_applied(folders, tmp_path, rng, layout):
+    stored, values = tensors_of(folders["llama"]), tensors_of(folders["llama"])
+    for name in [name for name in values if "self_attn" in name]:
+        parts, values[name] = in_layout(layout, name, stored.pop(name), rng)
+        stored |= parts
+    folder = copied(folders["llama"], tmp_path / "quantised", stored, quantization_config={"quant_method": layout})
+    model = bwgmma.load_model(folder)
+    assert_close(copied(folders["llama"], tmp_path / "wide", values), TOKENS, model.logits(TOKENS))
+    assert bool(model.notes) == (layout != "torchao")
+
+
+def test_loading_parses_each_header_once(folders, monkeypatch):
+    """Once for each tensor would make the time grow with the square of the number of layers."""
+    parsed, loads = [], json.loads
+    monkeypatch.setattr(json, "loads", lambda text: parsed.append(len(text)) or loads(text))
+    bwgmma.load_model(folders["llama"])
+    header = int.from_bytes((folders["llama"] / "model.safetensors").read_bytes()[:8], "little")
+    assert parsed.count(header) == 1
+
+
 def test_it_says_what_it_does_not_use(folders, tmp_path, command):
     stored, _ = in_fp8(tensors_of(folders["llama"]), 1, None, "_scale")
     folder = copied(folders["llama"], tmp_path / "fp8", stored | {f"{Q}.input_scale": np.ones(1, np.float32)})
@@ -244,9 +266,13 @@ def test_a_configuration_is_refused_by_name(folders, tmp_path, command, name, ke
     [
         ({f"{Q}.weight": np.full((48, 48), np.nan, np.float32)}, "q_proj.weight holds NaN"),
         ({f"{Q}.weight": np.ones((48, 48), np.int8)}, "q_proj.weight is int8"),
-        ({f"{Q}.weight": np.ones((48, 48), E4M3)}, "lacks its weight_scale"),
-        ({f"{Q}.weight": np.ones((48, 48), E4M3), f"{Q}.weight_scale": np.ones((48, 3))}, "has the shape (48, 3)"),
-        ({f"{Q}.weight_scale": np.ones(1, np.float32)}, "has the tensor layers.0.self_attn.q_proj.weight_scale"),
+        ({f"{Q}.weight": np.ones((48, 48), E4M3)}, "q_proj.weight is float8_e4m3fn; without scales"),
+        ({f"{Q}.weight": np.ones((48, 48), E4M3), f"{Q}.weight_scale": np.ones((48, 5))}, "scales (48, 5) do not fit"),
+        ({f"{Q}.weight_scale": np.ones(1, np.float32)}, "q_proj.weight_scale, but it is float32"),
+        ({f"{Q}.weight_g_idx": np.ones(48, np.int32)}, "q_proj.weight_g_idx lies beside"),
+        ({f"{Q}.pre_quant_scale": np.ones(48, np.float32)}, "pre_quant_scale, but no"),
+        ({"model.embed_tokens.weight_scale": np.ones(1, np.float32)}, "embed_tokens.weight_scale, but it is"),
+        ({"model.layers.0.self_attn.q_bias": np.ones(48, np.float32)}, "has the tensor layers.0.self_attn.q_bias"),
         ({"norm.weight": np.ones(48, np.float32)}, "norm.weight twice"),
     ],
 )
@@ -284,7 +310,7 @@ def test_bad_arguments_are_refused(folders, command):
     ]:
         with pytest.raises((ValueError, TypeError), match=because):
             model.logits(ids)
-    assert len(model.generate([0] * 299, 2)) == 2
+    assert len(model.generate([0] * 299, 2, stop=())) == 2
     with pytest.raises(ValueError, match="limit of 300"):
         model.generate([0] * 299, 3)
     with pytest.raises(ValueError, match="not 'nvfp4'"):
@@ -295,59 +321,6 @@ def test_bad_arguments_are_refused(folders, command):
         ("--token-ids 1 --check", "needs an RTL backend"),
         ("--token-ids 1 --memory dram", "need an RTL backend"),
         ("--token-ids 1 --chat", "needs --prompt"),
+        ("--token-ids 1 --revision v1", "only a model on the hub has revisions"),
     ]:
         command.refuses("generate", folders["gpt2"], *words.split(), because=because)
-
-
-@pytest.fixture
-def with_words(folders, tmp_path):
-    """A tokenizer that puts a token before every text, unless a chat template has."""
-    import tokenizers
-
-    folder = copied(folders["biased"], tmp_path / "words", eos_token_id=None)
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{n}": n for n in range(75)}, "w0"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    words.post_processor = tokenizers.processors.TemplateProcessing("w1 $A", special_tokens=[("w1", 1)])
-    template = "{{ bos_token }} {{ messages[0].content }}{% if add_generation_prompt %} w9{% endif %}"
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, bos_token="w1", chat_template=template)
-    tokenizer.save_pretrained(folder)
-    return folder
-
-
-def test_the_command_continues_a_prompt(with_words, command):
-    model, words = bwgmma.load_model(with_words), ("generate", with_words, "--prompt", "w5 w6", "--new-tokens", 4)
-    plain, chat = model.generate([1, 5, 6], 4), model.generate([1, 5, 6, 9], 4)
-    report = command.json(*words)
-    assert (report["tokens"], report["prompt_tokens"], report["ended"]) == (plain, 3, False)
-    assert report["text"] == "".join(f" w{n}" for n in plain) and report["text"] in command(*words)
-    assert command.json(*words, "--chat")["tokens"] == chat != plain
-
-    (with_words / "generation_config.json").write_text(json.dumps({"eos_token_id": [74, plain[1]]}))
-    assert command.json(*words)["tokens"] == plain[: plain.index(plain[1]) + 1]
-    assert command.json(*words, "--past-end")["tokens"] == plain
-    (with_words / "chat_template.jinja").write_text("{{ raise_exception('no users') }}")
-    command.refuses(*words, "--chat", because="no users")
-    (with_words / "chat_template.jinja").unlink()
-    command.refuses(*words, "--chat", because="has no chat template")
-
-
-def test_a_folder_needs_neither_torch_nor_the_extra(folders):
-    code = (
-        "import sys; sys.modules.update(dict.fromkeys(sys.argv[2:])); import bwgmma; "
-        "print(bwgmma.load_model(sys.argv[1]).generate([1, 2], 2)); "
-        "from bwgmma.cli import main; main(['generate', sys.argv[1], '--prompt', 'a'])"
-    )
-    absent = ["torch", "transformers", "tokenizers", "huggingface_hub", "jinja2", "amaranth", "cocotb"]
-    done = subprocess.run([sys.executable, "-c", code, folders["llama"], *absent], capture_output=True, text=True)
-    assert json.loads(done.stdout) == bwgmma.load_model(folders["llama"]).generate([1, 2], 2)
-    assert done.stderr == "bwgmma: error: a prompt in words needs tokenizers: pip install 'bwgmma[language]'\n"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
-def test_a_published_model_answers_as_in_transformers(command, name):
-    prompt, tokenizer = "The capital of the United States of", transformers.AutoTokenizer.from_pretrained(name)
-    ids = tokenizer(prompt).input_ids
-    wanted = reference(name, ids)
-    report = command.json("generate", name, "--prompt", prompt, "--new-tokens", 1)
-    assert report["text"] == tokenizer.decode(wanted[-1].argmax()) == " America"

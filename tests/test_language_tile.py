@@ -12,13 +12,15 @@ from tiles import DEFAULT, SMALL
 
 import bwgmma
 from bwgmma.language.chain import Chain
-from bwgmma.language.steps import EMBEDDED
+from bwgmma.language.steps import EMBEDDED, Attend, Project
 from bwgmma.language.timeline import job_times
 from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.requests import issue
 from bwgmma.tb.sim.tile.link import TileLink
 
 WAIT = issue("tcgen05_cp_wait")
+NAMES = [*CONFIGS, "key bias"]
+QUICK = [("mistral", "tensor", 18), ("key bias", "rowwise", 18), ("wide", "block128", 1)]
 
 
 def started(chain, memory, tasks):
@@ -28,15 +30,15 @@ def started(chain, memory, tasks):
 @pytest.mark.parametrize(
     ("name", "recipe", "length"),
     [
-        slow_unless((name, recipe, length) == ("mistral", "tensor", 18), name, recipe, length)
-        for name in CONFIGS
+        slow_unless((name, recipe, length) in QUICK, name, recipe, length)
+        for name in NAMES
         for recipe in ("tensor", "rowwise", "block128")
         for length in (1, 18, 127, 260)
     ],
 )
 def test_the_jobs_give_the_model_backends_bits(folders, rng, name, recipe, length):
     model, ids = bwgmma.load_model(folders[name], recipe), rng.integers(0, 75, length)
-    passes, table = model.passes(ids, 3), model.network.embedding
+    passes, table = model.passes(ids, 3, stop=()), model.network.embedding
     chain = Chain(DEFAULT, passes[0].tasks, table[ids], length + 2)
     with chain.image.load() as memory:
         memory.bytes[:] = 0xFF  # NaNs, in whatever no job has written yet.
@@ -77,16 +79,16 @@ def test_a_sequence_has_one_simulator_and_a_pass_one_start(folders, monkeypatch)
         return exchange(link, requests, **options)
 
     monkeypatch.setattr(TileLink, "exchange", watched)
-    passes = model.passes([3, 4, 5], 2, simulator)
+    passes = model.passes([3, 4, 5], 2, simulator, stop=())
     assert len(seen) == 2 and seen[0] is seen[1]
-    same_bits([each.logits for each in passes], [each.logits for each in model.passes([3, 4, 5], 2)])
+    same_bits([each.logits for each in passes], [each.logits for each in model.passes([3, 4, 5], 2, stop=())])
     assert sum(each.timing.cycles for each in passes) == simulator.cycles
-    for tasks, _, timing in passes:
+    for tasks, _, timing, _ in passes:
         assert [job.task for job in timing.jobs] == tasks
         assert timing.counters["instructions"] == 2  # The start, and the reading of the cycles.
         assert sum(job.cycles for job in timing.jobs) == timing.cycles
         assert sum(job.busy["array"] for job in timing.jobs) == timing.counters["array_busy"]
-        assert [job.busy["array"] > 0 for job in timing.jobs] == [step.macs(at) > 0 for step, at, _ in tasks]
+        assert [job.busy["array"] > 0 for job in timing.jobs] == [isinstance(x.step, Project | Attend) for x in tasks]
         assert [job.busy["softmax"] > 0 for job in timing.jobs] == [each.step.name == "attention" for each in tasks]
 
 
@@ -104,10 +106,11 @@ def test_logits_on_the_rtl_have_the_model_backends_bits(folders):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["tensor", "rowwise", "block128"])
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", NAMES)
 def test_decoding_on_the_rtl_into_a_second_block(folders, rng, name, recipe):
     model, ids = bwgmma.load_model(folders[name], recipe), rng.integers(0, 75, 127)
-    got, wanted = (model.passes(ids, 3, each) for each in (bwgmma.Simulator(tile=DEFAULT, memory="dram"), "model"))
+    backends = bwgmma.Simulator(tile=DEFAULT, memory="dram"), "model"
+    got, wanted = (model.passes(ids, 3, each, stop=()) for each in backends)
     same_bits([each.logits for each in got], [each.logits for each in wanted])
 
 

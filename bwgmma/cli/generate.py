@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from collections import Counter
 from typing import Any
 
@@ -10,21 +11,28 @@ from bwgmma.backend import Model
 from bwgmma.cli import common
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of
-from bwgmma.language.model import MOST_TOKENS, LanguageModel, Pass
-from bwgmma.language.source import Source
+from bwgmma.language.architecture import architecture_of
+from bwgmma.language.decoding import Settings
+from bwgmma.language.model import MAX_TOKENS, LanguageModel, Pass
+from bwgmma.language.source import CONFIG, Source
 from bwgmma.language.text import Tokenizer
 from bwgmma.language.weights import RECIPES
 from bwgmma.simulator import BACKENDS, Simulator
+
+NEW_TOKENS = 16
 
 
 def register(commands: Any) -> None:
     parser = common.add_command(commands, "generate", run)
     parser.add_argument("name", metavar="NAME", help="a folder, or a model's name on the Hugging Face hub")
+    parser.add_argument("--revision", help="a branch, tag or commit of a model on the hub (default: main)")
     given = parser.add_mutually_exclusive_group(required=True)
     given.add_argument("--prompt", metavar="TEXT")
-    given.add_argument("--token-ids", type=_ids, metavar="N,N,...", help="in place of a prompt; needs no tokenizer")
+    given.add_argument("--token-ids", type=_ids, metavar="N,N,...", help="in place of a prompt")
     parser.add_argument("--chat", action="store_true", help="put the prompt into the model's chat template")
-    parser.add_argument("--new-tokens", type=int, default=16, metavar="N", help="at most (default: %(default)s)")
+    parser.add_argument(
+        "--new-tokens", type=int, metavar="N", help=f"at most (default: {NEW_TOKENS}, or the checkpoint's lower limit)"
+    )
     parser.add_argument("--past-end", action="store_true", help="go on after the model's end token")
     parser.add_argument("--recipe", choices=RECIPES, default="rowwise", help="default: %(default)s")
     parser.add_argument("--backend", choices=BACKENDS, default=Model.name, help="default: %(default)s")
@@ -45,21 +53,28 @@ def run(options: common.Options) -> int:
 
     The host tokenises, looks up embeddings and picks the tokens. Everything between runs on the tile.
     """
-    count = arguments.integer("--new-tokens", options.new_tokens, 1, MOST_TOKENS)
+    if options.new_tokens is not None:
+        arguments.integer("--new-tokens", options.new_tokens, 1, MAX_TOKENS)
     if options.check and options.backend == Model.name:
         raise ValueError("--check needs an RTL backend to compare with the model")
     if options.chat and options.prompt is None:
         raise ValueError("--chat needs --prompt")
-    backend, source, outputs = common.backend_for(options), Source(options.name), Outputs([])
+    backend, outputs = common.backend_for(options), Outputs([])
     common.add_trace_to(outputs, options)
     outputs.check()
-    source.path("config.json")
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would say that torch is missing.
+    source = Source(options.name, options.revision)
+    # What can be refused without the weights is refused before they are fetched.
+    settings = Settings(source, architecture_of(source.json(CONFIG)).vocabulary)
+    settings.rules()
     tokenizer, ids = None, options.token_ids
     if options.prompt is not None:
         tokenizer = Tokenizer(source)
         ids = tokenizer.encode(options.prompt, chat=options.chat)
     if not ids:
         raise ValueError("the prompt has no tokens")
+    if (count := options.new_tokens or int(min(NEW_TOKENS, settings.limit(len(ids))))) < 1:
+        raise ValueError("the prompt fills the checkpoint's max_length: give --new-tokens")
     model = LanguageModel(source, options.recipe, options.profile)
     for note in model.notes:
         common.warn(note)
@@ -69,6 +84,7 @@ def run(options: common.Options) -> int:
     new = [each.token for each in passes]
     facts: dict[str, Any] = {"text": tokenizer.continuation(ids, new)} if tokenizer else {}
     facts |= {"tokens": new, "prompt_tokens": len(ids), "ended": new[-1] in stop}
+    facts |= {"commit": model.commit} if model.commit else {}
     facts |= {"recipe": model.recipe, "backend": backend.name}
     facts |= common.work_done(backend, sum(each.macs for each in passes))
     if isinstance(backend, Simulator):

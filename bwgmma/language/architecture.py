@@ -1,17 +1,16 @@
 """What config.json says about the computation. Keys that are left out have transformers' defaults."""
 
-import json
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from bwgmma import arguments
+from bwgmma.language.keys import Keys
 from bwgmma.model.linear import BLOCK
 from bwgmma.model.vector_constants import ACTIVATIONS, Function
 from bwgmma.probabilities import WIDEST_HEAD
 
-MOST_LAYERS, LARGEST_SIZE = 1 << 10, 1 << 30
+MAX_LAYERS = 1 << 10
 _LLAMA = {
     "vocab_size": 32000,
     "hidden_size": 4096,
@@ -68,7 +67,7 @@ NOT_IMPLEMENTED = (
 # And these unless they are absent or 1.
 ONLY_ONE = ("is_causal", "partial_rotary_factor", "embedding_multiplier", "residual_multiplier", "logits_scaling")
 LLAMA3_KEYS = ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
-FP8_METHODS = ("fp8", "fbgemm_fp8", "compressed-tensors")
+QUANT_METHODS = ("fp8", "fbgemm_fp8", "compressed-tensors", "modelopt", "torchao")
 
 
 @dataclass(frozen=True)
@@ -96,49 +95,6 @@ class Architecture:
         return len(self.windows)
 
 
-class Keys:
-    """A JSON object whose errors name the key."""
-
-    def __init__(self, values: object, name: str = "") -> None:
-        if not isinstance(values, dict):
-            raise ValueError(f"config.json's {name} must be an object, not {values!r}")
-        self.values: dict[str, Any] = values
-        self._prefix = f"{name}." if name else ""
-
-    def name(self, key: str) -> str:
-        return f"config.json's {self._prefix}{key}"
-
-    def get(self, key: str) -> Any:
-        return self.values.get(key)
-
-    def inner(self, key: str) -> "Keys":
-        return Keys(self.get(key) or {}, self._prefix + key)
-
-    def size(self, key: str, default: int | None = None, *, least: int = 1, most: int = LARGEST_SIZE) -> int:
-        return arguments.integer(self.name(key), default if self.get(key) is None else self.get(key), least, most)
-
-    def positive(self, key: str) -> float:
-        if not 2.0**-126 <= (value := arguments.real(self.name(key), self.get(key))) < 2.0**127:
-            raise ValueError(f"{self.name(key)} must be a positive FP32 number, not {value}")
-        return value
-
-    def flag(self, key: str) -> bool:
-        return arguments.truth(self.name(key), self.get(key))
-
-    def choice(self, key: str, choices: Any) -> str:
-        if not isinstance(self.get(key), str) or self.get(key) not in choices:
-            self.refuse(key, f"only {', '.join(choices)}")
-        return self.get(key)
-
-    def allow(self, key: str, *values: object) -> None:
-        if self.get(key) is not None and self.get(key) not in values:
-            self.refuse(key)
-
-    def refuse(self, key: str, hint: str = "") -> NoReturn:
-        shown = json.dumps(self.get(key))
-        raise ValueError(f"{self.name(key)} is {shown}, which is not implemented" + f" ({hint})" * bool(hint))
-
-
 def architecture_of(config: dict[str, Any]) -> Architecture:
     family = Keys(config).choice("model_type", DEFAULTS)
     keys = Keys(DEFAULTS[family] | config)
@@ -159,7 +115,7 @@ def _gpt2(keys: Keys) -> Architecture:
     keys.values |= {own: keys.values[alias] for alias, own in GPT2_ALIASES.items() if alias in keys.values}
     for key in ("rope_scaling", "rope_parameters", "layer_types"):
         keys.allow(key)
-    width, heads, layers = keys.size("n_embd"), keys.size("n_head"), keys.size("n_layer", most=MOST_LAYERS)
+    width, heads, layers = keys.size("n_embd"), keys.size("n_head"), keys.size("n_layer", most=MAX_LAYERS)
     if width % heads:
         raise ValueError(f"{keys.name('n_embd')} is {width}, which is no multiple of its n_head, {heads}")
     scale = (width // heads) ** -0.5 if keys.flag("scale_attn_weights") else 1.0
@@ -192,7 +148,7 @@ def _llama(keys: Keys, family: str) -> Architecture:
     if family != "llama":
         keys.allow("mlp_bias", False)
         keys.allow("attention_bias", False, family == "qwen2")
-    windows = _windows(keys, family, keys.size("num_hidden_layers", most=MOST_LAYERS))
+    windows = _windows(keys, family, keys.size("num_hidden_layers", most=MAX_LAYERS))
     return Architecture(
         family=family,
         vocabulary=keys.size("vocab_size"),
@@ -250,12 +206,7 @@ def _check_quantization(keys: Keys) -> None:
     """The tensors say the rest."""
     if not keys.values:
         return
-    keys.choice("quant_method", FP8_METHODS)
+    keys.choice("quant_method", QUANT_METHODS)
     keys.allow("weight_block_size", [BLOCK, BLOCK])
     keys.allow("transform_config", {})
     keys.inner("sparsity_config").allow("format", "dense")
-    groups = keys.inner("config_groups")
-    for weights in (groups.inner(name).inner("weights") for name in groups.values):
-        required = {"type": "float", "num_bits": 8, "symmetric": True, "group_size": BLOCK}
-        for key, value in (required | {"block_structure": [BLOCK, BLOCK]}).items():
-            weights.allow(key, value)

@@ -47,6 +47,9 @@ class Calls:
         return self.buffers[LOGITS], None
 
     def _project(self, step: Project, source: np.ndarray, tokens: range) -> np.ndarray:
+        residual = self.buffers[step.residual] if step.residual else None
+        if residual is not None and step.residual_columns:
+            residual = residual[:, np.arange(len(step.codes)) % step.residual_columns]
         job = Linear(
             Matrices(source.view(np.uint8)[None], step.codes.T[None]),
             self._product,
@@ -54,7 +57,7 @@ class Calls:
             b_scales=step.scales,
             is_coarse=step.is_coarse,
             bias=step.bias,
-            c=self.buffers[step.residual] if step.residual else None,
+            c=residual,
             activation=step.activation,
             pairing=step.pairing,
             angles=None if step.angles is None else step.angles[tokens],
@@ -62,7 +65,7 @@ class Calls:
             result=step.result,
         )
         result = self._backend.linear(job)
-        if not step.cached_from:
+        if step.cached_from is None:
             return result
         queries, new = np.hsplit(result.view(np.uint8), [step.cached_from])
         if step.layer not in self.caches:
@@ -75,7 +78,8 @@ class Calls:
             return rows[:, : heads * size].reshape(len(rows), heads, size).swapaxes(0, 1)
 
         cache = self.caches[step.layer][: tokens.stop]
-        q, k = by_head(queries, step.heads, step.key_size), by_head(cache, step.key_heads, step.key_size)
+        q = by_head(queries.view(np.uint8), step.heads, step.key_size)
+        k = by_head(cache, step.key_heads, step.key_size)
         v = by_head(cache[:, step.key_heads * step.key_size :], step.key_heads, step.value_size)
         products = self._product, self._product
         job = Attention(q, k, v, None, tokens.start, step.scale, KEYS_AT_ONCE, *products, window=step.window or 0)

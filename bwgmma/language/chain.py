@@ -8,7 +8,7 @@ from bwgmma.language.steps import EMBEDDED, KEYS_AT_ONCE, LOGITS, AddPositions, 
 from bwgmma.model.formats import BF16, E4M3, FP32, Format
 from bwgmma.model.linear import Pairing
 from bwgmma.model.tile.config import TileConfig
-from bwgmma.model.tile.constants import SMEM_BASE
+from bwgmma.model.tile.constants import FRAGMENT, SMEM_BASE
 from bwgmma.model.tile.jobs import SEQUENCER_REGISTERS, job_sizes
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.requests import Request, issue
@@ -19,9 +19,15 @@ from bwgmma.programs.layout import Image, Matrix, fp32_bits
 from bwgmma.programs.linear import ABSENT, check_room
 from bwgmma.programs.quantize import shared_by_all_rows
 
+ZEROS = np.zeros(FRAGMENT, np.uint8)
+
 
 def _row(matrix: Matrix, row: int) -> int:
     return matrix.address + row * matrix.stride
+
+
+def _from_row(matrix: Matrix, row: int) -> Matrix:
+    return matrix._replace(address=_row(matrix, row))
 
 
 class Chain:
@@ -91,8 +97,7 @@ class Chain:
         return linear_schedule.Linear(tmem_bytes=self._config.tmem_bytes, smem_bytes=self._config.smem_bytes, **fields)
 
     def _from_position(self, table: np.ndarray, tokens: range) -> Matrix:
-        placed = self._constant(table, by_position=True)
-        return placed._replace(address=_row(placed, tokens.start))
+        return _from_row(self._constant(table, by_position=True), tokens.start)
 
     def _add_positions(self, step: AddPositions, tokens: range) -> Job:
         m, n = len(tokens), step.table.shape[1]
@@ -133,14 +138,14 @@ class Chain:
 
     def _project(self, step: Project, tokens: range) -> Job:
         m, (n, k) = len(tokens), step.codes.shape
-        columns = step.cached_from or (n // 2 if step.pairing is Pairing.GATED else n)
         a_scales, b_scales = self.buffers[f"scales of {step.source}"], self._constant(step.scales)
         c = self.buffers[step.residual] if step.residual else ABSENT
+        destinations = self._destinations(step, tokens)
         record = self._linear(
             self.buffers[step.source],
             self._constant(step.codes),
             c if step.angles is None else self._from_position(step.angles, tokens),
-            self._buffer(step.target, m, columns, step.result),
+            destinations[0],
             m=m,
             n=n,
             k=k,
@@ -157,12 +162,22 @@ class Chain:
             activation=step.activation,
             pairing=step.pairing,
             rotated=step.rotated,
-            angle_columns=0 if step.angles is None else step.angles.shape[1],
+            angle_columns=step.residual_columns if step.angles is None else step.angles.shape[1],
         )
         if step.cached_from:
-            cache = self._buffer(f"cache {step.layer}", self._capacity, n - step.cached_from, E4M3)
-            record.split, record.second_d, record.second_stride = columns, _row(cache, tokens.start), cache.stride
+            record.split = step.cached_from
+            record.second_d, record.second_stride = destinations[1].address, destinations[1].stride
         return record
+
+    def _destinations(self, step: Project, tokens: range) -> list[Matrix]:
+        """Where the result's columns go: to the step's target, to the layer's cache, or to one and then the other."""
+        columns = len(step.codes) // 2 if step.pairing is Pairing.GATED else len(step.codes)
+        own = columns if step.cached_from is None else step.cached_from
+        places = [self._buffer(step.target, len(tokens), own, step.result)] if own else []
+        if own < columns:
+            cache = self._buffer(f"cache {step.layer}", self._capacity, columns - own, E4M3)
+            places.append(_from_row(cache, tokens.start))
+        return places
 
     def _attend(self, step: Attend, tokens: range) -> Job:
         q, cache = self.buffers[step.source], self.buffers[f"cache {step.layer}"]
@@ -194,6 +209,7 @@ class Chain:
             scale=fp32_bits(step.scale),
             diagonal=tokens.start,
             window=step.window or 0,
+            zeros=self._constant(ZEROS if step.window else None).address,
             block=min(KEYS_AT_ONCE, tokens.stop),
             tmem_bytes=self._config.tmem_bytes,
             smem_bytes=self._config.smem_bytes,

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from bwgmma.tb.errors import ToolError
+from bwgmma.tb.toolchain.process import install_command
 
+CONFIG = "config.json"
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 DEEPEST_JSON = 100  # So that a message can show any value within Python's limit on recursion.
 
@@ -17,44 +19,69 @@ def extra(module: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise ToolError(f"{purpose} needs {error.name}: pip install 'bwgmma[language]'") from None
+        raise ToolError(f"{purpose} needs {error.name}: {install_command('language')}") from None
 
 
 class Source:
-    """A folder wins over a model of the same name. The hub's files are fetched only when they are asked for."""
+    """A folder wins over a model of the same name. The hub's files are fetched into `folder` as they are asked for.
 
-    def __init__(self, name_or_folder: str | os.PathLike[str]) -> None:
+    They all come from the commit that `revision` meant at the start, however the branch moves meanwhile.
+    """
+
+    def __init__(self, name_or_folder: str | os.PathLike[str], revision: str | None = None) -> None:
         if not isinstance(name_or_folder, str | os.PathLike):
             raise TypeError(f"a model is named by a string or a path, not {name_or_folder!r}")
+        if revision is not None and not (isinstance(revision, str) and revision):
+            raise ValueError(f"a revision is the name of a branch, a tag or a commit, not {revision!r}")
         self.name = os.fspath(name_or_folder)
-        self._is_local = os.path.isdir(self.name)
-        could_be_on_hub = isinstance(name_or_folder, str) and HUB_NAME.fullmatch(self.name)
-        if not self._is_local and (os.path.exists(self.name) or not could_be_on_hub):
+        self.commit: str | None = None
+        if os.path.isdir(self.name):
+            if revision is not None:
+                raise ValueError(f"{self.name} is a folder, and only a model on the hub has revisions")
+            self.folder = Path(self.name)
+            return
+        if os.path.exists(self.name) or not (isinstance(name_or_folder, str) and HUB_NAME.fullmatch(self.name)):
             raise ValueError(f"{self.name!r} is not a folder")
+        self._hub = extra("huggingface_hub", f"{self.name} is not a folder, and fetching a model by name")
+        if (config := self._download(CONFIG, revision)) is None:
+            raise ValueError(f"{self.name} is not a folder, and the hub has no {CONFIG} for it")
+        self.folder = config.parent
+        self.commit = self.folder.name  # The hub's cache has a folder for each commit.
 
     def find(self, file: str) -> Path | None:
-        if self._is_local:
-            return path if (path := Path(self.name, file)).is_file() else None
-        hub = extra("huggingface_hub", f"{self.name} is not a folder, and fetching a model by name")
-        try:
-            return Path(hub.hf_hub_download(self.name, file))
-        except hub.errors.EntryNotFoundError:
+        """None only if the checkpoint is known to have no such file."""
+        if self.commit is None:
+            return path if (path := self.folder / file).is_file() else None
+        if self._hub.try_to_load_from_cache(self.name, file, revision=self.commit) is self._hub._CACHED_NO_EXIST:
             return None
-        except (hub.errors.HfHubHTTPError, hub.errors.HFValidationError) as error:
-            reason = str(error).strip().partition("\n")[0]
+        return self._download(file, self.commit)
+
+    def _download(self, file: str, revision: str | None) -> Path | None:
+        try:
+            return Path(self._hub.hf_hub_download(self.name, file, revision=revision))
+        except Exception as error:  # The errors of its HTTP client come through too.
+            is_uncached = isinstance(error, self._hub.errors.LocalEntryNotFoundError)  # Which says only that.
+            cause = error.__cause__ if is_uncached and error.__cause__ else error
+            if self._says_absent(cause):
+                return None
+            reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
             raise ValueError(f"{self.name} is not a folder, and the hub does not give its {file}: {reason}") from None
+
+    def _says_absent(self, error: Any) -> bool:
+        """The hub says what it has not found. A mirror may answer with a bare 404."""
+        errors = self._hub.errors
+        is_about_more = isinstance(error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError)
+        return isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 404 and not is_about_more
 
     def path(self, file: str) -> Path:
         if path := self.find(file):
             return path
-        if self._is_local:
-            raise ValueError(f"{self.name} has no {file}")
-        raise ValueError(f"{self.name} is not a folder, and the hub has no {file} for it or cannot be reached")
+        raise ValueError(f"{self.name} has no {file}")
 
-    def json(self, file: str, *, needed: bool = True) -> dict[str, Any]:
-        path = self.path(file) if needed else self.find(file)
+    def json(self, file: str) -> dict[str, Any]:
+        text = self.path(file).read_bytes()
         try:
-            content = json.loads(path.read_bytes()) if path else {}
+            content = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{file} of {self.name} is not JSON: {error}") from None
         if not isinstance(content, dict):

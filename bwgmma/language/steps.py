@@ -58,12 +58,13 @@ class Project(Step):
     bias: np.ndarray | None
     parameters: int
     residual: str | None = None
+    residual_columns: int = 0  # Unless it is 0, the residual has only so many, which repeat.
     activation: Function = Function.NONE
     pairing: Pairing = Pairing.NONE
     angles: np.ndarray | None = None  # A row for each position.
     rotated: int = 0
     result: Format = BF16
-    cached_from: int = 0  # Unless it is 0, the columns from here on join the layer's cache.
+    cached_from: int | None = None  # The columns from here on join the layer's cache.
 
     def macs(self, tokens: range) -> int:
         return len(tokens) * self.parameters
@@ -106,10 +107,10 @@ class Network:
     embedding: np.ndarray  # [vocabulary, width], as the first step takes it.
     body: tuple[Step, ...]
     final_norm: Quantize
-    head: Project
+    head: tuple[Project, ...]  # The last one gives the logits.
     product: Product
 
     def tasks(self, tokens: range, wanted: int) -> list[Task]:
         """A forward pass, with logits for the last `wanted` tokens."""
-        ending = [Task(self.final_norm, tokens[-wanted:], len(tokens) - wanted), Task(self.head, tokens[-wanted:])]
-        return [Task(step, tokens) for step in self.body] + ending
+        body, last = [Task(step, tokens) for step in self.body], tokens[-wanted:]
+        return [*body, Task(self.final_norm, last, len(tokens) - wanted), *(Task(step, last) for step in self.head)]
