@@ -1,6 +1,11 @@
 """Finding tools, running them, and the cache."""
 
 import dataclasses
+import errno
+import os
+import shlex
+import shutil
+import subprocess
 import sys
 import time
 import uuid
@@ -13,7 +18,7 @@ from bwgmma import DotConfig
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import icarus, process, tools
-from bwgmma.tb.toolchain.cache import cached
+from bwgmma.tb.toolchain.cache import cached, temporary_folder
 
 
 @pytest.fixture
@@ -55,6 +60,52 @@ def test_an_interrupted_build_is_made_again(bare_machine):
         cached("entry", interrupted)
     folder = cached("entry", lambda folder: (folder / "whole").touch())
     assert (folder / "whole").exists() and not (folder / "half").exists()
+
+
+def no_space(*_):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def test_a_full_cache_is_named_and_keeps_nothing_of_the_entry(bare_machine):
+    def make(folder):
+        (folder / "half").touch()
+        process.run([sys.executable, "-c", "print('error', open('/dev/full', 'wb', 0).write(b'x'))"], cwd=folder)
+
+    with pytest.raises(ToolError, match=r"the cache .*cache is full: .* BWGMMA_CACHE"):
+        cached("entry", make)
+    assert not (bare_machine / "cache" / "entry").exists()
+
+
+def test_what_a_tool_wrote_onto_a_full_disk_is_not_trusted(bare_machine, monkeypatch):
+    full = shutil.disk_usage(bare_machine)._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+    with pytest.raises(ToolError, match="is full"):
+        cached("entry", lambda folder: (folder / "cut short").touch())
+    assert not (bare_machine / "cache" / "entry").exists()
+    with pytest.raises(ToolError, match=r"the temporary folder .* is full: .* TMPDIR"), temporary_folder() as folder:
+        pass
+    assert not folder.exists()
+
+
+def test_global_memory_reserves_its_space_where_a_store_would_give_sigbus(command, monkeypatch):
+    np.save("a.npy", np.ones((2, 2), np.float32))
+    monkeypatch.setattr(os, "posix_fallocate", no_space)
+    command.refuses("gemm", "a.npy", "a.npy", "-o", "d.npy", "--backend", "verilator", because="folder is full")
+
+
+def test_a_printed_command_runs_without_an_activated_environment(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", os.defpath)
+    for folder in (tmp_path, os.path.dirname(sys.prefix)):
+        monkeypatch.chdir(folder)
+        done = subprocess.run(process.own_command("--version"), shell=True, capture_output=True, text=True, timeout=60)
+        assert done.stdout.startswith("bwgmma ")
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable))
+    assert shlex.split(process.own_command("sim", "my waves")) == ["bwgmma", "sim", "my waves"]
+
+
+def test_the_tools_folders_can_go_onto_the_path(command):
+    folders = command("tools", "icarus", "verilator", "--path").strip()
+    assert shutil.which("vvp", path=folders) and shutil.which("verilator", path=folders)
 
 
 def test_concurrent_runs_share_one_build(bare_machine):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pyslang
 import pytest
+from amaranth.lib.wiring import In, Out
 
 from bwgmma.cli import builds
 from bwgmma.cli.common import Parser
@@ -16,9 +17,13 @@ from bwgmma.model.builds import PRESETS, UNITS
 from bwgmma.model.config import DotConfig, MmaConfig
 from bwgmma.model.profiles import custom
 from bwgmma.reference.bundle import companions
+from bwgmma.rtl.export import circuits
 from bwgmma.rtl.export.header import described, options_of
+from bwgmma.rtl.lib.block import Block
+from bwgmma.rtl.verilog import export
 from bwgmma.simulator import FULL_CONVERTER
 from bwgmma.tb.designs import design_of
+from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import process, tools
 from bwgmma.tb.toolchain.cache import cached
 
@@ -29,11 +34,12 @@ def modules(text):
 
 @pytest.fixture(scope="module")
 def folder():
-    """Every unit, from a process of its own with another hash seed."""
+    """Every unit, from a process of its own with another hash seed, and with no lowered module in its cache."""
 
     def make(folder):
         command = [sys.executable, "-m", "bwgmma", "verilog", "all", "-o", folder]
-        subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "123"}, check=True, timeout=600)
+        settings = {"PYTHONHASHSEED": "123", "BWGMMA_CACHE": str(folder / "cache")}
+        subprocess.run(command, env=os.environ | settings, check=True, timeout=600)
 
     return cached(f"tests/verilog-{os.environ.get('PYTEST_XDIST_TESTRUNUID', os.getpid())}", make)
 
@@ -47,6 +53,51 @@ def test_each_file_is_reproducible_plain_and_named_after_its_top(folder):
         assert not re.search(r"\binitial\b|^\s*reg [^;]*=|\(\*|\.py", text, re.MULTILINE)
         # Amaranth reads names from bytecode, and in `a, b = ...` finds other ones in each version of Python.
         assert not re.search(r"\$(signal|signature)", text), "assign each signal on a line of its own, or name it"
+
+
+class Adder(Block):
+    def __init__(self, step, *, loops=False):
+        self._step, self._loops = step, loops
+        super().__init__({"x": In(8), "y": Out(8)})
+
+    def build(self, m):
+        m.d.comb += self.y.eq((self.y if self._loops else self.x) + self._step)
+
+
+class Chain(Block):
+    def __init__(self, *steps):
+        self._steps = steps
+        super().__init__({"x": In(8), "y": Out(8)})
+
+    def build(self, m):
+        value = self.x
+        for n, step in enumerate(self._steps):
+            m.submodules[f"adder{n}"] = adder = Adder(step)
+            m.d.comb += adder.x.eq(value)
+            value = adder.y
+        m.d.comb += self.y.eq(value)
+
+
+def test_only_a_changed_module_is_lowered_again_and_the_cache_changes_no_byte(tmp_path, monkeypatch):
+    lower, batches = circuits._lower, []
+    monkeypatch.setattr(circuits, "_lower", lambda some: batches.append(len(some)) or lower(some))
+    export(Chain(1, 2), "first", cache=tmp_path)
+    changed = export(Chain(1, 3), "second", cache=tmp_path)
+    again = export(Chain(1, 3), "second", cache=tmp_path)
+    assert batches == [3, 1]
+    monkeypatch.setattr(circuits, "BYTES_A_WORKER", 1)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2})
+    assert changed == again == export(Chain(1, 3), "second") and batches[2:] == [1, 1, 1]
+
+
+def test_a_cache_that_cannot_be_written_does_not_stop_an_export(tmp_path):
+    (tmp_path / "file").touch()
+    assert modules(export(Adder(1), "adder", cache=tmp_path / "file" / "modules").text) == ["adder"]
+
+
+def test_a_fault_that_lowering_finds_is_reported_with_its_place():
+    with pytest.raises(ToolError, match=r"(?s)CombinationalCycle.*test_verilog.py"):
+        export(Adder(1, loops=True), "adder")
 
 
 def test_all_files_compile_together_with_a_second_prefix(folder, command):

@@ -77,7 +77,7 @@ def _tasks(options: common.Options) -> list[suite.Task]:
         if options.sim and options.sim not in BENCHES[name].simulators:
             raise ValueError(f"the testbench {name} runs on {' and '.join(BENCHES[name].simulators)} only")
     return [
-        suite.Task(BENCHES[name], simulator, seed, options.waves)
+        suite.Task(BENCHES[name], simulator, seed, options.waves, is_brief=len(seeds) == 1)
         for seed in seeds
         for name in names
         for simulator in BENCHES[name].simulators

@@ -11,8 +11,6 @@ from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.sim.launch import Probes
 from bwgmma.tb.toolchain import process
 
-WORKERS = 2
-
 
 @dataclass(frozen=True)
 class Task:
@@ -20,6 +18,7 @@ class Task:
     simulator: str
     seed: int
     waves: Path | None = None
+    is_brief: bool = False  # No other seed will share its builds.
 
     def __str__(self) -> str:
         return f"{self.bench.name} on {self.simulator}"
@@ -58,7 +57,7 @@ def outcomes(pool: Executor, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outc
 
 
 def perform(task: Task) -> Outcome:
-    run = Run(task.bench.name, task.simulator, task.seed, Probes(task.waves), is_brief=True)
+    run = Run(task.bench.name, task.simulator, task.seed, Probes(task.waves), is_brief=task.is_brief)
     start, is_broken = time.monotonic(), False
     try:
         execute(task.bench, run)

@@ -3,9 +3,7 @@
 import argparse
 import contextlib
 import os
-import shlex
 import socket
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
 from functools import cache
@@ -44,8 +42,7 @@ def _connected(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
-        install = shlex.join([sys.executable, "-m", "pip", "install", "bwgmma[cluster]"])
-        raise ToolError(f"--cluster needs Dask: {install}") from None
+        raise ToolError(f"--cluster needs Dask: {process.install_command('cluster')}") from None
     if not address:  # Dask would start a cluster of its own.
         raise ValueError("--cluster needs a scheduler's address, such as tcp://HOST:8786")
     try:

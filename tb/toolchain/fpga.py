@@ -37,7 +37,7 @@ def place_and_route(design: Design, target_mhz: float, seed: int = 1) -> Placeme
     try:
         release = version(NEXTPNR)
     except PackageNotFoundError:
-        raise ToolError(f"placing and routing needs the Python package {NEXTPNR}, which is the extra `fpga`") from None
+        raise ToolError(f"placing and routing needs {NEXTPNR}: {process.install_command('fpga')}") from None
     yosys = tools.find(tools.YOSYS)
 
     def synthesise(folder: Path) -> None:

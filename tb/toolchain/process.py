@@ -56,6 +56,11 @@ def own_command(*words: str | Path) -> str:
     return shlex.join(map(str, [*start, *words]))
 
 
+def install_command(extra: str) -> str:
+    """The command that adds one of bwgmma's extras to this environment."""
+    return shlex.join([sys.executable, "-m", "pip", "install", f"bwgmma[{extra}]"])
+
+
 def run(
     command: Sequence[str | Path],
     *,
