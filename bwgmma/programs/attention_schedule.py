@@ -90,11 +90,6 @@ class Attention(Job):
         self.head = self.key_head = self.top = self.loaded = self.q_loaded = 0
         self.head_rows = self.queries + (STRIP - 1) & -STRIP
         self.begins_band = 1
-        # The planning comes first, since no instruction is issued while the program is still arriving.
-        self.tile.set_c_format(SUM_FORMAT)
-        self.tile.set_store_stride(self.out_stride)
-        self.tile.set_boost(1)
-        self._set_scale()
         while True:
             if self.batch:
                 self._find_step()
@@ -113,6 +108,13 @@ class Attention(Job):
                 self._late_softmax()
             self._owe_product()
             self._pass_step()
+
+    def _set_constants(self) -> None:
+        """These settings never change. They follow a load of Q, so that they do not delay the job's first loads."""
+        self.tile.set_c_format(SUM_FORMAT)
+        self.tile.set_store_stride(self.out_stride)
+        self.tile.set_boost(1)
+        self._set_scale()
 
     def _set_scale(self) -> None:
         self.tile.set_scale(self.scale)
@@ -189,13 +191,12 @@ class Attention(Job):
         while self.kept < self.keys and self.kept_bytes <= room:
             self.kept += self.block
             self.kept_bytes += self.block_bytes
-        self.single_at = SMEM_BASE
         if self.kept < self.span:
             self.kept = max(self.kept - (self.block << 1), 0)
             self.kept_bytes = max(self.kept_bytes - (self.block_bytes << 1), 0)
-            self.ring_at = SMEM_BASE + self.kept_bytes
-            self.ring_toggle = self.ring_at ^ self.ring_at + self.block_bytes if self.block_bytes <= room else 0
-        self.kept_end_at = SMEM_BASE + self.kept_bytes
+        self.single_at = SMEM_BASE
+        self.ring_at = self.kept_end_at = self.single_at + self.kept_bytes
+        self.ring_toggle = self.ring_at ^ self.ring_at + self.block_bytes if self.block_bytes <= room else 0
 
     def _reach(self, end: int) -> int:
         """The keys that the queries before `end` see. Without any they get one, masked, for the sake of their zeros."""
@@ -318,8 +319,9 @@ class Attention(Job):
             self.k += self.k_head_stride
             self.v += self.v_head_stride
             self.kept_end_at += self.kept_bytes
-            if self.kept < self.keys or self.kept_end_at > SMEM_BASE + self.smem_bytes:
-                self.kept_end_at = SMEM_BASE + self.kept_bytes
+            start = SMEM_BASE
+            if self.kept < self.keys or self.kept_end_at > start + self.smem_bytes:
+                self.kept_end_at = start + self.kept_bytes
         if rarely(self.head == self.heads):
             self.batch -= 1
             self.q += self.q_batch_stride - self.q_head_stride * self.heads
@@ -344,6 +346,7 @@ class Attention(Job):
                 self.q_loaded = self.row + STRIP
             if rarely(self.most_heads):
                 self._load_other_heads(self.q_at, TILE_K, self.q, self.q_head_stride, self.q_shape)
+            self._set_constants()
         self.tile.set_a_format(self.q_format)
         self.tile.set_b_format(self.k_format)
         self.tile.set_b_transposed(1)
@@ -531,7 +534,7 @@ class Attention(Job):
             row_bytes = min(left, self.stored_bytes)
             columns = pieces(row_bytes >> self.out_log, STRIP_LOG)
             self.tile.normalize(out, self.owed_p, columns)
-            if rarely(self.out_bf16):
+            if rarely(self.out_log != 2):  # BF16. The record's own field has given up its register.
                 self.tile.set_vector_columns(row_bytes >> 1)
                 self.tile.vector_map(out, out, NARROW)
             block = shape(STRIP, columns << STRIP_LOG << self.out_log)
@@ -578,6 +581,7 @@ class Attention(Job):
         self._describe_v()
         self.tile.set_steps(1)
         self.tile.set_columns(1)
+        block = shape(TILE_K, FRAGMENT)
         column = 0
         while column < self.out_tiles:
             out = self.owed_out + (column << C_LOG)
@@ -587,9 +591,9 @@ class Attention(Job):
                 p = self.owed_p + STATE_BYTES + (key << STRIP_LOG)
                 b = self.single_at = self.single_at ^ 1 << OPERAND_LOG
                 self.tile.set_extent(shape(min(self.v_keys - key, TILE_K), min(self.value_size - offset, FRAGMENT)))
-                self.tile.load_tiles(b, self.owed_v + self.v_stride * key + offset, shape(TILE_K, FRAGMENT))
+                self.tile.load_tiles(b, self.owed_v + self.v_stride * key + offset, block)
                 if key < self.v_unseen:
-                    self._clear_v(b, min(self.v_unseen - key, TILE_K), shape(TILE_K, FRAGMENT))
+                    self._clear_v(b, min(self.v_unseen - key, TILE_K), block)
                     self.tile.set_load_stride(self.v_stride)
                 if self.owed_start | key:
                     self.tile.multiply_tiles(p, b, out)
