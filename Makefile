@@ -136,7 +136,7 @@ $(RUNTIME): requirements.lock pyproject.toml
 	@if $(PYTHON) -m pip --help 2>/dev/null | grep -q -e '--python <'; then pip="$(PYTHON) -m pip --python $(BIN)/python"; \
 	elif $(BIN)/python -m ensurepip --default-pip >/dev/null 2>&1; then pip="$(BIN)/python -m pip"; \
 	else echo "$(PYTHON) has neither ensurepip nor pip: install python3-venv" >&2; exit 1; fi; \
-	$$pip $(INSTALL) --no-compile --constraint requirements.lock pip --editable .
+	PIP_COMPILE=0 $$pip $(INSTALL) --constraint requirements.lock pip --editable .
 	@touch $@
 
 # The tools for testing, linting and plotting, which `make sim` need not wait for.

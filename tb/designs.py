@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import threading
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -11,12 +12,15 @@ from bwgmma.model.builds import UnitConfig
 from bwgmma.rtl.export.design import Design
 from bwgmma.tb.toolchain.cache import cache_root, cached, digest
 
+_generating = threading.Lock()  # Units that are generated at once would each lower the modules that they share.
+
 
 def design_of(config: UnitConfig) -> Design:
     def make(folder: Path) -> None:
         from bwgmma.rtl.verilog import generate
 
-        design = generate(config, cache=module_cache())
+        with _generating:
+            design = generate(config, cache=module_cache())
         (folder / "design.json").write_text(json.dumps(dataclasses.asdict(design)))
 
     folder = cached(f"verilog/{config.unit}-{digest(config, _generator())}", make)

@@ -138,7 +138,7 @@ def test_a_silent_program_is_stopped():
 
 
 def test_what_is_never_used_is_deleted_after_an_install(bare_machine, monkeypatch):
-    async def install(packages, prefix):
+    async def install(packages, prefix, left_out):
         for name in ("bin/tool", "bin/python3", "share/locale/archive"):
             (prefix / name).parent.mkdir(parents=True, exist_ok=True)
             (prefix / name).touch()
@@ -147,6 +147,11 @@ def test_what_is_never_used_is_deleted_after_an_install(bare_machine, monkeypatc
     monkeypatch.setattr(tools, "_install", install)
     prefix = tools.conda_environment("tool", ("tool==1",), "tool is missing", ("bin/python*", "*/locale"))
     assert [path.name for path in prefix.glob("*/*")] == ["tool"]
+
+
+def test_what_only_a_left_out_package_needs_is_not_fetched():
+    needs = {"tool": ["python", "libz >=1.3", "__glibc >=2.17"], "libz": ["libgcc"], "libgcc": [], "tk": ["libz"]}
+    assert tools._reached(["tool==1"], needs) == {"tool", "libz", "libgcc"}
 
 
 def test_an_icarus_build_that_was_cut_short_is_not_cached(monkeypatch):

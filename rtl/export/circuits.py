@@ -12,7 +12,6 @@ import os
 import pickle
 import subprocess
 import sys
-import threading
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +25,6 @@ from bwgmma.rtl.export import lowering
 from bwgmma.rtl.export.errors import ToolError
 
 BYTES_A_WORKER = 500_000  # Less than this does not repay the start of a process.
-_lowering = threading.Lock()  # Units that are exported at once would each lower the modules that they share.
 
 
 def frozen(fragment: Any, ports: dict[str, Any]) -> bytes:
@@ -49,14 +47,13 @@ def lowered(circuits: Sequence[bytes], cache: Path | None) -> list[str]:
     """The RTLIL of each frozen circuit."""
     method = Path(lowering.__file__).read_bytes() + version("amaranth").encode()
     names = {each: f"{hashlib.sha256(method + each).hexdigest()[:32]}.il" for each in circuits}
-    with _lowering:
-        known = {each: (cache / name).read_text() for each, name in names.items() if cache and (cache / name).exists()}
-        shares = _shares([each for each in names if each not in known])
-        with ThreadPoolExecutor(max(len(shares), 1)) as pool:
-            for each, text in zip(itertools.chain(*shares), itertools.chain(*pool.map(_lower, shares)), strict=True):
-                known[each] = text
-                if cache:
-                    _keep(cache / names[each], text)
+    known = {each: (cache / name).read_text() for each, name in names.items() if cache and (cache / name).exists()}
+    shares = _shares([each for each in names if each not in known])
+    with ThreadPoolExecutor(max(len(shares), 1)) as pool:
+        for each, text in zip(itertools.chain(*shares), itertools.chain(*pool.map(_lower, shares)), strict=True):
+            known[each] = text
+            if cache:
+                _keep(cache / names[each], text)
     return [known[each] for each in circuits]
 
 

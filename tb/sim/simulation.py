@@ -17,9 +17,10 @@ from bwgmma.tb.sim.launch import Launch, Probes, complaint
 from bwgmma.tb.sim.traffic import Traffic
 from bwgmma.tb.toolchain import process
 from bwgmma.tb.toolchain.cache import temporary_folder
-from bwgmma.tb.toolchain.verilator import UNIFORM_POWER_UPS
+from bwgmma.tb.toolchain.verilator import UNIFORM_POWER_UPS, power_up_arguments
 
 HARNESS = Path(__file__).with_name("harness.cpp")
+SEEDS_FOR_ASSIGNED_X = 12  # It follows the seed alone, and one such bit then hides once in 4,096 times.
 
 
 class Simulation:
@@ -78,13 +79,16 @@ class Simulation:
 
     def refuse_hidden_x(self) -> None:
         """Verilator makes an X a random number, which looks like a wrong result. With others, the result changes."""
-        for power_up in UNIFORM_POWER_UPS if self._launch.simulator == "verilator" else ():
+        if self._launch.simulator != "verilator":
+            return
+        seeds = [power_up_arguments(seed) for seed in range(SEEDS_FOR_ASSIGNED_X * self.design.foreign)]
+        for power_up in [*([each] for each in UNIFORM_POWER_UPS), *seeds]:
             with temporary_folder() as folder:
-                self._play(folder, [power_up])
+                self._play(folder, power_up)
                 again = load_ports(folder, self.design.outputs, OUTPUT_STREAM)
             for name, values in self._outputs.items():
                 if len(changed := np.flatnonzero((values != again[name]).any(axis=1))):
-                    cause = f"{name} has X bits: it depends on the values that registers have at power-up"
+                    cause = f"{name} has X bits: a register lacks a reset, or the design assigns X"
                     raise SimulationError(f"{self._launch}: at cycle {self.output_cycles[changed[0]]}, {cause}")
 
     def _play(self, folder: Path, plusargs: Sequence[str] = ()) -> int:
