@@ -8,7 +8,6 @@ import numpy as np
 
 from bwgmma import float64
 from bwgmma.arguments import one_of
-from bwgmma.files.atomic import whole_file
 from bwgmma.model.config import TILE_K
 from bwgmma.model.formats import Format
 from bwgmma.model.profiles import GPUS, PROFILES
@@ -49,11 +48,6 @@ def plot_type(path: Path) -> str:
     except ImportError:
         raise ToolError("a plot needs the Python package matplotlib, which is the extra `plot`") from None
     return one_of(f"the type of {path}", path.suffix[1:].lower() or "png", FigureCanvasBase.get_supported_filetypes())
-
-
-def plot_errors(table: Mapping[int, Mapping[str, float]], path: Path, title: str) -> None:
-    with whole_file(path) as file:
-        file.write(plot_of(table, plot_type(path), title))
 
 
 def plot_of(table: Mapping[int, Mapping[str, float]], kind: str, title: str) -> bytes:

@@ -100,6 +100,7 @@ def test_softmax_keeps_a_long_row_and_warns_of_a_chosen_format_that_loses_it(com
         ("softmax many.npz:huge -o p.npy", "beyond the range of float32"),
         ("softmax a.npy -o p.npy --scale -1", "positive normal"),
         ("convert a.npy -o y.npy --rounding stochastic", "exactly one of random and seed"),
+        ("convert many.npz:inf -o y.npy --to e2m1", "--saturate all"),
         ("convert a.npy -o y.npy --from e4m3", "leave out --from"),
         ("verilog dot --lanes 2", "--lanes is not a parameter of dot"),
         ("verilog softmax --lanes 17 -o out", "from 1 to 16"),
@@ -112,7 +113,7 @@ def test_softmax_keeps_a_long_row_and_warns_of_a_chosen_format_that_loses_it(com
     ],
 )
 def test_bad_input_gets_one_sentence_and_no_file(command, matrices, words, cause):
-    np.savez("many.npz", empty=np.zeros((0, 3)), text=["a"], cube=np.zeros((2, 2, 2)), huge=[1e300])
+    np.savez("many.npz", empty=np.zeros((0, 3)), text=["a"], cube=np.zeros((2, 2, 2)), huge=[1e300], inf=[np.inf])
     command.refuses(*words.split(), because=cause)
 
 

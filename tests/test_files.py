@@ -104,7 +104,7 @@ def test_csv_as_people_save_it(text):
         ("x.csv", "1.234;2,5\n", "one decimal mark"),
         ("x.csv", '"1,234",5\n', "fraction or thousands"),
         ("x.csv", "0,1,2\n0.5,1.5,2.5\n", "column numbers"),
-        ("x.csv", "a,b,c\n1,2,\n", "has a heading but no values"),
+        ("x.csv", "a,b,c\n1,2,\n", "'c' has a heading but no values"),
         ("x.csv", ",a,b\n7,1.5,2.5\n", "row labels"),
         ("x.csv", "1,2\n".encode("utf-16"), "not UTF-8"),
         ("x.npy", npy(X)[:-1], "cut short"),

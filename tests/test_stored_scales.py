@@ -203,6 +203,21 @@ def test_attention_keeps_codes_that_have_one_scale(command):
     assert "quantised" not in command.err
 
 
+@pytest.mark.parametrize("suffix", ["npy", "csv"])
+def test_a_format_that_names_codes_does_not_round_their_values_again(command, rng, suffix):
+    np.save("x.npy", x := rng.standard_normal((4, 8), np.float32) / 1e6)
+    command("convert", "x.npy", "--recipe", "rowwise", "-o", f"v.{suffix}", "--scales", "s.csv")
+    command("attention", "x.npy", "x.npy", f"v.{suffix}", "--v-format", "e4m3", "--v-scales", "s.csv", "-o", "o.npy")
+    assert distance(np.load("o.npy")[0], x.mean(0)) < 0.1
+
+
+def test_a_scaled_file_may_be_replaced_by_its_successor(command):
+    np.save("x.npy", np.eye(2) / 3)
+    for source, recipe in (("x.npy", "tensor"), ("y.npz", "rowwise")):
+        command("convert", source, "--recipe", recipe, "-o", "y.npz")
+    np.testing.assert_allclose(files.read("y.npz").astype(float) * np.load("y.npz")["y_scale"], np.eye(2) / 3, 1e-6)
+
+
 def test_a_bias_has_its_scale(command):
     np.save("eye.npy", np.eye(2))
     save("b.safetensors", {"b": np.array([2, 4], E4M3.dtype), "b_scale": np.float32(0.25)})

@@ -48,7 +48,9 @@ def run(options: common.Options) -> None:
     So are codes with more than one scale, once those are applied.
     """
     inputs = Inputs(options)
-    stored, (q_scale, k_scale, v_scale) = zip(*(in_one_scale(inputs, options, name) for name in "qkv"), strict=True)
+    stored, wanted, (q_scale, k_scale, v_scale) = zip(
+        *(in_one_scale(inputs, options, name) for name in "qkv"), strict=True
+    )
     inputs.count("the result", shape := attention_shape(*(each.shape for each in stored)))
     profile, backend = profile_of(options.profile), common.backend_for(options)
     scale = softmax_scale(stored[0].shape[-1] ** -0.5 if options.scale is None else options.scale)
@@ -65,7 +67,9 @@ def run(options: common.Options) -> None:
     common.add_trace_to(outputs, options)
     outputs.check()
 
-    q, k, v = (operand_from(options, *each, NOT_FP8) for each in zip("qkv", view.without_hidden(*stored), strict=True))
+    q, k, v = (
+        operand_from(options, *each, NOT_FP8) for each in zip("qkv", view.without_hidden(*stored), wanted, strict=True)
+    )
     note_scales(options, q=q, k=k, v=v)
     settings = sight | {"block": options.block, "profile": profile, "backend": backend}
     out = scaled_attention(q, k, v, scale, np.float32, **settings)

@@ -69,7 +69,7 @@ def add_trace(parser: Parser) -> None:
 
 def add_trace_to(outputs: Outputs, options: Options) -> None:
     if options.trace and options.backend == Model.name:
-        raise ValueError("--trace needs an RTL backend: the model counts no cycles")
+        raise ValueError("--trace needs an RTL backend: the golden model counts no cycles")
     if options.trace:
         outputs.add_file("the trace", options.trace)
 
@@ -79,7 +79,7 @@ def backend_for(options: Options) -> Backend:
         return Model() if options.backend == Model.name else Simulator(options.backend)
     if options.backend == Model.name:
         if timing_of(options.memory, options.latency) != IDEAL:
-            raise ValueError("--memory and --latency need an RTL backend: the model counts no cycles")
+            raise ValueError("--memory and --latency need an RTL backend: the golden model counts no cycles")
         return Model()
     return Simulator(
         options.backend,

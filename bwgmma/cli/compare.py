@@ -30,15 +30,17 @@ def run(options: common.Options) -> None:
     """
     inputs = Inputs(options)
     # One scale for a whole operand changes no relative error.
-    a_stored, b_stored = (in_one_scale(inputs, options, name)[0] for name in "ab")
-    inputs.count("the result", product_shape(a_stored.shape, b_stored.shape))
+    left, right = (in_one_scale(inputs, options, name) for name in "ab")
+    inputs.count("the result", product_shape(left.values.shape, right.values.shape))
     outputs, kind = inputs.outputs(), options.plot and plot_type(options.plot)
     if options.plot:
         outputs.add_file("the plot", options.plot)
     outputs.check()
 
-    a = operand_from(options, "a", a_stored)
-    b = operand_from(options, "b", b_stored.reshape(-1, 1) if b_stored.ndim == 1 else b_stored)
+    a = operand_from(options, "a", left.values, left.wanted)
+    b = operand_from(
+        options, "b", right.values.reshape(-1, 1) if right.values.ndim == 1 else right.values, right.wanted
+    )
     check_kinds(options, a, b)
     note_scales(options, a=a, b=b)
     profiles = options.profile or profiles_for(a.fmt, b.fmt) or ["exact"]

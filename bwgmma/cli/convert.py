@@ -64,6 +64,9 @@ def run(options: common.Options) -> None:
     inputs, fmt = Inputs(options), FORMATS[options.to]
     x = _numbers(inputs, options)
     inputs.count("the result", x.shape)
+    has_nowhere_for_inf = fmt.nan_code is None and options.saturate != "all" and not (options.recipe or options.mx)
+    if has_nowhere_for_inf and count_of(np.isinf, x):
+        raise ValueError(f"{options.x} holds Inf, which {fmt.name} lacks; --saturate all makes it the largest number")
     # CSV has no types, so whole numbers of any type will do for the random words.
     random = options.random and arguments.integers(options.random, inputs.read(options.random), np.dtype(np.uint32))
     scale = options.scale and _scale(inputs, options, x)

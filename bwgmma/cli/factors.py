@@ -10,7 +10,7 @@ from bwgmma import checkpoints, files
 from bwgmma.checkpoints import ScaledTensor
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, as_floats, as_powers_of_two, holds_codes, without_float64
-from bwgmma.cli.operands import check_kinds, keeps_codes, operand_from
+from bwgmma.cli.operands import check_kinds, operand_from
 from bwgmma.cli.tensors import Tensor, as_number
 from bwgmma.epilogue import fp32_scales
 from bwgmma.model.formats import E4M3, FP32, SCALE_DTYPE, format_of
@@ -29,6 +29,7 @@ class Stored:
     """An operand as its files give it."""
 
     values: np.ndarray
+    wanted: str | None  # The format that the user names for it.
     scales: np.ndarray | None = None
     scale: float = 1.0
     recipe: str | None = None  # Of the scales that lay beside it.
@@ -65,13 +66,14 @@ def _read_factor(tensor: Tensor, options: common.Options) -> Stored:
     axis = -1 if tensor.name == "a" or is_transposed or values.ndim < 2 else -2
     scales = tensor.scales(values)
     if tensor.named_scales and len(scales) == 1 and as_number(tensor.named_scales) is None:
-        stored = Stored(values, _named_scales(tensor, options, *scales.values(), values.shape[axis:][:1]))
+        [named] = scales.values()
+        stored = Stored(values, tensor.fmt, _named_scales(tensor, options, named, _length(values, axis)))
     elif isinstance(found := tensor.with_scales(values, scales), ScaledTensor):
         if tensor.named_scales and len(scales) > 1 and options.scale != 1:
             raise ValueError(f"{tensor.location} has a second scale, which applies by itself; leave out --scale")
         stored = _in_a_recipe(tensor, found, axis, is_weight)
     else:
-        stored = Stored(values)
+        stored = Stored(values, tensor.fmt)
     if not is_transposed:
         if is_weight and axis == -2 and values.shape[-1] == values.shape[-2]:
             common.note(f"{tensor.location}: read as [K, N]; {TRANSPOSED_HINT}")
@@ -86,10 +88,11 @@ def _in_a_recipe(tensor: Tensor, found: ScaledTensor, axis: int, is_weight: bool
     is_across = whole is not None and whole.axis not in (None, axis)
     if axis == -2 and (found.input_scales is not None or (is_weight and is_across)):
         raise ValueError(f"{tensor.location}: its scales are for a sum over its last axis; {TRANSPOSED_HINT}")
-    if whole and not is_across and keeps_codes(tensor, found):
-        return Stored(whole.codes, whole.scales, whole.scale, whole.recipe, found.input_scales)
-    common.note(f"{tensor.location}: no recipe for this product holds its scales, so the host applied them")
-    return Stored(dataclasses.replace(found, input_scales=None).dequantize(), input_scales=found.input_scales)
+    if whole and not is_across and not tensor.wide_format:
+        return Stored(whole.codes, tensor.fmt, whole.scales, whole.scale, whole.recipe, found.input_scales)
+    common.note(f"{tensor.location}: the host applied its scales, since the tile cannot in this product")
+    numbers = dataclasses.replace(found, input_scales=None).dequantize()
+    return Stored(numbers, tensor.wide_format, input_scales=found.input_scales)
 
 
 def _smoothed(options: common.Options, name: str, stored: Stored, input_scales: np.ndarray | None) -> Stored:
@@ -102,17 +105,22 @@ def _smoothed(options: common.Options, name: str, stored: Stored, input_scales: 
         raise ValueError(f"the other operand scales {name.upper()} before it is rounded, so leave out --{name}-scales")
     values = as_floats(getattr(options, name), stored.values, None, f"--{name}-format")
     values = stored.numbers() if stored.recipe else values
+    wanted = stored.wanted if stored.values.itemsize > 1 else None  # Otherwise it only named the codes.
     with np.errstate(all="ignore"):
-        return Stored(values * (input_scales if axis == -1 else input_scales[:, None]))
+        return Stored(values * (input_scales if axis == -1 else input_scales[:, None]), wanted)
 
 
-def _named_scales(tensor: Tensor, options: common.Options, stored: np.ndarray, summed: tuple[int, ...]) -> np.ndarray:
+def _length(values: np.ndarray, axis: int) -> int:
+    return values.shape[axis] if values.ndim > 1 else values.size
+
+
+def _named_scales(tensor: Tensor, options: common.Options, stored: np.ndarray, length: int) -> np.ndarray:
     """Bytes are E8M0 in MX's blocks of 32. In blocks of 16 they may be NVFP4's E4M3 too."""
     if stored.itemsize > 1 or not holds_codes(stored):
         return stored
-    count = stored.shape[-2 if tensor.name == "b" and stored.ndim > 1 and not options.b_transposed else -1 :][:1]
-    in_mx, in_nvfp4 = ([-(-size // block) for size in summed] for block in NARROW_SCALES.values())
-    if not options.recipe and not options.sparse and list(count) == in_nvfp4 != in_mx:
+    count = _length(stored, -1 if tensor.name == "a" or options.b_transposed else -2)
+    in_mx, in_nvfp4 = (-(-length // NARROW_SCALES[dtype]) for dtype in (SCALE_DTYPE, E4M3.dtype))
+    if not options.recipe and not options.sparse and count == in_nvfp4 != in_mx:
         raise ValueError(
             f"{tensor.named_scales} holds bytes for blocks of 16, and does not say of which format; "
             "--recipe nvfp4 reads them as E4M3, and --recipe mxfp4 as E8M0"
@@ -136,9 +144,9 @@ def factors_from(options: common.Options, a: Stored, b: Stored) -> tuple[Scaled,
 
 def _scaled(options: common.Options, name: str, stored: Stored, recipe: str | None) -> Scaled:
     location, values = getattr(options, name), stored.values
-    is_free = stored.scales is None and not getattr(options, f"{name}_format")
+    is_free = stored.scales is None and not stored.wanted
     if not (recipe and is_free and values.itemsize > 1):
-        return Scaled(operand_from(options, name, values), stored.scales, stored.scale)
+        return Scaled(operand_from(options, name, values, stored.wanted), stored.scales, stored.scale)
     values = as_floats(location, values, None, f"--{name}-format")
     found = quantize(values, recipe=recipe, axis=-2 if name == "b" and values.ndim > 1 else -1)
     fmt = format_of(found.codes.dtype)

@@ -12,6 +12,7 @@ import numpy as np
 
 from bwgmma import arguments, files
 from bwgmma.cli.common import Options, Parser, note
+from bwgmma.files.archives import Member
 from bwgmma.files.csv import TableOptions
 from bwgmma.files.outputs import Outputs, is_same_file
 from bwgmma.model.formats import FORMATS, FP64, SCALE_DTYPE
@@ -125,6 +126,11 @@ class Inputs:
         if not values.size:
             raise ValueError(f"{location} holds no values: its shape is {values.shape}")
         return arguments.array(location, values)
+
+    def read_beside(self, member: Member, name: str) -> np.ndarray:
+        """Another array of the member's archive or checkpoint, which counts as a part of that input."""
+        values = files.read(f"{member.places[name]}:{name}", check_shape=lambda shape: self.count(name, shape))
+        return arguments.array(name, values)
 
     def read_scales(self, location: str) -> np.ndarray:
         """Bytes are E8M0 codes. Numbers must be powers of two, unless the file says that they are E4M3."""

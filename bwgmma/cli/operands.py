@@ -1,6 +1,7 @@
 """Operands of products as the command line reads them, and the error of a result."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,27 +16,34 @@ from bwgmma.operands import operand
 from bwgmma.quantized import Operand
 
 
-def in_one_scale(inputs: Inputs, options: common.Options, name: str) -> tuple[np.ndarray, float]:
-    """An operand's codes and their one positive scale. Any other scales are applied on the host."""
+class Given(NamedTuple):
+    """An operand that is `values * scale`, and the format that the user wants for it."""
+
+    values: np.ndarray
+    wanted: str | None
+    scale: float = 1.0
+
+
+def in_one_scale(inputs: Inputs, options: common.Options, name: str) -> Given:
+    """Codes are kept if they have one positive scale. Any other scales are applied on the host."""
     tensor = Tensor.of(inputs, options, name)
     if not isinstance(found := tensor.read(), ScaledTensor):
-        return found, 1.0
+        return Given(found, tensor.fmt)
     whole = found.quantized
-    if whole and whole.scales is None and whole.scale > 0 and found.input_scales is None and keeps_codes(tensor, found):
-        return whole.codes, whole.scale
-    return found.dequantize(), 1.0
-
-
-def keeps_codes(tensor: Tensor, found: ScaledTensor) -> bool:
-    """Another format that the user names is for the numbers that the codes stand for."""
-    return tensor.fmt in (None, common.format_name(found.codes))
+    if whole and whole.scales is None and whole.scale > 0 and found.input_scales is None:
+        return Given(whole.codes, tensor.fmt, whole.scale)
+    return Given(found.dequantize(), tensor.wide_format)
 
 
 def operand_from(
-    options: common.Options, name: str, stored: np.ndarray, quantised: Collection[Format] = (FP32, FP64)
+    options: common.Options,
+    name: str,
+    stored: np.ndarray,
+    wanted: str | None,
+    quantised: Collection[Format] = (FP32, FP64),
 ) -> Operand:
     """Numbers in one of the formats `quantised` go to E4M3, unless the user names a format for them."""
-    location, wanted, option = getattr(options, name), getattr(options, f"{name}_format"), f"--{name}-format"
+    location, option = getattr(options, name), f"--{name}-format"
     target = None if wanted is None else FORMATS[wanted]
     is_integer = target.is_integer if target else stored.dtype == np.int8 and FORMATS["int8"] not in quantised
     values = stored if is_integer else as_floats(location, stored, wanted, option)

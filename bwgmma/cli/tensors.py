@@ -64,6 +64,11 @@ class Tensor:
         described = (getattr(options, f"{name}_{each}") for each in ("format", "packed", "scales"))
         return cls(inputs, name, location or getattr(options, name), *described)
 
+    @property
+    def wide_format(self) -> str | None:
+        """The format to round to once the host has applied scales. A narrow one only named the codes."""
+        return self.fmt if self.fmt and FORMATS[self.fmt].bits > 8 else None
+
     def read(self) -> np.ndarray | ScaledTensor:
         stored = self.stored()
         return self.with_scales(stored, self.scales(stored))
@@ -106,13 +111,12 @@ class Tensor:
         first = checkpoints.scale_name(member.name if member else self.name)
         if (number := as_number(self.named_scales)) is not None:
             return {} if number == 1 else {first: np.array(number)}
-        beside = self._beside(member, stored) if member else []
-        found = {name: self.inputs.read(f"{member.places[name]}:{name}") for name in beside} if member else {}
+        found = {name: self.inputs.read_beside(member, name) for name in self._beside(member, stored)} if member else {}
         if self.named_scales:
             found[first] = self.inputs.read(self.named_scales)
             named = files.member(self.named_scales)
             if named and (second := f"{named.name}_2") in named.places and named.name.endswith(checkpoints.SCALE):
-                found[f"{first}_2"] = self.inputs.read(f"{named.places[second]}:{second}")
+                found[f"{first}_2"] = self.inputs.read_beside(named, second)
         return found
 
     def _beside(self, member: Member, stored: np.ndarray) -> list[str]:
@@ -162,7 +166,10 @@ class Tensor:
         except (ValueError, TypeError) as error:
             raise self._refusal(str(error)) from None
         assert found is not None
-        as_unpacked = f", and unpacked to {common.format_name(found.codes)}" * (found.codes.size > stored.size)
+        held = common.format_name(found.codes)
+        if self.fmt not in (held, self.wide_format) and found.codes.itemsize == 1:
+            raise ValueError(f"{self.location} holds {held} codes with scales; leave out {_format_option(self.name)}")
+        as_unpacked = f", and unpacked to {held}" * (found.codes.size > stored.size)
         if not self.named_scales or len(scales) > 1:
             used = " and ".join(each for each in scales if not each.endswith("_shape"))
             common.note(f"{self.location}: scaled by {used}{as_unpacked}")

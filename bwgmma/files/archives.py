@@ -33,7 +33,7 @@ class Member:
     def block_sizes(self) -> list[int]:
         """Those that the checkpoint's configuration states."""
         config = self.path.with_name("config.json")
-        if not self.is_safetensors or not config.is_file():
+        if not (self.is_safetensors and checkpoints.is_weight(self.name) and config.is_file()):
             return []
         return checkpoints.stated_block_sizes(_json_object(config).get("quantization_config"))
 

@@ -22,7 +22,7 @@ LARGEST_FILE = 2**28
 MOST_FILLED = 2**20  # Values up to which short empty rows may fill a table that has fewer bytes.
 WIDE = 1000  # Rows of so many cells count as equally wide, since only the start of a long one is looked at.
 NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)|true|false", re.I | re.ASCII)
-LIKE_A_VALUE = re.compile(r"^([^\w\n]*(\d|$)|err:)", re.I | re.MULTILINE)  # Such as $1.50, 1 234 or a dash.
+LIKE_A_VALUE = re.compile(r"^([^\w\n]*\d|err:)", re.I | re.MULTILINE)  # Such as $1.50 or 1 234.
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 FRACTION = r"[+-]?\d+,\d+(e[+-]?\d+)?"
 FRACTIONS = re.compile(rf"\s*{FRACTION}(,{FRACTION})*\s*", re.I)
@@ -128,9 +128,11 @@ class _Table:
             return True
         if any(map(NUMBER.fullmatch, row.cells)) or all(map(_is_missing, row.cells)):
             return False
-        is_second_of_one_column = self._titles and len(row.cells) == 1 and re.search(r"\d", row.text)
-        if is_second_of_one_column or any(x and (_is_missing(x) or LIKE_A_VALUE.search(x)) for x in row.cells):
-            self._skip(_trimmed(row.cells), self._heading_or_data(row.line, self._titles))
+        cells = _trimmed(row.cells)
+        is_dashes = not re.search(r"\w", "".join(cells[1:] or cells))
+        is_bad_value = self._titles and len(row.cells) == 1 and re.search(r"\d", row.text)
+        if is_dashes or is_bad_value or any(x and (_is_missing(x) or LIKE_A_VALUE.search(x)) for x in cells):
+            self._skip(cells, self._heading_or_data(row.line, self._titles))
         elif not any(row.cells[self._options.label_columns or 0 :]):
             self._skip(row.cells, self._heading_or_data(row.line, self._titles))
         return True
@@ -280,9 +282,10 @@ class _Table:
                 and _counts_columns(first.cells[self._margin + self._labels :])
             ):
                 yield self._heading_or_data(first.line, self._titles, "column numbers")
-            is_left_empty = self._heading and any(self._heading.cells[: self._margin]) and len(names) == columns
-            if is_left_empty or (len(names) > columns > 1 and self._delimiter != " "):
-                yield "a column has a heading but no values; --missing nan fills it, and --header-rows N leaves it out"
+            unused = self._heading.cells[: self._margin] if self._heading and len(names) == columns else []
+            unused += names[columns:] if columns > 1 and self._delimiter != " " else []
+            for name in filter(None, unused):
+                yield f"the column {name!r} has a heading but no values; --missing nan fills it"
         if self._options.label_columns is None:
             is_index = self._counts_rows and (self._height > 1 or names)
             is_index = self._width > 1 and (is_index or "".join(names[:1]).lower() in INDEX_HEADINGS)

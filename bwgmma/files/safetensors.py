@@ -63,18 +63,6 @@ class File:
         raise ValueError(f"it gives {name} the format {stated!r}, which is not supported")
 
 
-def members(path: Path) -> list[str]:
-    return File(path).names
-
-
-def read(path: Path, name: str, check_shape: Callable[[tuple[int, ...]], object]) -> np.ndarray:
-    return File(path).read(name, check_shape)
-
-
-def metadata(path: Path) -> dict[str, str]:
-    return File(path).metadata
-
-
 def write(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
     """FP4 becomes F4, which needs an even last axis. Other formats without a type are U8, and named in the metadata."""
     stored, specs, metadata = {}, {}, {}
