@@ -1,7 +1,4 @@
-"""The documented kernels as a bench. Each checks itself; here its output is also held to the constant."""
-
-import tempfile
-from pathlib import Path
+"""The documented kernels as a testbench. Each checks itself; here its output is also held to the constant."""
 
 import numpy as np
 
@@ -11,21 +8,22 @@ from bwgmma.runner.compiler import KERNELS, compile_kernel
 from bwgmma.runner.errors import KernelError
 from bwgmma.runner.run import run_beside
 from bwgmma.tb.benches.bench import Bench, Run
+from bwgmma.tb.toolchain.cache import temporary_folder
 
 RESULTS = {"gemm_fp8.c": 65.0, "handover_fp8.c": 1.0}
 
 
 def _run(run: Run) -> None:
     for name, value in RESULTS.items():
-        with tempfile.TemporaryDirectory(prefix="bwgmma-") as folder:
-            compile_kernel([KERNELS / name], elf := Path(folder) / "kernel.elf")
+        with temporary_folder() as folder:
+            compile_kernel([KERNELS / name], elf := folder / "kernel.elf")
             try:
                 result = run_beside(elf, lambda memory: run.tile(TileConfig(), memory), ["out"])
             except KernelError as error:
-                run.failures.append(f"{name}: {error}")
+                run.fail(f"{name}: {error}")
                 continue
         if result.status:
-            run.failures.append(f"{name} exited with status {result.status}")
+            run.fail(f"{name} exited with status {result.status}")
         out = np.frombuffer(result.dumps["out"], np.float32)
         run.compare(name, out, np.full(out.shape, value, np.float32), FP32, lambda _: "the array `out`")
 

@@ -1,6 +1,5 @@
 """C to an RV32IM executable, with Zig's clang, which brings its own linker and compiler runtime."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from bwgmma.files.outputs import is_same_file
 from bwgmma.reference.c_header import c_header
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import process, tools
-from bwgmma.tb.toolchain.cache import cache_root, cached, digest
+from bwgmma.tb.toolchain.cache import cache_root, cached, digest, temporary_folder
 
 KERNELS = Path(__file__).parents[1] / "kernels"
 FLAGS = (
@@ -38,8 +37,8 @@ def compile_kernel(sources: Sequence[Path], output: Path, defines: Sequence[str]
     if output.exists() and output.suffix.lower() in SOURCE_SUFFIXES:
         raise ValueError(f"cannot write {output}: that would replace a source file with an executable")
     check_file(output)
-    with tempfile.TemporaryDirectory(prefix="bwgmma-") as name:
-        folder, driver = Path(name), _driver([each for each in defines if each.startswith("BWGMMA_")])
+    with temporary_folder() as folder:
+        driver = _driver([each for each in defines if each.startswith("BWGMMA_")])
         (folder / "bwgmma.h").write_text(c_header())
         (folder / "start.c").write_text(START)
         files = [*(source.absolute() for source in sources), folder / "start.c", driver / "driver.a"]

@@ -40,6 +40,8 @@ class Cpu:
         store: Callable[[int, int, int], None],
     ) -> None:
         self._memory, self._shortest = memory, shortest_instruction
+        self._load = load
+        self._load_error: Exception | None = None
         self._uc: Any = Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
         self._uc.ctl_set_tcg_buffer_size(CODE_CACHE_BYTES)
         end = 0
@@ -50,7 +52,7 @@ class Cpu:
         self._uc.mmio_map(
             SMEM_BASE,
             WORD + 1 - SMEM_BASE,
-            lambda _uc, offset, size, _: load(offset, size),
+            self._on_load,
             None,
             lambda _uc, offset, size, value, _: store(offset, size, value),
             None,
@@ -120,6 +122,8 @@ class Cpu:
         except UcError as error:
             cause = str(error) if self._missing is None else f"there is no memory at {self._missing:#010x}"
             raise KernelError(cause) from None
+        if self._load_error:
+            raise self._load_error
         trap = self._last_trap()
         if trap is None:
             return most, None
@@ -128,6 +132,15 @@ class Cpu:
 
     def _last_trap(self) -> Trap | None:
         return self._trap
+
+    def _on_load(self, uc: Any, offset: int, size: int, _: object) -> int:
+        """It must return a number, or ctypes prints a traceback. So `run` raises its error."""
+        try:
+            return 0 if self._load_error else self._load(offset, size)
+        except Exception as error:
+            self._load_error = error
+            uc.emu_stop()
+            return 0
 
     def _on_trap(self, uc: Any, cause: int, _: object) -> None:
         pc = self.pc - 4  # Unicorn has already stepped past it.

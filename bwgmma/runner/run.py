@@ -14,7 +14,7 @@ from bwgmma.model.tile.registers import COUNTERS, address_of
 from bwgmma.model.tile.requests import Link, bus_read
 from bwgmma.runner.elf import Kernel, read_kernel
 from bwgmma.runner.real_core import run_on_core
-from bwgmma.runner.warps import Warps, stacks_for
+from bwgmma.runner.warps import TURN, Warps, stacks_for
 from bwgmma.simulator import BACKENDS, counters_at
 from bwgmma.tb.sim.system.cores import CORES
 from bwgmma.tb.sim.tile.link import TileLink
@@ -59,7 +59,9 @@ def run_kernel(
 
     def connect(contents: GlobalMemory) -> AbstractContextManager[Link]:
         if backend == "model":
-            return contextlib.nullcontext(TileModel(tile, contents))
+            golden = TileModel(tile, contents)
+            golden.words_at_once = TURN  # A job keeps pace with the CPU, so that `limit` also ends an endless one.
+            return contextlib.nullcontext(golden)
         return TileLink(tile, backend, contents, traces=trace, timing=timing)
 
     return run_beside(Path(path), connect, dump, limit)
@@ -83,8 +85,8 @@ def run_beside(
     kernel = read_kernel(path)
     wanted, stacks = {name: kernel.symbol(name) for name in dump}, stacks_for(kernel)
     with _loaded(kernel, range(stacks[0].start, stacks[-1].stop)) as memory, connect(memory) as link:
-        warps = Warps(kernel, memory, link)
-        status = warps.run(limit)
+        warps = Warps(kernel, memory, link, limit)
+        status = warps.run()
         readings = link.exchange([bus_read(address_of(name)) for name in COUNTERS]).bus
         if isinstance(link, TileLink):
             counters, activity = counters_at(readings[0] or 0, readings), link.activity

@@ -18,7 +18,8 @@ STACK_BYTES = 256 * 1024
 WARP_CONTROL, SET_LANES, SPAWN = 0x0B, 0, 1
 SYSTEM, LANE_CSR, WARP_CSR, CORE_CSR = 0x73, 0xCC0, 0xCC1, 0xCC2
 EXIT, A0, A7 = 93, 10, 17
-DRAIN_CYCLES, LEAST_DRAIN_CYCLES = 4096, 1 << 20
+DRAIN_CYCLES = 4096
+WAIT_LIMITS = range(1 << 20, 1 << 32)  # In cycles.
 ISSUING_REGISTERS = tuple(map(address_of, ISSUING))
 
 
@@ -44,9 +45,13 @@ class Warp:
 
 
 class Warps:
-    """The tile's clock runs one cycle for each instruction of any warp, but stands still while it has no work."""
+    """The tile's clock runs one cycle for each instruction of any warp, but stands still while it has no work.
 
-    def __init__(self, kernel: Kernel, memory: GlobalMemory, tile: Link) -> None:
+    `limit` bounds the instructions of all warps together, and the cycles of any one wait for the tile.
+    """
+
+    def __init__(self, kernel: Kernel, memory: GlobalMemory, tile: Link, limit: int) -> None:
+        self._limit, self._longest_wait = limit, min(max(limit, WAIT_LIMITS[0]), WAIT_LIMITS[-1])
         self._tile, self._stacks = tile, stacks_for(kernel)
         mapped = [*(where for where, _ in kernel.segments), *self._stacks]
         self._cpu = Cpu(memory, mapped, kernel.shortest_instruction, self._load, self._store)
@@ -60,29 +65,29 @@ class Warps:
         self._status: int | None = None
         self.instructions = 0
 
-    def run(self, limit: int) -> int:
+    def run(self) -> int:
         """The kernel's exit status."""
         with self._cpu.interruptible():
-            return self._run(limit)
+            return self._run()
 
-    def _run(self, limit: int) -> int:
+    def _run(self) -> int:
         while self._status is None:
             if not self._warps:
-                self._drain(limit)
+                self._drain()
                 raise KernelError("the last warp ended without an exit call")
-            if self.instructions >= limit:
+            if self.instructions >= self._limit:
                 places = ", ".join(f"warp {warp.number} at pc {warp.pc:#010x}" for warp in self._warps.values())
-                raise KernelError(f"the kernel was stopped at the limit of {limit:,} instructions ({places})")
+                raise KernelError(f"the kernel was stopped at the limit of {self._limit:,} instructions ({places})")
             if all(warp.waiting for warp in self._warps.values()):
                 self._exchange(answers=1)
             for warp in list(self._warps.values()):
                 if not warp.waiting and self._status is None:
                     self._take_turn(warp)
-        self._drain(limit)
+        self._drain()
         return self._status
 
-    def _drain(self, limit: int) -> None:
-        cycles = max(limit, LEAST_DRAIN_CYCLES)
+    def _drain(self) -> None:
+        cycles = self._longest_wait
         if all(self._exchange(cycles=DRAIN_CYCLES).busy for _ in range(0, cycles, DRAIN_CYCLES)):
             raise KernelError(f"a job was still running {cycles:,} cycles after the kernel's end")
 
@@ -175,7 +180,10 @@ class Warps:
 
     def _exchange(self, *, answers: int = 0, cycles: int = 0) -> Reply:
         requests, self._unsent = self._unsent, []
-        reply = self._tile.exchange(requests, answers=answers, cycles=cycles)
+        try:
+            reply = self._tile.exchange(requests, answers=answers, cycles=cycles, most=self._longest_wait)
+        except TimeoutError as error:
+            raise _Reported(f"the kernel was stopped while it waited for the tile: {error}") from None
         self._busy = reply.busy
         if reply.interrupt and self._has_faulted(reply):
             stop = bus_write(address_of("control"), STOP_JOB)
@@ -204,4 +212,4 @@ class Warps:
 
 
 class _Reported(KernelError):
-    """One that already names its place."""
+    """One that needs no place added to it."""

@@ -1,7 +1,7 @@
 """The tile at instruction level: each request takes effect whole, in order. It counts no cycles."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -33,7 +33,10 @@ WORDS_AT_ONCE = 1 << 16  # Of a job, between two looks at the host's requests. A
 
 
 class TileModel(Engines):
-    """`tmem`, `smem`, `settings` and `registers` are there to be looked at."""
+    """`tmem`, `smem`, `settings` and `registers` are there to be looked at.
+
+    Where a caller gives a number of cycles, each word of a job's program stands for one.
+    """
 
     words_at_once = WORDS_AT_ONCE
 
@@ -45,9 +48,11 @@ class TileModel(Engines):
         self._host_settings, self._job_has_ended = self.settings, False
         self._behind_job: deque[tuple[Request, bool]] = deque()  # With whether each came through the window.
         self._answers: list[Answer] = []
+        self._longest_wait = 0
 
-    def exchange(self, requests: Sequence[Request], *, answers: int = 0, cycles: int = 0) -> Reply:
-        reply = Reply()
+    def exchange(self, requests: Sequence[Request], *, answers: int = 0, cycles: int = 0, most: int = 0) -> Reply:
+        """Raises `TimeoutError` if a request waits for a job for more than `most` cycles."""
+        reply, self._longest_wait = Reply(), most
         for request in requests:
             if request.kind == Kind.INSTRUCTION:
                 self._accept(request, through_window=False)
@@ -55,9 +60,8 @@ class TileModel(Engines):
                 self._advance()
                 reply.bus.append(self._access(request))
         if cycles:
-            self._advance()
-        while self._job and len(self._answers) < answers:
-            self._advance()
+            self._advance(cycles)
+        self._wait_for_jobs(until=lambda: len(self._answers) >= answers)
         reply.answers, self._answers = self._answers, []
         reply.interrupt = bool(self.registers["fault"] or (self._job_has_ended and self.registers["interrupts"]))
         reply.busy = self._job is not None
@@ -67,11 +71,11 @@ class TileModel(Engines):
         self._behind_job.append((request, through_window))
         self._advance()
 
-    def _advance(self) -> None:
+    def _advance(self, cycles: int = 0) -> None:
         """Carries out what waits, until a job has had its share of words."""
         while self._job or self._behind_job:
             if self._job:
-                if not self._job.run(self.words_at_once):
+                if not self._job.run(max(self.words_at_once, cycles)):
                     return
                 self._end_job(self._job)
                 continue
@@ -81,10 +85,14 @@ class TileModel(Engines):
             elif answer:
                 self._answers.append(answer)
 
-    def _finish_jobs(self) -> None:
-        """For an access that the tile holds open until its turn has come."""
-        while self._job:
+    def _wait_for_jobs(self, until: Callable[[], bool] = lambda: False) -> None:
+        """For an answer, or an access that the tile holds open until its turn has come."""
+        waited = 0
+        while self._job and not until():
+            if 0 < self._longest_wait < waited:
+                raise TimeoutError(f"a job was still running after {self._longest_wait:,} cycles")
             self._advance()
+            waited += self.words_at_once
 
     def _end_job(self, job: Sequencer) -> None:
         if job.fault:
@@ -220,7 +228,7 @@ class TileModel(Engines):
         if name.startswith("setting_"):
             return (self._host_settings if self._job else self.settings)[name.removeprefix("setting_")] & WORD
         if name.startswith("answer_") and any(through_window for _, through_window in self._behind_job):
-            self._finish_jobs()
+            self._wait_for_jobs()
         return held[name]
 
     def _write(self, name: str, value: int) -> None:
@@ -249,7 +257,7 @@ class TileModel(Engines):
 
     def _access_smem(self, offset: int, request: Request) -> int | None:
         result = None
-        self._finish_jobs()
+        self._wait_for_jobs()
         if offset >= len(self.smem):
             self._record(Fault.RANGE, 0)
         elif request.kind == Kind.READ:

@@ -1,6 +1,8 @@
 """Global memory, in a sparse file that a simulator and a CPU emulator can map as well."""
 
+import errno
 import mmap
+import os
 import tempfile
 from collections.abc import Iterable
 from typing import Self
@@ -24,8 +26,22 @@ class GlobalMemory:
             raise ValueError(f"global memory must end below SMEM at {SMEM_BASE:#x}, not at {top:#x}")
         self._file = tempfile.NamedTemporaryFile(prefix="bwgmma-memory-")  # noqa: SIM115
         self._file.truncate((top // PAGE + 1) * PAGE)
+        self._reserve_space()
         self.path = self._file.name
         self.bytes = np.frombuffer(mmap.mmap(self._file.fileno(), 0), np.uint8)
+
+    def _reserve_space(self) -> None:
+        """A store into a hole of the file would otherwise end the process with SIGBUS when the disk is full."""
+        try:
+            for each in filter(None, self.ranges):
+                start = each.start // PAGE * PAGE
+                os.posix_fallocate(self._file.fileno(), start, -(-each.stop // PAGE) * PAGE - start)
+        except OSError as error:
+            self._file.close()
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            advice = "the temporary folder is full: free some space, or set TMPDIR to another folder"
+            raise OSError(error.errno, advice, tempfile.gettempdir()) from None
 
     def __enter__(self) -> Self:
         return self

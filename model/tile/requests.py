@@ -67,6 +67,9 @@ class Reply:
 
 
 class Link(Protocol):
-    def exchange(self, requests: Sequence[Request], *, answers: int = 0, cycles: int = 0) -> Reply:
-        """Runs until all requests are taken and this many answers have come; and while busy, for these cycles."""
+    def exchange(self, requests: Sequence[Request], *, answers: int = 0, cycles: int = 0, most: int = 0) -> Reply:
+        """Runs until all requests are taken and this many answers have come; and while busy, for these cycles.
+
+        With `most`, it is an error to take more cycles than that.
+        """
         ...

@@ -1,5 +1,6 @@
 """The sequencer, word by word: it fetches a job, runs its program, and goes on to the next job."""
 
+import functools
 import operator
 from collections.abc import Callable
 
@@ -33,6 +34,7 @@ JUMPS: dict[int, Callable[[int, int], object]] = {
 }
 
 
+@functools.lru_cache(maxsize=1 << 14)  # A chain fetches the same few programs again and again.
 def _fields(word: int) -> dict[str, int]:
     def field(name: str, bits: range) -> int:
         value = (word >> bits.start) % 2 ** len(bits)

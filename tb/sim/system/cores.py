@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bwgmma.tb.errors import ToolError
+from bwgmma.tb.toolchain.process import install_command
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Core:
         except (ImportError, OSError):
             raise ToolError(
                 f"the CPU {self.name} needs {self.file} from the package {package.replace('_', '-')}: "
-                'install bwgmma with its extra `cpus`, as in pip install ".[cpus]"'
+                f"install it with {install_command('cpus')}"
             ) from None
 
     def probe(self) -> str:
