@@ -170,6 +170,24 @@ def test_vexriscv_takes_the_interrupt_of_a_jobs_end(command):
     assert result.status == 10 and np.frombuffer(result.dumps["d"], np.float32)[0] == 9
 
 
+RESTARTS = """volatile int calls, ends;
+__attribute__((interrupt("machine"), aligned(4))) void handler(void) {
+    calls++;
+    if (bwgmma_poll() == 0 && ++ends % 3) bwgmma_start(&task);
+}"""
+
+
+def test_a_handler_starts_the_next_job_while_main_polls(command):
+    body = """for (int delay = 0; delay < 40; delay++) {
+            start();
+            for (int left = delay; left; left--) __asm__ volatile("");
+            while (ends < 3 * (delay + 1)) bwgmma_poll();
+        }
+        return calls;"""
+    build(command, ENABLE + body, JOB + RESTARTS)
+    assert run_kernel("k.elf", cpu="vexriscv", limit=1_000_000).status == 120
+
+
 def test_picorv32_wakes_at_a_jobs_end_and_not_without_one(command, monkeypatch):
     monkeypatch.setattr(real_core, "PATIENCE", 2000)
     build(command, f"start(); {WAIT_FOR_IRQ} return pending + bwgmma_poll();", JOB)

@@ -1,5 +1,6 @@
 """The C driver, from the programs that call it."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from bwgmma.driver import driver_files
 from bwgmma.model.formats import FORMATS
 from bwgmma.model.matrices import pack
 from bwgmma.model.tile.isa import Fault
-from bwgmma.model.tile.jobs import STOPPED
+from bwgmma.model.tile.jobs import STOPPED, Op, encode, job_sizes
+from bwgmma.model.tile.registers import BUSY
 from bwgmma.runner.compiler import KERNELS
 from bwgmma.runner.run import run_kernel
 from bwgmma.tb.toolchain import process, tools
@@ -28,13 +30,21 @@ SYSTEMS = {
     "picorv32": {"cpu": "picorv32", "memory": "shared"},
 }
 every_system = pytest.mark.parametrize("options", SYSTEMS.values(), ids=SYSTEMS)
+REFUSES = """
+bool names(const char *wanted) {
+    const char *field = bwgmma_refused_field();
+    if (!field || !wanted) return field == wanted;
+    while (*field && *field == *wanted) field++, wanted++;
+    return *field == *wanted;
+}
+"""
 
 
 class Checked(Calls):
     """Knows what every byte must be at the end, and what each call must return."""
 
     def __init__(self, rng, definitions=""):
-        super().__init__(definitions)
+        super().__init__(REFUSES + definitions)
         self.rng, self.results, self.statuses = rng, [], []
 
     def fp8(self, *shape, to="e4m3"):
@@ -88,6 +98,11 @@ class Checked(Calls):
     def blocking(self, kind, fields, status=0):
         self.expect(f"bwgmma_{kind}({self.job(kind, fields)})", status)
 
+    def refused(self, kind, fields, cause, field):
+        """Without a `field`, it is the tile that finds the fault."""
+        self.blocking(kind, fields, cause)
+        self.expect(f'names("{field}")' if field else "names(0)", 1)
+
     def check(self, **options):
         outcome, wanted = self.run(**options), self.arena.copy()
         for placed, values in self.results:
@@ -121,6 +136,41 @@ def test_attention_with_groups_windows_and_biases(rng, system):
         options = {"bias": rng.normal(size=shape).astype(np.float32), "causal": True, "block": 20}
         calls.blocking("attention", calls.attention(queries, 45, 16, 16, batch=2, heads=4, key_heads=2, **options))
     calls.check(**SYSTEMS[system])
+
+
+@pytest.mark.parametrize("system", ["model", "vexriscv"])
+def test_keys_before_the_window_may_hold_anything(rng, system):
+    calls = Checked(rng)
+    for queries, keys, window, options in (
+        (1, 40, 5, {}),
+        (3, 300, 140, {"heads": 4, "key_heads": 2}),
+        (37, 150, 20, {"block": 50, "batch": 2}),
+        (20, 45, 7, {"bias": rng.normal(size=(1, 1, 20, 45)).astype(np.float32)}),
+    ):
+        fields = calls.attention(queries, keys, 24, 40, window=window, **options)
+        for name in "kv":
+            fields[name].within(calls.arena)[..., : keys - queries - window + 1, :] = np.nan
+        calls.blocking("attention", fields)
+    calls.check(**SYSTEMS[system])
+
+
+def test_e4m3_may_be_named_in_jobs_and_in_settings_whichever_header_comes_first(command):
+    body = """BWGMMA_ALIGNED uint8_t a[16] = {0x40, 0x38}, d[16];
+    int main(void) {
+        bwgmma_set_a_format(BWGMMA_E5M2), bwgmma_set_a_format(BWGMMA_E4M3), bwgmma_set_convert_to(BWGMMA_E4M3);
+        bwgmma_wait();
+        bwgmma_gemm_job job = {.m = 1, .n = 1, .k = 16, .a = a, .b = a, .d = d, .b_transposed = true};
+        job.a_format = job.b_format = job.d_format = BWGMMA_E4M3, job.d_recipe = BWGMMA_UNSCALED;
+        return BWGMMA_REGISTER(BWGMMA_REG_SETTING_A_FORMAT) != BWGMMA_CODE(BWGMMA_E4M3) || bwgmma_gemm(&job);
+    }"""
+    for headers in (("bwgmma.h", "bwgmma_driver.h"), ("bwgmma_driver.h", "bwgmma.h")):
+        Path("k.c").write_text("".join(f'#include "{name}"\n' for name in headers) + body)
+        command("compile", "k.c", "-o", "k.elf")
+        assert not command.err
+        assert command.json("run", "k.elf", "--dump", "d")["dumps"]["d"] == [0x4A, 0, 0, 0]  # 5.0
+    Path("k.c").write_text('#include "bwgmma.h"\nint main(void) { return BWGMMA_E4M3; }')
+    command("compile", "k.c", "-o", "k.elf")
+    assert command.status("run", "k.elf") == FORMATS["e4m3"].port_code
 
 
 def test_fields_left_at_zero_mean_dense_arrays_and_the_usual_scale(rng):
@@ -190,40 +240,46 @@ def test_a_refused_job_writes_nothing_and_the_next_one_is_right(rng, options):
     calls = Checked(rng)
     gemm, attention = calls.gemm(20, 20, 20), calls.attention(20, 20, 16, 16, heads=2)
     calls.results.clear()
-    for change, cause in [
-        ({"a": f"{gemm['a']} + 8"}, Fault.MISALIGNED),
-        ({"d": f"{gemm['d']} + 4"}, Fault.MISALIGNED),
-        ({"lda": 0}, Fault.MISALIGNED),
-        ({"ldd": 22}, Fault.MISALIGNED),
-        ({"batch": 2, "b_batch_stride": 1000}, Fault.MISALIGNED),
-        ({"ldb": 16}, Fault.VALUE),
-        ({"b": 0}, Fault.VALUE),
-        ({"m": 1 << 28}, Fault.VALUE),
-        ({"batch": 2, "d_batch_stride": "BWGMMA_SHARED"}, Fault.VALUE),
-        ({"ldd": 1 << 30}, Fault.VALUE),
-        ({"b": "(void *)0xFEFFFFF0"}, Fault.RANGE),
-        ({"a_format": FORMATS["fp16"].port_code}, Fault.FORMAT),
-        ({"b_format": 200}, Fault.FORMAT),
-        ({"d_format": FORMATS["fp16"].port_code}, Fault.FORMAT),
-        ({"d": "(void *)0x70000000"}, Fault.BUS),
+    for change, cause, field in [
+        ({"a": f"{gemm['a']} + 8"}, Fault.MISALIGNED, "a"),
+        ({"d": f"{gemm['d']} + 4"}, Fault.MISALIGNED, "d"),
+        ({"lda": 0}, Fault.MISALIGNED, "lda"),
+        ({"ldd": 22}, Fault.MISALIGNED, "ldd"),
+        ({"batch": 2, "b_batch_stride": 1000}, Fault.MISALIGNED, "b_batch_stride"),
+        ({"ldb": 16}, Fault.VALUE, "ldb"),
+        ({"b": 0}, Fault.VALUE, "b"),
+        ({"m": 1 << 28}, Fault.VALUE, "m"),
+        ({"batch": 2, "d_batch_stride": "BWGMMA_SHARED"}, Fault.VALUE, "d_batch_stride"),
+        ({"ldd": 1 << 30}, Fault.VALUE, "ldd"),
+        ({"b": "(void *)0xFEFFFFF0"}, Fault.RANGE, "b"),
+        ({"a_format": FORMATS["fp16"].port_code}, Fault.FORMAT, "a_format"),
+        ({"b_format": 200}, Fault.FORMAT, "b_format"),
+        ({"d_format": FORMATS["fp16"].port_code}, Fault.FORMAT, "d_format"),
+        ({"d_format": "BWGMMA_E4M3"}, Fault.FORMAT, "d_format"),
+        ({"c": gemm["d"], "c_format": "BWGMMA_E4M3"}, Fault.FORMAT, "c_format"),
+        ({"d": "(void *)0xFEFFFFF0"}, Fault.RANGE, "d"),
+        ({"m": 17, "ldd": 1 << 26}, Fault.RANGE, "d"),  # The last row would wrap around to the first.
+        ({"d": "(void *)0x70000000"}, Fault.BUS, None),
     ]:
-        calls.blocking("gemm", gemm | change, cause)
-    for change, cause in [
-        ({"head_size": 257}, Fault.VALUE),
-        ({"head_size": 0}, Fault.VALUE),
-        ({"keys": 300, "block": 257}, Fault.VALUE),
-        ({"scale": -1}, Fault.VALUE),
-        ({"k_strides": "{24, 0, 0}"}, Fault.MISALIGNED),
-        ({"v_format": 1}, Fault.FORMAT),
-        ({"out_format": "BWGMMA_FP16"}, Fault.FORMAT),
-        ({"heads": 7, "key_heads": 2}, Fault.VALUE),
-        ({"key_heads": 4}, Fault.VALUE),
-        ({"bias": attention["k"], "scale": -1}, Fault.VALUE),
-        ({"bias": attention["k"], "bias_strides": "{16, 0, 0}"}, Fault.VALUE),
-        ({"bias": attention["k"], "bias_strides": "{22, 0, 0}"}, Fault.MISALIGNED),
-        ({"bias": attention["k"], "block": 7}, Fault.MISALIGNED),
+        calls.refused("gemm", gemm | change, cause, field)
+    for change, cause, field in [
+        ({"head_size": 257}, Fault.VALUE, "head_size"),
+        ({"head_size": 0}, Fault.VALUE, "head_size"),
+        ({"keys": 300, "block": 257}, Fault.VALUE, "block"),
+        ({"scale": -1}, Fault.VALUE, "scale"),
+        ({"k_strides": "{24, 0, 0}"}, Fault.MISALIGNED, "k_strides.row"),
+        ({"v_format": 1}, Fault.FORMAT, "v_format"),
+        ({"out_format": "BWGMMA_FP16"}, Fault.FORMAT, "out_format"),
+        ({"out_format": "BWGMMA_E4M3"}, Fault.FORMAT, "out_format"),
+        ({"out_strides": "{0, BWGMMA_SHARED, 0}"}, Fault.VALUE, "out_strides.head"),
+        ({"heads": 7, "key_heads": 2}, Fault.VALUE, "key_heads"),
+        ({"key_heads": 4}, Fault.VALUE, "key_heads"),
+        ({"bias": attention["k"], "scale": -1}, Fault.VALUE, "scale"),
+        ({"bias": attention["k"], "bias_strides": "{16, 0, 0}"}, Fault.VALUE, "bias_strides.row"),
+        ({"bias": attention["k"], "bias_strides": "{22, 0, 0}"}, Fault.MISALIGNED, "bias_strides.row"),
+        ({"bias": attention["k"], "block": 7}, Fault.MISALIGNED, "block"),
     ]:
-        calls.blocking("attention", attention | change, cause)
+        calls.refused("attention", attention | change, cause, field)
     calls.blocking("gemm", calls.gemm(20, 20, 20))
     calls.check(**options)
 
@@ -264,6 +320,56 @@ def test_a_chain_names_the_task_that_failed_and_an_endless_one_can_be_stopped(rn
     calls.expect("bwgmma_stop()", STOPPED)
     calls.blocking("gemm", good)
     calls.check(**options)
+
+
+FOREIGN_JOB = f"""#include "bwgmma.h"
+BWGMMA_ALIGNED const uint32_t endless[4] = {{{encode(Op.JUMP, target=0)}}};
+static uint32_t start_by_hand(void) {{
+    BWGMMA_REGISTER(BWGMMA_REG_JOB_RECORD) = BWGMMA_REGISTER(BWGMMA_REG_JOB_PROGRAM) = BWGMMA_ADDRESS(endless);
+    BWGMMA_REGISTER(BWGMMA_REG_JOB_START) = {job_sizes(4, 4)};
+    return BWGMMA_REGISTER(BWGMMA_REG_STATUS);
+}}
+"""
+
+
+@every_system
+def test_a_stop_ends_jobs_that_the_driver_did_not_start(rng, options):
+    calls = Checked(rng, FOREIGN_JOB)
+    calls.expect("bwgmma_stop()")
+    calls.expect("(start_by_hand(), start_by_hand())", BUSY)
+    calls.expect("bwgmma_stop()", STOPPED)
+    calls.expect("BWGMMA_REGISTER(BWGMMA_REG_STATUS)")
+    calls.blocking("gemm", calls.gemm(20, 20, 20))
+    calls.check(**options)
+
+
+@pytest.mark.filterwarnings("error")  # An error in a callback of the emulator must not print a traceback.
+@pytest.mark.parametrize(
+    ("then", "cause"),
+    [
+        ("return bwgmma_finish();", "the limit of 20,000 instructions"),
+        ("for (;;);", "the limit of 20,000 instructions"),
+        ("bwgmma_wait(); return 0;", "a job was still running after 20,000 cycles"),
+        ("return *(volatile int *)BWGMMA_SMEM;", "a job was still running after 20,000 cycles"),
+        ("return 0;", "a job was still running 20,000 cycles after the kernel's end"),
+    ],
+    ids=range(5),
+)
+def test_the_limit_ends_a_circular_chain(command, monkeypatch, then, cause):
+    monkeypatch.setattr("bwgmma.runner.warps.WAIT_LIMITS", range(1, 1 << 32))
+    Path("k.c").write_text(f"""#include "bwgmma.h"
+        #include "bwgmma_driver.h"
+        BWGMMA_ALIGNED uint32_t a[4], d[4];
+        bwgmma_task task;
+        int main(void) {{
+            bwgmma_prepare_gemm(&task, &(bwgmma_gemm_job){{.m = 1, .n = 1, .k = 1, .a = a, .b = a, .d = d}});
+            task.next = &task, bwgmma_start(&task);
+            {then}
+        }}""")
+    command("compile", "k.c", "-o", "k.elf")
+    command.refuses("run", "k.elf", "--limit", 20000, because=cause)
+    command.refuses("run", "k.elf", "--limit", 20000, "--backend", "verilator", because="")
+    assert re.search("20,?000", command.err)
 
 
 def test_the_example_is_compiled_once_and_gives_the_models_bits_on_every_cpu(command):

@@ -9,6 +9,7 @@ from tiles import DEFAULT
 
 import bwgmma
 from benchmarks import system
+from benchmarks.c_calls import Placed
 from bwgmma.backend import Model
 from bwgmma.model.convert import Conversion
 from bwgmma.model.formats import BF16, E4M3
@@ -19,6 +20,7 @@ from bwgmma.model.quantization import Norm, Quantization, quantize
 from bwgmma.model.tile.isa import Fault
 from bwgmma.model.vector_constants import Function
 from bwgmma.runner.compiler import KERNELS
+from bwgmma.runner.elf import read_kernel
 from bwgmma.runner.run import run_kernel
 
 TO_E4M3 = Conversion(E4M3, Rounding.NEAREST_EVEN, Saturate.FINITE)
@@ -129,49 +131,62 @@ def test_quantisation_has_the_bits_of_quantize(rng, name):
     calls.check(**SYSTEMS[name])
 
 
+@model_and_core
+def test_a_norm_without_an_epsilon_gives_no_nan(rng, name):
+    calls, weight = Layers(rng), np.ones(32, np.float32)
+    x = np.float32([[0], [1e-30], [1e-3]]) * np.tile(np.float32([1, -1]), 16)
+    for bias, epsilon in ((None, 0), (0 * weight, 0), (None, 1e-45)):
+        codes, scales = quantize(Quantization(x, TO_E4M3, norm=Norm(weight, 2.0**-126, bias)))
+        assert codes.astype(np.float32) * scales.T == pytest.approx(np.sign(x) * [[0], [0], [1]], abs=1e-3)
+        norm = calls.arrays({"norm_weight": weight, "norm_bias": bias}, {})
+        calls.blocking("quantize", calls.quantizing(x, codes, scales, epsilon=epsilon, **norm))
+    calls.check(**SYSTEMS[name])
+
+
 def test_refused_jobs_write_nothing(rng):
     calls, x = Layers(rng), rng.normal(size=(4, 32)).astype(np.float32)
     gemm, quantizing = calls.rowwise(20, 64, 20), calls.quantizing(x, *quantize(Quantization(x, TO_E4M3)))
     calls.results.clear()
     some, blocks = gemm["b_scales"], {"recipe": "BWGMMA_BLOCK128"}
-    for change, cause in [
-        ({"a_scales": f"{some} + 4"}, Fault.MISALIGNED),
-        ({"bias": f"{some} + 8"}, Fault.MISALIGNED),
-        (blocks | {"k": 200, "lda": 208, "ld_b_scales": 0}, Fault.MISALIGNED),
-        (blocks, Fault.VALUE),
-        (blocks | {"b_scales_per_column": True, "a_scales": 0}, Fault.VALUE),
-        ({"ld_a_scales": 16}, Fault.VALUE),
-        ({"scale": "__builtin_inff()"}, Fault.VALUE),
-        ({"activation": 5}, Fault.VALUE),
-        ({"recipe": 4}, Fault.VALUE),
-        ({"recipe": "BWGMMA_TENSOR"}, Fault.VALUE),
-        ({"batch": 2}, Fault.VALUE),
-        ({"d_scales": some}, Fault.VALUE),
-        ({"d_recipe": "BWGMMA_ROWWISE", "workspace": some}, Fault.VALUE),
-        ({"d_recipe": "BWGMMA_UNSCALED", "d_scales": some}, Fault.VALUE),
-        ({"pairing": "BWGMMA_GATED", "n": 32}, Fault.VALUE),
-        ({"pairing": "BWGMMA_ROTARY"}, Fault.VALUE),
-        ({"pairing": "BWGMMA_ROTARY", "angles": some, "rotated": 128}, Fault.VALUE),
-        ({"pairing": "BWGMMA_ROTARY", "angles": some, "c": some}, Fault.VALUE),
-        ({"angles": some}, Fault.VALUE),
-        ({"d_format": "BWGMMA_FP16"}, Fault.FORMAT),
-        ({"c_format": "BWGMMA_FP16"}, Fault.FORMAT),
-        ({"a_format": "BWGMMA_E5M2"}, Fault.FORMAT),
+    for change, cause, field in [
+        ({"a_scales": f"{some} + 4"}, Fault.MISALIGNED, "a_scales"),
+        ({"bias": f"{some} + 8"}, Fault.MISALIGNED, "bias"),
+        (blocks | {"k": 200, "lda": 208, "ld_b_scales": 0}, Fault.MISALIGNED, "ld_b_scales"),
+        (blocks, Fault.VALUE, "b_scales_per_column"),
+        (blocks | {"b_scales_per_column": True, "a_scales": 0}, Fault.VALUE, "a_scales"),
+        ({"ld_a_scales": 16}, Fault.VALUE, "ld_a_scales"),
+        ({"scale": "__builtin_inff()"}, Fault.VALUE, "scale"),
+        ({"activation": 5}, Fault.VALUE, "activation"),
+        ({"recipe": 4}, Fault.VALUE, "recipe"),
+        ({"recipe": "BWGMMA_TENSOR"}, Fault.VALUE, "recipe"),
+        ({"batch": 2}, Fault.VALUE, "batch"),
+        ({"d_scales": some}, Fault.VALUE, "workspace"),
+        ({"d_recipe": "BWGMMA_ROWWISE", "workspace": some}, Fault.VALUE, "d_scales"),
+        ({"d_recipe": "BWGMMA_UNSCALED", "d_scales": some}, Fault.VALUE, "d_scales"),
+        ({"pairing": "BWGMMA_GATED", "n": 32}, Fault.VALUE, "n"),
+        ({"pairing": "BWGMMA_ROTARY"}, Fault.VALUE, "angles"),
+        ({"pairing": "BWGMMA_ROTARY", "angles": some, "rotated": 128}, Fault.VALUE, "rotated"),
+        ({"pairing": "BWGMMA_ROTARY", "angles": some, "c": some}, Fault.VALUE, "c"),
+        ({"angles": some}, Fault.VALUE, "angles"),
+        ({"d_format": "BWGMMA_FP16"}, Fault.FORMAT, "d_format"),
+        ({"c_format": "BWGMMA_FP16"}, Fault.FORMAT, "c_format"),
+        ({"a_format": "BWGMMA_E5M2"}, Fault.FORMAT, "a_format"),
     ]:
-        calls.blocking("gemm", gemm | change, cause)
-    for change, cause in [
-        ({"ld_codes": 40}, Fault.MISALIGNED),
-        ({"scales": 0}, Fault.VALUE),
-        ({"columns": 0}, Fault.VALUE),
-        ({"offset": 16}, Fault.VALUE),
-        ({"norm_bias": some}, Fault.VALUE),
-        ({"norm_weight": some, "epsilon": -1}, Fault.VALUE),
-        ({"rounding": "BWGMMA_ROUND_HOTSWAP"}, Fault.VALUE),
-        ({"format": "BWGMMA_E4M3FNUZ"}, Fault.FORMAT),
-        ({"x_format": "BWGMMA_FP16"}, Fault.FORMAT),
-        ({"rows": 0}, Fault.NONE),
+        calls.refused("gemm", gemm | change, cause, field)
+    for change, cause, field in [
+        ({"ld_codes": 40}, Fault.MISALIGNED, "ld_codes"),
+        ({"scales": 0}, Fault.VALUE, "scales"),
+        ({"columns": 0}, Fault.VALUE, "columns"),
+        ({"offset": 16}, Fault.VALUE, "offset"),
+        ({"norm_bias": some}, Fault.VALUE, "norm_weight"),
+        ({"norm_weight": some, "epsilon": -1}, Fault.VALUE, "epsilon"),
+        ({"rounding": "BWGMMA_ROUND_HOTSWAP"}, Fault.VALUE, "rounding"),
+        ({"format": "BWGMMA_E4M3FNUZ"}, Fault.FORMAT, "format"),
+        ({"x_format": "BWGMMA_FP16"}, Fault.FORMAT, "x_format"),
+        ({"x_format": "BWGMMA_E4M3"}, Fault.FORMAT, "x_format"),
     ]:
-        calls.blocking("quantize", quantizing | change, cause)
+        calls.refused("quantize", quantizing | change, cause, field)
+    calls.blocking("quantize", quantizing | {"rows": 0})
     calls.check()
 
 
@@ -228,6 +243,82 @@ def test_the_hooks_cover_every_array(rng):
     calls.expect(f"bwgmma_prepare_gemm(&task, {calls.job('gemm', fields | {'d': '(void *)0x70000000'})})")
     calls.expect("(bwgmma_hooks.invalidate = 0, bwgmma_start(&task), bwgmma_finish())", Fault.BUS)
     calls.expect("bwgmma_failed_task(0) == &task", 1)
+    calls.check()
+
+
+def jobs_with_every_array(calls):
+    """Functions that each make a job anew."""
+
+    def quantizing(recipe, norm):
+        x = calls.floats(3, 140)
+        how = Quantization(x, TO_E4M3, 128 if recipe == "BLOCK128" else None, recipe == "TENSOR", norm)
+        arrays = calls.arrays({"norm_weight": norm.weight, "norm_bias": norm.bias}, {})
+        return calls.quantizing(x, *quantize(how), recipe=f"BWGMMA_{recipe}", epsilon=norm.epsilon, **arrays)
+
+    narrow = {"c": np.float32, "bias": calls.floats(130), "to": "e4m3", "to_recipe": "tensor"}
+    bias = calls.floats(2, 2, 3, 9)
+    return [
+        ("gemm", lambda: calls.gemm(3, 5, 7, batch=2, with_c=True)),
+        ("gemm", lambda: calls.rowwise(3, 5, 7)),
+        ("gemm", lambda: calls.product(3, 130, 130, blocks=128, **narrow)),
+        ("quantize", lambda: quantizing("BLOCK128", Norm(calls.floats(140), 0.25, calls.floats(140)))),
+        ("quantize", lambda: quantizing("TENSOR", Norm(calls.floats(140), 0.25))),
+        ("attention", lambda: calls.attention(3, 9, 8, 8, batch=2, heads=2, bias=bias)),
+    ]
+
+
+COUNTING = """
+const uint8_t *is_result;
+uint32_t invalidated, strays;
+static void invalidate(void *start, size_t bytes) {
+    for (invalidated += bytes; bytes--;) strays += !is_result[(uint8_t *)start + bytes - arena];
+}
+"""
+
+
+def test_the_rows_of_the_results_are_invalidated_and_nothing_else(rng):
+    calls = Layers(rng, COUNTING)
+    jobs = [(kind, make()) for kind, make in jobs_with_every_array(calls)]
+    is_result = np.zeros_like(calls.arena)
+    for placed, values in calls.results:
+        placed.within(is_result)[...] = np.ones(values.nbytes, np.uint8).view(values.dtype).reshape(values.shape)
+    calls.expect(f"(is_result = {calls.place(is_result)}, bwgmma_hooks.invalidate = invalidate, 0)")
+    for kind, fields in jobs:
+        calls.blocking(kind, fields)
+    calls.expect("invalidated", is_result.sum())
+    calls.expect("strays")
+    calls.check()
+
+
+# The tile has a copy of one array, at its address 0.
+ONE_ARRAY_AT_ZERO = """
+const uint8_t *chosen, *end;
+uint8_t *volatile zero;
+static void copy(volatile uint8_t *to, const uint8_t *from, size_t bytes) { while (bytes--) *to++ = *from++; }
+static void clean(const void *start, size_t bytes) {
+    if (start == chosen) copy(zero, start, bytes), end = chosen + bytes;
+}
+static void invalidate(void *start, size_t bytes) {
+    if ((uint8_t *)start >= chosen && (uint8_t *)start < end) copy(start, zero + ((uint8_t *)start - chosen), bytes);
+}
+static uint32_t translate(const void *start) { return start == chosen ? 0 : (uint32_t)start; }
+"""
+
+
+def test_any_array_may_lie_at_address_zero(rng, monkeypatch):
+    def with_low_memory(path):
+        kernel = read_kernel(path)
+        return dataclasses.replace(kernel, segments=[(range(0x8000), b""), *kernel.segments])
+
+    monkeypatch.setattr("bwgmma.runner.run.read_kernel", with_low_memory)
+    calls = Layers(rng, ONE_ARRAY_AT_ZERO)
+    calls.expect("(bwgmma_hooks = (bwgmma_system_hooks){clean, invalidate, translate}, 0)")
+    for kind, make in jobs_with_every_array(calls):
+        calls.blocking(kind, fields := make())
+        for name in [name for name, value in fields.items() if isinstance(value, Placed)]:
+            fields = make()
+            calls.expect(f"(chosen = {fields[name]}, bwgmma_{kind}({calls.job(kind, fields)}))")
+    assert len(calls.statuses) > 35
     calls.check()
 
 

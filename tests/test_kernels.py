@@ -1,5 +1,6 @@
 """Compiled kernels under `bwgmma run`."""
 
+import hashlib
 import re
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from bwgmma.reference.c_header import c_name
 from bwgmma.rtl.export.header import options_of
 from bwgmma.runner.compiler import FLAGS, KERNELS
 from bwgmma.runner.elf import read_kernel
+from bwgmma.runner.run import run_kernel
 from bwgmma.tb.toolchain import process, tools
 
 both_backends = pytest.mark.parametrize("backend", ["model", "verilator"])
@@ -74,6 +76,32 @@ def test_attention_in_c(command, backend):
         words.view("float8_e4m3fn").reshape(-1, 64)[:rows] for words, rows in zip(inputs, (40, 300, 300), strict=True)
     )
     same_bits(out.reshape(-1, 64)[:40], bwgmma.attention(q, k, v, causal=True))
+
+
+# Three examples as release 4d71dc4 compiled them, with its driver inside, and the SHA-256 of what they gave there.
+RELEASED = {
+    "varied.elf": {"out": "bef970deb5f3ec93"},
+    "driver.elf": {"y": "0fa9f55d1a2eed37", "out": "f4bcba552bfb7268"},
+    "layer.elf": {"y": "d504b5171d8ff9a2"},
+}
+
+
+@both_backends
+@pytest.mark.parametrize("name", RELEASED)
+def test_what_a_release_compiled_still_gives_its_bits(name, backend):
+    result = run_kernel(Path(__file__).with_name("released") / name, backend=backend, dump=list(RELEASED[name]))
+    assert result.status == 0
+    assert {symbol: hashlib.sha256(data).hexdigest()[:16] for symbol, data in result.dumps.items()} == RELEASED[name]
+
+
+def test_the_guides_programs_print_what_it_shows(command):
+    guide = (Path(__file__).parents[1] / "docs/guides/kernels.md").read_text()
+    programs = re.findall(r"```c\n(.*?)```.*?```text\n.*?(\nd:\n.*?)```", guide, re.DOTALL)
+    assert len(programs) == 2
+    for code, dump in programs:
+        Path("k.c").write_text(code)
+        command("compile", "k.c", "-o", "k.elf")
+        assert command("run", "k.elf", "--dump", "d").endswith(dump)
 
 
 def build(command, body, before=""):

@@ -10,7 +10,7 @@ from bwgmma.model.formats import FORMATS
 from bwgmma.model.linear import BLOCK, PAIR, Pairing
 from bwgmma.model.modes import Rounding
 from bwgmma.model.tile import jobs, registers
-from bwgmma.model.tile.constants import MOST_KEYS, Fault, log2
+from bwgmma.model.tile.constants import MOST_KEYS, SMEM_BASE, Fault, log2
 from bwgmma.model.tile.settings import SETTINGS
 from bwgmma.model.vector_constants import ACTIVATIONS
 from bwgmma.probabilities import MOST_KEYS_IN_ALL, WIDEST_HEAD
@@ -22,7 +22,7 @@ from bwgmma.programs.job import Job
 from bwgmma.programs.layout import fp32_bits
 from bwgmma.programs.linear_schedule import Linear
 from bwgmma.programs.quantize_schedule import Quantize
-from bwgmma.reference.c_header import defines
+from bwgmma.reference.c_header import defines, format_defines
 
 SCHEDULES: dict[str, type[Job]] = {
     "gemm": Gemm,
@@ -31,7 +31,7 @@ SCHEDULES: dict[str, type[Job]] = {
     "attention": Attention,
     "biased_attention": BiasedAttention,
 }
-SOURCES = ("records.c", "tasks.c", "quantize.c", "linear.c", "gemm.c", "attention.c")
+SOURCES = ("common.c", "arrays.c", "tasks.c", "quantize.c", "linear.c", "gemm.c", "attention.c")
 MARK = "/* generated */\n"
 WORDS_A_LINE = 8
 
@@ -51,9 +51,8 @@ def _whole_fragments(words: int) -> int:
 def _public() -> str:
     faults = {f"FAULT_{fault.name}": fault for fault in Fault} | {"FAULT_STOPPED": jobs.STOPPED}
     record = {"RECORD_WORDS": _whole_fragments(max(len(kind.field_names()) for kind in SCHEDULES.values()))}
-    formats = {name: fmt.port_code for name, fmt in FORMATS.items()}
     pairings, roundings = {each.name: each for each in Pairing if each}, {f"ROUND_{x.name}": x for x in Rounding}
-    return "\n".join(map(defines, (formats, ACTIVATIONS, pairings, roundings, faults, record)))
+    return "\n".join([format_defines(for_jobs=True), *map(defines, (ACTIVATIONS, pairings, roundings, faults, record))])
 
 
 def _array(declaration: str, words: list[int]) -> str:
@@ -64,15 +63,17 @@ def _array(declaration: str, words: list[int]) -> str:
 
 def _defaults(name: str) -> str:
     """A function that gives a record's optional fields their usual values."""
-    optional = (field for field in dataclasses.fields(SCHEDULES[name]) if isinstance(field.default, int))
+    own_fields = dataclasses.fields(SCHEDULES[name])[len(Job.field_names()) :]  # The links are written at the start.
+    optional = (field for field in own_fields if isinstance(field.default, int))
     lines = "".join(f"    record[{name.upper()}_{field.name.upper()}] = {field.default:#x}u;\n" for field in optional)
-    return f"static void {name}_defaults(uint32_t *record) {{\n{lines}}}\n"
+    return f"INLINE void {name}_defaults(uint32_t *record) {{\n{lines}}}\n"
 
 
 def _private() -> str:
     limits = {"MOST_BLOCK": MOST_KEYS, "MOST_KEYS_IN_ALL": MOST_KEYS_IN_ALL, "WIDEST_HEAD": WIDEST_HEAD}
     limits |= {"BLOCK": BLOCK, "PAIR": PAIR, "LAST_ACTIVATION": max(ACTIVATIONS.values())}
     limits["LONGEST_RANDOM_ROW"] = TILE_K * SETTINGS["random_pitch"].high
+    limits |= {"MEMORY_LIMIT": SMEM_BASE, "JOB_LIMIT": jobs.JOB_LIMIT, "QUANTIZE_FIELDS": len(Quantize.field_names())}
     bits = {name: getattr(registers, name) for name in ("BUSY", "JOB_ENDED", "ACKNOWLEDGE_JOB", "STOP_JOB")}
     offsets = {f"AT_{name}": registers.address_of(name) for name in registers.REGISTERS if "setting_" not in name}
     by_code = sorted(FORMATS.values(), key=lambda fmt: fmt.port_code)
@@ -91,5 +92,6 @@ def _private() -> str:
             f"enum {{\n{places}\n}};\n",
             defines({f"{name}_SIZES": jobs.job_sizes(len(fields), len(program))}),
             _array(f"uint32_t {name}_program[{_whole_fragments(len(program))}] BWGMMA_ALIGNED", program),
+            _defaults(name),
         ]
-    return "\n".join([*parts, _defaults("linear"), _defaults("quantize")])
+    return "\n".join(parts)

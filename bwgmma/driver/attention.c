@@ -1,5 +1,7 @@
 /* Attention. */
 
+#define USUAL_BLOCK 128u
+
 /* 0 unless the division leaves nothing over. Some CPUs would need a library for `/`. */
 static uint32_t exact_quotient(uint32_t total, uint32_t part) {
     uint32_t quotient = 0, step = 1;
@@ -9,94 +11,99 @@ static uint32_t exact_quotient(uint32_t total, uint32_t part) {
     return total ? 0 : quotient;
 }
 
-static flaws attention_bias(flaws found, bwgmma_task *task, const bwgmma_attention_job *job) {
-    uint32_t *record = task->record, dense = 4 * job->keys, bytes = dense;
-    for (uint32_t axis = 0; axis < 3; axis++) {
-        uint32_t given = axis == 0 ? job->bias_strides.row : axis == 1 ? job->bias_strides.head : job->bias_strides.batch;
-        uint32_t count = record[axis == 0 ? ATTENTION_QUERIES : axis == 1 ? ATTENTION_HEADS : ATTENTION_BATCH];
-        uint32_t stride = given == BWGMMA_SHARED ? 0 : given ? 4 * given : dense;
-        found.is_senseless |= given && given != BWGMMA_SHARED && (given >= STRIDE_LIMIT || (!axis && given < job->keys));
-        if (stride) dense = stride * count;
-        if (count == 1) stride = 0;
-        record[BIASED_ATTENTION_BIAS_STRIDE + axis] = stride;
-        found.addresses |= stride, bytes += stride * (count - 1);
-    }
-    if (job->keys > record[ATTENTION_BLOCK]) found.addresses |= 4 * record[ATTENTION_BLOCK];
-    record[BIASED_ATTENTION_BIAS] = other(&found, task, job->bias, bytes, false);
-    task->program = biased_attention_program, task->sizes = BWGMMA_BIASED_ATTENTION_SIZES;
-    return found;
+/* Q, K, V, the result and the bias are all [batch][heads][rows][columns]. */
+typedef struct {
+    const char *name, *row_field, *head_field, *batch_field;
+    uint8_t role, address, row_stride, head_stride, batch_stride; /* The last four are places in the record. */
+} attention_array;
+
+#define ATTENTION_ARRAY(name, role, place)                                            \
+    {#name, #name "_strides.row", #name "_strides.head", #name "_strides.batch", role, \
+     place, place##_STRIDE, place##_HEAD_STRIDE, place##_BATCH_STRIDE}
+
+static const attention_array q_array = ATTENTION_ARRAY(q, OPERAND, ATTENTION_Q);
+static const attention_array k_array = ATTENTION_ARRAY(k, OPERAND, ATTENTION_K);
+static const attention_array v_array = ATTENTION_ARRAY(v, OPERAND, ATTENTION_V);
+static const attention_array out_array = ATTENTION_ARRAY(out, RESULT, ATTENTION_OUT);
+static const attention_array bias_array = ATTENTION_ARRAY(bias, OPERAND, BIASED_ATTENTION_BIAS);
+
+INLINE void add_heads(draft *plan, const attention_array *kind, const void *start, const bwgmma_strides *given,
+                      uint32_t log, uint32_t heads, uint32_t rows, uint32_t columns) {
+    uint32_t *record = plan->task->records[0], batch = record[ATTENTION_BATCH];
+    bool shares_rows = kind == &bias_array && given->row == BWGMMA_SHARED;
+    record[kind->address] = add_array(plan, kind->role, kind->name, start, log, columns);
+    record[kind->row_stride] = shares_rows ? 0 : add_rows(plan, kind->row_field, rows, given->row);
+    record[kind->head_stride] = (heads | batch) > 1 ? add_axis(plan, kind->head_field, heads, given->head) : 0;
+    record[kind->batch_stride] = batch > 1 ? add_axis(plan, kind->batch_field, batch, given->batch) : 0;
 }
 
 /* With no keys it checks only q and out. */
-static int attention_record(bwgmma_task *task, const bwgmma_attention_job *job) {
-    uint32_t *record = task->record, built = REGISTER(OPERAND_FORMATS) & FP8_FORMATS;
-    uint32_t heads = or_else(job->heads, 1), batch = or_else(job->batch, 1);
+static int prepare_attention(bwgmma_task *task, const bwgmma_attention_job *job) {
+    draft storage, *plan = &storage;
+    begin_draft(plan, task);
+    uint32_t *record = task->records[0], built = READ(OPERAND_FORMATS) & FP8_FORMATS;
+    uint32_t heads = or_else(job->heads, 1), key_heads = or_else(job->key_heads, heads), batch = or_else(job->batch, 1);
     uint32_t queries = job->queries, keys = job->keys, size = job->head_size;
+    uint32_t q_format = code_of(job->q_format, BWGMMA_E4M3), k_format = code_of(job->k_format, BWGMMA_E4M3);
+    uint32_t v_format = code_of(job->v_format, BWGMMA_E4M3), out_format = code_of(job->out_format, BWGMMA_FP32);
+    uint32_t group = key_heads == heads ? 1 : exact_quotient(heads, key_heads), scale = bits_of(&job->scale);
     uint32_t value_size = or_else(job->value_size, size), block = or_else(job->block, USUAL_BLOCK);
-    uint32_t out_format = or_else(job->out_format, BWGMMA_FP32), scale = bits_of(&job->scale), group = 1;
-    uint32_t out_log = out_format == BWGMMA_BF16 ? BF16_LOG : FP32_LOG, key_heads = or_else(job->key_heads, heads);
-    block = block < keys ? block : keys;
-    if (!has_format(built, job->q_format) || !has_format(built, job->k_format) || !has_format(built, job->v_format))
-        return BWGMMA_FAULT_FORMAT;
-    if (!is_wide(out_format)) return BWGMMA_FAULT_FORMAT;
-    if ((out_format == BWGMMA_BF16 || job->bias) && !has_vector_unit()) return BWGMMA_FAULT_FORMAT;
-    if (!size || size > BWGMMA_WIDEST_HEAD || value_size > BWGMMA_WIDEST_HEAD) return BWGMMA_FAULT_VALUE;
-    if (!queries || (queries | heads | batch) >= SIZE_LIMIT) return BWGMMA_FAULT_VALUE;
-    if (keys > BWGMMA_MOST_KEYS_IN_ALL || block > BWGMMA_MOST_BLOCK) return BWGMMA_FAULT_VALUE;
-    if (scale && scale - SMALLEST_NORMAL >= INFINITE - SMALLEST_NORMAL) return BWGMMA_FAULT_VALUE;
-    if (key_heads != heads && !(group = exact_quotient(heads, key_heads))) return BWGMMA_FAULT_VALUE;
+    bool is_narrow = out_format == BWGMMA_BF16, has_bias = job->bias && keys;
+    if (block > keys) block = keys;
+    REQUIRE(has_format(built, q_format), FORMAT, "q_format");
+    REQUIRE(has_format(built, k_format), FORMAT, "k_format");
+    REQUIRE(has_format(built, v_format), FORMAT, "v_format");
+    REQUIRE(out_format == BWGMMA_FP32 || (is_narrow && has_vector_unit()), FORMAT, "out_format");
+    REQUIRE(!job->bias || has_vector_unit(), FORMAT, "bias");
+    REQUIRE(size && size <= BWGMMA_WIDEST_HEAD, VALUE, "head_size");
+    REQUIRE(value_size <= BWGMMA_WIDEST_HEAD, VALUE, "value_size");
+    REQUIRE(is_size(queries), VALUE, "queries");
+    REQUIRE(is_size(heads), VALUE, "heads");
+    REQUIRE(is_size(batch), VALUE, "batch");
+    REQUIRE(keys <= BWGMMA_MOST_KEYS_IN_ALL, VALUE, "keys");
+    REQUIRE(block <= BWGMMA_MOST_BLOCK, VALUE, "block");
+    REQUIRE(!scale || (scale >= SMALLEST_NORMAL && scale < INFINITE), VALUE, "scale");
+    REQUIRE(group, VALUE, "key_heads");
+    REQUIRE(!has_bias || block == keys || block % 4 == 0, MISALIGNED, "block");
     if (job->k_strides.head == BWGMMA_SHARED && job->v_strides.head == BWGMMA_SHARED) group = heads, key_heads = 1;
 
-    flaws found = {0, false};
-    task->next = NULL, task->program = attention_program, task->sizes = BWGMMA_ATTENTION_SIZES;
-    task->outer = batch, task->other_count = task->later_count = 0;
-    record[ATTENTION_Q_BATCH_STRIDE] = record[ATTENTION_K_BATCH_STRIDE] = 0;
-    record[ATTENTION_V_BATCH_STRIDE] = record[ATTENTION_OUT_BATCH_STRIDE] = 0;
-    matrix(&found, task, RESULT, job->out, out_log, queries, value_size, job->out_strides.row);
-    matrix(&found, task, 0, job->q, FP8_LOG, queries, size, job->q_strides.row);
-    if (keys) {
-        matrix(&found, task, 1, job->k, FP8_LOG, keys, size, job->k_strides.row);
-        matrix(&found, task, 2, job->v, FP8_LOG, keys, value_size, job->v_strides.row);
-    }
-    for (int index = 0; (heads | batch) > 1 && index <= RESULT; index++) {
-        const bwgmma_strides *given = index == 0   ? &job->q_strides
-                                      : index == 1 ? &job->k_strides
-                                      : index == 2 ? &job->v_strides
-                                                   : &job->out_strides;
-        uint32_t log = index == RESULT ? out_log : FP8_LOG;
-        bool is_cache = index == 1 || index == 2;
-        if (!keys && is_cache) continue;
-        found = repeat(found, task, index, INNER, is_cache ? key_heads : heads, log, given->head);
-        found = repeat(found, task, index, OUTER, batch, log, given->batch);
-    }
-    record[ATTENTION_BATCH] = batch, record[ATTENTION_HEADS] = heads;
-    record[ATTENTION_QUERIES] = queries, record[ATTENTION_KEYS] = keys;
+    if (has_bias)
+        biased_attention_defaults(record);
+    else
+        attention_defaults(record);
+    record[ATTENTION_BATCH] = batch, record[ATTENTION_HEADS] = heads, record[ATTENTION_GROUP] = group;
+    record[ATTENTION_QUERIES] = queries, record[ATTENTION_KEYS] = keys, record[ATTENTION_BLOCK] = block;
     record[ATTENTION_HEAD_SIZE] = size, record[ATTENTION_VALUE_SIZE] = value_size;
-    record[ATTENTION_Q_FORMAT] = job->q_format, record[ATTENTION_K_FORMAT] = job->k_format;
-    record[ATTENTION_V_FORMAT] = job->v_format, record[ATTENTION_BLOCK] = block;
+    record[ATTENTION_Q_FORMAT] = q_format, record[ATTENTION_K_FORMAT] = k_format;
+    record[ATTENTION_V_FORMAT] = v_format, record[ATTENTION_OUT_BF16] = is_narrow;
     record[ATTENTION_SCALE] = or_else(scale, usual_scales[size - 1]);
     record[ATTENTION_DIAGONAL] = keys - (job->causal || job->window ? queries : 0);
     record[ATTENTION_WINDOW] = job->window < keys ? job->window : 0;
-    record[ATTENTION_TMEM_BYTES] = REGISTER(TMEM_BYTES), record[ATTENTION_SMEM_BYTES] = REGISTER(SMEM_BYTES);
-    record[ATTENTION_GROUP] = group, record[ATTENTION_IN_GROUP] = 0, record[ATTENTION_OUT_BF16] = FP32_LOG - out_log;
-    return verdict(job->bias && keys ? attention_bias(found, task, job) : found);
+    record[ATTENTION_TMEM_BYTES] = READ(TMEM_BYTES), record[ATTENTION_SMEM_BYTES] = READ(SMEM_BYTES);
+    if (record[ATTENTION_WINDOW]) record[ATTENTION_ZEROS] = add_zeros(plan); /* They replace V before the window. */
+    add_heads(plan, &q_array, job->q, &job->q_strides, FP8_LOG, heads, queries, size);
+    if (keys) {
+        add_heads(plan, &k_array, job->k, &job->k_strides, FP8_LOG, key_heads, keys, size);
+        add_heads(plan, &v_array, job->v, &job->v_strides, FP8_LOG, key_heads, keys, value_size);
+    }
+    add_heads(plan, &out_array, job->out, &job->out_strides, bits_log[out_format], heads, queries, value_size);
+    if (!has_bias) return end_draft(plan, attention_program, BWGMMA_ATTENTION_SIZES);
+    add_heads(plan, &bias_array, job->bias, &job->bias_strides, FP32_LOG, heads, queries, keys);
+    return end_draft(plan, biased_attention_program, BWGMMA_BIASED_ATTENTION_SIZES);
 }
 
 int bwgmma_prepare_attention(bwgmma_task *task, const bwgmma_attention_job *job) {
-    return job->keys ? attention_record(task, job) : (int)BWGMMA_FAULT_VALUE;
+    task->sizes = 0;
+    REQUIRE(job->keys, VALUE, "keys");
+    return prepare_attention(task, job);
 }
 
 int bwgmma_attention(const bwgmma_attention_job *job) {
     bwgmma_task task;
     if (!job->queries) return 0;
-    int fault = attention_record(&task, job);
-    if (fault || job->keys) return fault ? fault : run(&task);
-    const uint32_t *record = task.record;
-    for (uint32_t member = 0; member < record[ATTENTION_BATCH]; member++)
-        for (uint32_t head = 0; head < record[ATTENTION_HEADS]; head++) {
-            uint32_t offset = member * record[ATTENTION_OUT_BATCH_STRIDE] + head * record[ATTENTION_OUT_HEAD_STRIDE];
-            uint32_t bytes = task.spans[RESULT].row_bytes;
-            fill_rows((uint8_t *)job->out + offset, record[ATTENTION_OUT_STRIDE], NULL, 0, job->queries, bytes);
-        }
+    int cause = prepare_attention(&task, job);
+    if (cause) return cause;
+    if (job->keys) return run(&task);
+    for_each_result_run(&task, fill_with_zeros);
     return 0;
 }

@@ -1,92 +1,109 @@
 /* A GEMM that the vector unit finishes. */
 
-static const uint8_t zeros[16] BWGMMA_ALIGNED = {0};
-
-static void linear_operands(flaws *found, bwgmma_task *task, const bwgmma_gemm_job *job) {
-    uint32_t *record = task->record, m = job->m, n = job->n, k = job->k;
+static void add_linear_operands(draft *plan, const bwgmma_gemm_job *job) {
+    uint32_t *record = plan->task->records[0], m = job->m, n = job->n, k = job->k;
     bool transposed = job->b_transposed, has_blocks = job->recipe == BWGMMA_BLOCK128;
     record[LINEAR_M] = m, record[LINEAR_N] = n, record[LINEAR_K] = or_else(k, 1);
-    record[LINEAR_A_FORMAT] = job->a_format, record[LINEAR_B_FORMAT] = job->b_format;
     record[LINEAR_B_TRANSPOSED] = transposed || !k;
     if (!k) { /* One product of zeros stands for the sum of nothing. */
-        record[LINEAR_A] = record[LINEAR_B] = other(found, task, zeros, sizeof zeros, false);
+        record[LINEAR_A] = record[LINEAR_B] = add_zeros(plan);
         record[LINEAR_A_STRIDE] = record[LINEAR_B_STRIDE] = 0;
         return;
     }
-    other_rows(found, task, &record[LINEAR_A], &record[LINEAR_A_STRIDE], job->a, FP8_LOG, m, k, job->lda, false);
-    other_rows(found, task, &record[LINEAR_B], &record[LINEAR_B_STRIDE], job->b, FP8_LOG, transposed ? n : k,
-               transposed ? k : n, job->ldb, false);
+    record[LINEAR_A] = add_array(plan, OPERAND, "a", job->a, FP8_LOG, k);
+    record[LINEAR_A_STRIDE] = add_rows(plan, "lda", m, job->lda);
+    record[LINEAR_B] = add_array(plan, OPERAND, "b", job->b, FP8_LOG, transposed ? k : n);
+    record[LINEAR_B_STRIDE] = add_rows(plan, "ldb", transposed ? n : k, job->ldb);
 
     uint32_t blocks = has_blocks ? blocks_in(k) : 1;
     bool is_coarse = has_blocks && !job->b_scales_per_column && n > 1;
-    found->is_senseless |= has_blocks && (!job->a_scales || !job->b_scales || (is_coarse && blocks == 1));
     record[LINEAR_IS_BLOCKED] = blocks > 1, record[LINEAR_IS_COARSE] = is_coarse;
-    if (job->a_scales)
-        other_rows(found, task, &record[LINEAR_A_SCALES], &record[LINEAR_A_SCALES_STRIDE], job->a_scales, FP32_LOG,
-                   blocks, m, job->ld_a_scales, false);
-    if (job->b_scales)
-        other_rows(found, task, &record[LINEAR_B_SCALES], &record[LINEAR_B_SCALES_STRIDE], job->b_scales, FP32_LOG,
-                   blocks, is_coarse ? blocks_in(n) : n, job->ld_b_scales, false);
+    if (job->a_scales || has_blocks) {
+        record[LINEAR_A_SCALES] = optional(add_array(plan, OPERAND, "a_scales", job->a_scales, FP32_LOG, m));
+        record[LINEAR_A_SCALES_STRIDE] = add_rows(plan, "ld_a_scales", blocks, job->ld_a_scales);
+    }
+    if (job->b_scales || has_blocks) {
+        uint32_t columns = is_coarse ? blocks_in(n) : n;
+        record[LINEAR_B_SCALES] = optional(add_array(plan, OPERAND, "b_scales", job->b_scales, FP32_LOG, columns));
+        record[LINEAR_B_SCALES_STRIDE] = add_rows(plan, "ld_b_scales", blocks, job->ld_b_scales);
+    }
+    expect(plan, !is_coarse || blocks > 1, "b_scales_per_column");
 }
 
-static void linear_angles(flaws *found, bwgmma_task *task, const bwgmma_gemm_job *job) {
-    uint32_t *record = task->record, columns = or_else(job->angle_columns, BWGMMA_PAIR);
-    uint32_t rotated = or_else(job->rotated, job->n);
-    found->is_senseless |= job->c || (columns | rotated) % BWGMMA_PAIR || columns >= SIZE_LIMIT || rotated > job->n;
+static void add_angles(draft *plan, const bwgmma_gemm_job *job) {
+    uint32_t *record = plan->task->records[0];
+    uint32_t columns = or_else(job->angle_columns, BWGMMA_PAIR), rotated = or_else(job->rotated, job->n);
+    expect(plan, !job->c, "c");
+    expect(plan, columns % BWGMMA_PAIR == 0 && is_size(columns), "angle_columns");
+    expect(plan, rotated % BWGMMA_PAIR == 0 && rotated <= job->n, "rotated");
     record[LINEAR_C_BF16] = 1, record[LINEAR_ANGLE_COLUMNS] = columns, record[LINEAR_ROTATED] = rotated;
-    other_rows(found, task, &record[LINEAR_C], &record[LINEAR_C_STRIDE], job->angles, BF16_LOG, job->m, columns,
-               job->ld_angles, false);
+    record[LINEAR_C] = optional(add_array(plan, OPERAND, "angles", job->angles, BF16_LOG, columns));
+    record[LINEAR_C_STRIDE] = add_rows(plan, "ld_angles", job->m, job->ld_angles);
 }
 
 /* The product's FP32 result goes to the workspace, and from there to d. */
-static void quantize_result(flaws *found, bwgmma_task *task, const bwgmma_gemm_job *job, uint32_t columns) {
-    uint32_t *first = task->record, *record = task->later[task->later_count++];
-    uint32_t recipe = job->a_scales || job->b_scales ? or_else(job->recipe, BWGMMA_ROWWISE) : BWGMMA_TENSOR;
-    recipe = or_else(job->d_recipe, recipe);
-    begin_quantizing(found, task, record, job->m, columns, job->d_format, recipe, job->d_scales, job->ld_d_scales);
-    record[QUANTIZE_CODES] = first[LINEAR_D], record[QUANTIZE_CODES_STRIDE] = first[LINEAR_D_STRIDE];
-    other_rows(found, task, &first[LINEAR_D], &first[LINEAR_D_STRIDE], job->workspace, FP32_LOG, job->m, columns,
-               (columns + 3) / 4 * 4, true);
-    record[QUANTIZE_X] = first[LINEAR_D], record[QUANTIZE_X_STRIDE] = first[LINEAR_D_STRIDE];
-    first[LINEAR_D_FORMAT] = BWGMMA_FP32;
+static void quantize_result(draft *plan, const bwgmma_gemm_job *job, uint32_t columns) {
+    bwgmma_task *task = plan->task;
+    uint32_t *product = task->records[0], *record = task->records[task->record_count++];
+    uint32_t operands_recipe = job->a_scales || job->b_scales ? or_else(job->recipe, BWGMMA_ROWWISE) : BWGMMA_TENSOR;
+    uint32_t recipe = or_else(job->d_recipe, operands_recipe);
+    uint32_t groups = begin_quantizing(record, job->m, columns, product[LINEAR_D_FORMAT], recipe);
+    record[QUANTIZE_CODES] = optional(product[LINEAR_D]), record[QUANTIZE_CODES_STRIDE] = product[LINEAR_D_STRIDE];
+    record[QUANTIZE_SCALES] = add_array(plan, RESULT, "d_scales", job->d_scales, FP32_LOG, job->m);
+    record[QUANTIZE_SCALES_STRIDE] = add_rows(plan, "ld_d_scales", groups, job->ld_d_scales);
+    record[QUANTIZE_X] = add_array(plan, RESULT, "workspace", job->workspace, FP32_LOG, columns);
+    record[QUANTIZE_X_STRIDE] = add_rows(plan, "workspace", job->m, (columns + 3) / 4 * 4);
+    product[LINEAR_D] = record[QUANTIZE_X], product[LINEAR_D_STRIDE] = record[QUANTIZE_X_STRIDE];
+    product[LINEAR_D_FORMAT] = BWGMMA_FP32;
     if (recipe == BWGMMA_TENSOR) share_scales(task, record);
 }
 
-static int linear_record(bwgmma_task *task, const bwgmma_gemm_job *job) {
-    uint32_t *record = task->record, built = REGISTER(OPERAND_FORMATS) & FP8_FORMATS, m = job->m, n = job->n;
+/* `vector_field` is the one to name if the tile lacks the vector unit, or the room for it to work. */
+static int prepare_linear(bwgmma_task *task, const bwgmma_gemm_job *job, const char *vector_field) {
+    draft storage, *plan = &storage;
+    begin_draft(plan, task);
+    uint32_t *record = task->records[0], built = READ(OPERAND_FORMATS) & FP8_FORMATS, m = job->m, n = job->n;
     uint32_t pairing = job->pairing, columns = pairing == BWGMMA_GATED ? n / 2 : n;
-    uint32_t scale = or_else(bits_of(&job->scale), ONE), tmem = REGISTER(TMEM_BYTES), smem = REGISTER(SMEM_BYTES);
+    uint32_t scale = or_else(bits_of(&job->scale), ONE), tmem = READ(TMEM_BYTES), smem = READ(SMEM_BYTES);
     bool is_fp8 = job->d_scales || job->d_recipe, is_unscaled = job->d_recipe == BWGMMA_UNSCALED;
-    uint32_t d_format = is_fp8 ? job->d_format : or_else(job->d_format, BWGMMA_FP32);
-    uint32_t c_format = or_else(job->c_format, is_fp8 ? BWGMMA_FP32 : d_format);
-    if (!has_vector_unit() || !has_format(built, job->a_format) || !has_format(built, job->b_format))
-        return BWGMMA_FAULT_FORMAT;
-    if (!(is_fp8 ? can_quantize_to(d_format) : is_wide(d_format)) || !is_wide(c_format)) return BWGMMA_FAULT_FORMAT;
-    if ((m | n | job->k) >= SIZE_LIMIT || !m || !n || job->batch > 1) return BWGMMA_FAULT_VALUE;
-    if ((scale & INFINITE) == INFINITE || job->activation > BWGMMA_LAST_ACTIVATION) return BWGMMA_FAULT_VALUE;
-    if (job->recipe > BWGMMA_BLOCK128 || job->d_recipe > BWGMMA_UNSCALED) return BWGMMA_FAULT_VALUE;
-    if (job->recipe == BWGMMA_TENSOR && (job->a_scales || job->b_scales)) return BWGMMA_FAULT_VALUE;
-    if (pairing > BWGMMA_ROTARY || (pairing && n % BWGMMA_PAIR)) return BWGMMA_FAULT_VALUE;
-    if ((is_unscaled && job->d_scales) || (job->angles && pairing != BWGMMA_ROTARY)) return BWGMMA_FAULT_VALUE;
-    if (pairing || is_unscaled ? tmem < 32 * KIB || smem < 8 * KIB : tmem < 8 * KIB || smem < 2 * KIB)
-        return BWGMMA_FAULT_RANGE;
+    uint32_t a_format = code_of(job->a_format, BWGMMA_E4M3), b_format = code_of(job->b_format, BWGMMA_E4M3);
+    uint32_t d_format = code_of(job->d_format, is_fp8 ? BWGMMA_E4M3 : BWGMMA_FP32);
+    uint32_t c_format = code_of(job->c_format, is_fp8 ? BWGMMA_FP32 : d_format);
+    REQUIRE(has_vector_unit(), FORMAT, vector_field);
+    REQUIRE(has_format(built, a_format), FORMAT, "a_format");
+    REQUIRE(has_format(built, b_format), FORMAT, "b_format");
+    REQUIRE(is_fp8 ? can_quantize_to(d_format) : is_wide(d_format), FORMAT, "d_format");
+    REQUIRE(is_wide(c_format), FORMAT, "c_format");
+    REQUIRE(is_size(m), VALUE, "m");
+    REQUIRE(is_size(n) && (!pairing || n % BWGMMA_PAIR == 0), VALUE, "n");
+    REQUIRE(job->k < SIZE_LIMIT, VALUE, "k");
+    REQUIRE(job->batch <= 1, VALUE, "batch");
+    REQUIRE((scale & INFINITE) != INFINITE, VALUE, "scale");
+    REQUIRE(job->activation <= BWGMMA_LAST_ACTIVATION, VALUE, "activation");
+    REQUIRE(job->recipe <= BWGMMA_BLOCK128, VALUE, "recipe");
+    REQUIRE(job->recipe != BWGMMA_TENSOR || (!job->a_scales && !job->b_scales), VALUE, "recipe");
+    REQUIRE(job->d_recipe <= BWGMMA_UNSCALED, VALUE, "d_recipe");
+    REQUIRE(!is_unscaled || !job->d_scales, VALUE, "d_scales");
+    REQUIRE(pairing <= BWGMMA_ROTARY, VALUE, "pairing");
+    REQUIRE(!job->angles || pairing == BWGMMA_ROTARY, VALUE, "angles");
+    REQUIRE(tmem >= 8 * KIB && smem >= 2 * KIB, RANGE, vector_field);
+    if (pairing || is_unscaled) REQUIRE(tmem >= 32 * KIB && smem >= 8 * KIB, RANGE, pairing ? "pairing" : "d_recipe");
 
-    flaws found = {0, false};
-    begin_task(task, linear_program, BWGMMA_LINEAR_SIZES);
     linear_defaults(record);
     record[LINEAR_SCALE] = scale, record[LINEAR_ACTIVATION] = job->activation, record[LINEAR_PAIRING] = pairing;
-    record[LINEAR_D_FORMAT] = d_format, record[LINEAR_TMEM_BYTES] = tmem, record[LINEAR_SMEM_BYTES] = smem;
-    linear_operands(&found, task, job);
-    other_rows(&found, task, &record[LINEAR_D], &record[LINEAR_D_STRIDE], job->d, bits_log[d_format], m, columns,
-               job->ldd, true);
-    if (job->bias) record[LINEAR_BIAS] = other(&found, task, job->bias, 4 * n, false);
+    record[LINEAR_A_FORMAT] = a_format, record[LINEAR_B_FORMAT] = b_format, record[LINEAR_D_FORMAT] = d_format;
+    record[LINEAR_TMEM_BYTES] = tmem, record[LINEAR_SMEM_BYTES] = smem;
+    add_linear_operands(plan, job);
+    record[LINEAR_D] = add_array(plan, RESULT, "d", job->d, bits_log[d_format], columns);
+    record[LINEAR_D_STRIDE] = add_rows(plan, "ldd", m, job->ldd);
+    if (job->bias) record[LINEAR_BIAS] = optional(add_array(plan, OPERAND, "bias", job->bias, FP32_LOG, n));
     if (pairing == BWGMMA_ROTARY) {
-        linear_angles(&found, task, job);
+        add_angles(plan, job);
     } else if (job->c) {
         record[LINEAR_C_BF16] = c_format == BWGMMA_BF16;
-        other_rows(&found, task, &record[LINEAR_C], &record[LINEAR_C_STRIDE], job->c, bits_log[c_format], m, n, job->ldc,
-                   false);
+        record[LINEAR_C] = optional(add_array(plan, OPERAND, "c", job->c, bits_log[c_format], n));
+        record[LINEAR_C_STRIDE] = add_rows(plan, "ldc", m, job->ldc);
     }
-    if (is_fp8 && !is_unscaled) quantize_result(&found, task, job, columns);
-    return verdict(found);
+    if (is_fp8 && !is_unscaled) quantize_result(plan, job, columns);
+    return end_draft(plan, linear_program, BWGMMA_LINEAR_SIZES);
 }

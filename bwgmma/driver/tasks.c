@@ -1,118 +1,194 @@
-/* Starting tasks, and hearing of their end. */
+/* Starting tasks, and hearing of their end.
+ *
+ * Whoever starts or ends tasks holds a lock, and keeps `irq` low meanwhile. The lock needs no atomic instruction: a
+ * handler that finds it free has given it back before the code that it interrupted goes on. */
 
-static bwgmma_task *volatile running;
-static const bwgmma_task *volatile failed;
-static volatile uint32_t failed_place;
-static volatile int outcome;
+typedef struct {
+    uint32_t enabled, choices;
+} interrupt_setting;
 
-/* Visits each task of a chain, and comes to an end even if that runs in a circle. */
-static void for_each_task(bwgmma_task *first, void (*visit)(bwgmma_task *)) {
+/* It fails in a handler that has interrupted the holder, who will restore the setting. */
+INLINE bool lock(interrupt_setting *before) {
+    before->choices = state.interrupt_choices;
+    before->enabled = READ(INTERRUPTS);
+    WRITE(INTERRUPTS, 0);
+    /* The read waits for the write. An interrupt that was on its way arrives meanwhile, and finds the lock free. */
+    if (before->enabled) (void)READ(INTERRUPTS);
+    if (RARELY(state.is_locked)) return false;
+    state.is_locked = true;
+    return true;
+}
+
+/* A handler may choose another setting at any time, and its choice stands. */
+INLINE void unlock(interrupt_setting before) {
+    uint32_t choices;
+    state.is_locked = false;
+    do {
+        choices = state.interrupt_choices;
+        WRITE(INTERRUPTS, choices == before.choices ? before.enabled : state.wants_interrupt);
+    } while (choices != state.interrupt_choices);
+}
+
+void bwgmma_enable_interrupt(bool enabled) {
+    state.wants_interrupt = enabled;
+    state.interrupt_choices++;
+    if (!state.is_locked) WRITE(INTERRUPTS, enabled);
+}
+
+/* Visits the tasks of a chain until `visit` returns a cause. It comes to an end even if the chain runs in a circle. */
+NOINLINE int for_each_task(bwgmma_task *first, int (*visit)(bwgmma_task *)) {
     const bwgmma_task *mark = NULL;
     uint32_t seen = 0;
     for (bwgmma_task *task = first; task && task != mark; task = task->next) {
-        visit(task);
+        int cause = visit(task);
+        if (cause) return state.failed = task, cause;
         seen++;
         if (!(seen & (seen - 1))) mark = task;
     }
-}
-
-/* Every record starts with these three words. */
-INLINE void lead_to(uint32_t *record, const uint32_t *next, const uint32_t *program, uint32_t sizes) {
-    record[GEMM_NEXT_RECORD] = on_bus(next), record[GEMM_NEXT_PROGRAM] = on_bus(program), record[GEMM_NEXT_SIZES] = sizes;
-}
-
-static void hand_over(bwgmma_task *task) {
-    const bwgmma_task *next = task->next;
-    uint32_t *last = task->record;
-    for (uint32_t index = 0; index < task->later_count; last = task->later[index++])
-        lead_to(last, task->later[index], quantize_program, BWGMMA_QUANTIZE_SIZES);
-    if (next)
-        lead_to(last, next->record, next->program, next->sizes);
-    else
-        last[GEMM_NEXT_RECORD] = last[GEMM_NEXT_PROGRAM] = last[GEMM_NEXT_SIZES] = 0;
-    if (!bwgmma_hooks.clean) return;
-    if (task->later_count) {
-        bwgmma_hooks.clean(task->later, sizeof task->later);
-        bwgmma_hooks.clean(quantize_program, sizeof quantize_program);
-    }
-    bwgmma_hooks.clean(task->record, sizeof task->record);
-    bwgmma_hooks.clean(task->program, (task->sizes >> 16) * 16);
-    for (int index = 0; index <= RESULT; index++) /* The result too, or a dirty line could later fall on it. */
-        if (task->spans[index].start)
-            bwgmma_hooks.clean(task->spans[index].start, extent(task, index));
-    for (uint32_t index = 0; index < task->other_count; index++)
-        bwgmma_hooks.clean(task->others[index].start, task->others[index].bytes);
-}
-
-static void take_back(bwgmma_task *task) {
-    if (outcome && REGISTER(JOB_FAULT_RECORD) - on_bus(task) < sizeof *task) failed = task;
-    if (!bwgmma_hooks.invalidate) return;
-    if (task->spans[RESULT].start)
-        bwgmma_hooks.invalidate((void *)(uintptr_t)task->spans[RESULT].start, extent(task, RESULT));
-    for (uint32_t index = 0; index < task->other_count; index++)
-        if (task->others[index].is_written)
-            bwgmma_hooks.invalidate((void *)(uintptr_t)task->others[index].start, task->others[index].bytes);
-}
-
-int bwgmma_start(bwgmma_task *first) {
-    if (running) return BWGMMA_RUNNING;
-    for_each_task(first, hand_over);
-    /* Behind a full queue of instructions the start would be kept waiting, so those finish first. */
-    while (REGISTER(STATUS) & BWGMMA_BUSY) continue;
-    REGISTER(CONTROL) = BWGMMA_ACKNOWLEDGE_JOB;
-    REGISTER(JOB_RECORD) = on_bus(first->record);
-    REGISTER(JOB_PROGRAM) = on_bus(first->program);
-    running = first, failed = NULL, failed_place = 0;
-    BWGMMA_FENCE();
-    REGISTER(JOB_START) = first->sizes;
     return 0;
 }
 
-int bwgmma_poll(void) {
-    bwgmma_task *first = running;
-    if (!first) return outcome;
-    if (!(REGISTER(STATUS) & BWGMMA_JOB_ENDED)) return BWGMMA_RUNNING;
-    int fault = (int)REGISTER(JOB_FAULT);
-    if (!running) return outcome; /* The interrupt's handler got here first. */
-    outcome = fault;
-    if (fault) failed_place = REGISTER(JOB_FAULT_PLACE);
+/* Every record starts with these three words. */
+INLINE void lead_to(uint32_t *record, uint32_t next, uint32_t program, uint32_t sizes) {
+    record[GEMM_NEXT_RECORD] = next, record[GEMM_NEXT_PROGRAM] = program, record[GEMM_NEXT_SIZES] = sizes;
+}
+
+NOINLINE void clean_task(const bwgmma_task *task) {
+    bwgmma_hooks.clean(task->records, task->record_count * sizeof task->records[0]);
+    bwgmma_hooks.clean(task->program, (task->sizes >> 16) * 16);
+    if (task->record_count > 1) bwgmma_hooks.clean(quantize_program, sizeof quantize_program);
+    /* The results too, or a dirty line could later fall on one. */
+    for (uint32_t index = 0; index < task->array_count; index++)
+        bwgmma_hooks.clean(task->arrays[index].start, (size_t)extent(&task->arrays[index]));
+}
+
+static int hand_over(bwgmma_task *task) {
+    const bwgmma_task *next = task->next;
+    REQUIRE(task->sizes, VALUE, "task");
+    REQUIRE(on_bus(task->records) < BWGMMA_JOB_LIMIT - sizeof task->records, RANGE, "task");
+    uint32_t *last = task->records[0];
+    for (uint32_t index = 1; index < task->record_count; last = task->records[index++])
+        lead_to(last, on_bus(task->records[index]), on_bus(quantize_program), BWGMMA_QUANTIZE_SIZES);
+    if (next)
+        lead_to(last, on_bus(next->records), next->program_address, next->sizes);
+    else
+        lead_to(last, 0, 0, 0);
+    if (bwgmma_hooks.clean) clean_task(task);
+    return 0;
+}
+
+/* Needs the lock. */
+INLINE int start_tasks(bwgmma_task *first) {
+    if (RARELY(state.running)) return BWGMMA_RUNNING;
+    state.events++;
+    state.failed = NULL, state.failed_place = 0;
+    int cause = first ? for_each_task(first, hand_over) : refuse(BWGMMA_FAULT_VALUE, "task");
+    state.outcome = cause ? cause : BWGMMA_RUNNING; /* So a caller who only looks at the end hears of a refusal too. */
+    if (cause) return cause;
+    state.running = first;
+    /* Behind a full queue of instructions the start would be kept waiting, so those finish first. */
+    while (READ(STATUS) & BWGMMA_BUSY) continue;
+    WRITE(CONTROL, BWGMMA_ACKNOWLEDGE_JOB);
+    WRITE(JOB_RECORD, on_bus(first->records));
+    WRITE(JOB_PROGRAM, first->program_address);
     BWGMMA_FENCE();
-    if (fault || bwgmma_hooks.invalidate) for_each_task(first, take_back);
-    REGISTER(CONTROL) = BWGMMA_ACKNOWLEDGE_JOB;
-    running = NULL;
-    return fault;
+    WRITE(JOB_START, first->sizes);
+    return 0;
+}
+
+static int has_faulted(bwgmma_task *task) {
+    return READ(JOB_FAULT_RECORD) - on_bus(task->records) < sizeof task->records;
+}
+
+static int invalidate_results(bwgmma_task *task) {
+    for_each_result_run(task, bwgmma_hooks.invalidate);
+    return 0;
+}
+
+NOINLINE void note_fault(void) {
+    state.failed = NULL, state.failed_place = READ(JOB_FAULT_PLACE), state.refused_field = NULL;
+    for_each_task(state.running, has_faulted);
+}
+
+/* Needs the lock. The job may be one that this driver did not start. */
+INLINE void end_tasks(uint32_t fault) {
+    state.events++;
+    if (RARELY(fault)) note_fault();
+    BWGMMA_FENCE();
+    if (bwgmma_hooks.invalidate) for_each_task(state.running, invalidate_results);
+    WRITE(CONTROL, BWGMMA_ACKNOWLEDGE_JOB);
+    state.running = NULL;
+    state.outcome = (int)fault;
+}
+
+int bwgmma_start(bwgmma_task *first) {
+    interrupt_setting before;
+    if (!lock(&before)) return BWGMMA_RUNNING;
+    int result = start_tasks(first);
+    unlock(before);
+    return result;
+}
+
+/* It takes the lock only once a job has ended, so that a loop of polls never keeps `irq` from the handler. */
+int bwgmma_poll(void) {
+    interrupt_setting before;
+    uint32_t events = state.events;
+    if (!(READ(STATUS) & BWGMMA_JOB_ENDED)) return state.is_locked ? BWGMMA_RUNNING : state.outcome;
+    if (!lock(&before)) return BWGMMA_RUNNING;
+    if (events == state.events) end_tasks(READ(JOB_FAULT)); /* Or else a handler has dealt with that end. */
+    int result = state.outcome;
+    unlock(before);
+    return result;
 }
 
 int bwgmma_finish(void) {
     int result;
-    while ((result = bwgmma_poll()) == BWGMMA_RUNNING) continue;
+    while ((result = bwgmma_poll()) == BWGMMA_RUNNING && !state.is_locked) continue;
     return result;
 }
 
 int bwgmma_stop(void) {
-    int result;
+    interrupt_setting before;
+    bool has_lock = lock(&before);
+    uint32_t status;
+    BWGMMA_FENCE();
     /* Again and again, since a stop misses a job that is still on its way to the sequencer. */
-    while ((result = bwgmma_poll()) == BWGMMA_RUNNING) REGISTER(CONTROL) = BWGMMA_STOP_JOB;
+    while ((status = READ(STATUS)) & BWGMMA_BUSY) WRITE(CONTROL, BWGMMA_STOP_JOB);
+    if (!has_lock) return BWGMMA_RUNNING;
+    if (status & BWGMMA_JOB_ENDED)
+        end_tasks(READ(JOB_FAULT));
+    else if (state.running) /* The tile was reset under them. */
+        end_tasks(BWGMMA_FAULT_STOPPED);
+    int result = state.outcome;
+    unlock(before);
     return result;
 }
 
 const bwgmma_task *bwgmma_failed_task(uint32_t *place) {
-    if (place) *place = failed_place;
-    return failed;
+    const bwgmma_task *task;
+    uint32_t events;
+    do {
+        events = state.events;
+        task = state.failed;
+        if (place) *place = state.failed_place;
+    } while (events != state.events);
+    return task;
 }
 
-void bwgmma_enable_interrupt(bool enabled) { REGISTER(INTERRUPTS) = enabled; }
+uint32_t bwgmma_cycles(void) { return READ(CYCLES); }
 
-uint32_t bwgmma_cycles(void) { return REGISTER(CYCLES); }
-
-static int run(bwgmma_task *task) {
-    if (running) return BWGMMA_RUNNING;
-    uint32_t interrupts = REGISTER(INTERRUPTS);
-    REGISTER(INTERRUPTS) = 0;
-    bwgmma_start(task);
-    while (!(REGISTER(STATUS) & BWGMMA_JOB_ENDED)) continue; /* The shortest loop sees the end soonest. */
-    int result = bwgmma_finish();
-    REGISTER(INTERRUPTS) = interrupts;
-    failed = NULL; /* The task goes with this call's stack. */
+/* The task is on the caller's stack. This function has a frame of its own, so that the task's margins lie between all
+ * that changes while the tile works and a result that is further up the stack. */
+NOINLINE int run(bwgmma_task *task) {
+    interrupt_setting before;
+    if (!lock(&before)) return BWGMMA_RUNNING;
+    int result = start_tasks(task);
+    if (!result) {
+        while (!(READ(STATUS) & BWGMMA_JOB_ENDED)) continue;
+        end_tasks(READ(JOB_FAULT));
+        result = state.outcome;
+    }
+    if (state.failed == task) state.failed = NULL; /* The task goes with the caller's stack. */
+    unlock(before);
     return result;
 }

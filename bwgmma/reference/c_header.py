@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping
 
-from bwgmma.model.formats import FORMATS
+from bwgmma.model.formats import E4M3, FORMATS, PORT_CODE_BITS
 from bwgmma.model.modes import BlockScaling, Rounding, Saturate
 from bwgmma.model.tile import isa
 from bwgmma.model.tile.assembler import FIELDS
 from bwgmma.model.tile.isa import INSTRUCTIONS, OURS, Fault, Instruction
 from bwgmma.model.tile.registers import REGISTER_BASE, REGISTERS
+from bwgmma.model.tile.settings import SETTINGS
+
+# E4M3's code is 0, which in a job of the driver means "the default". So that header has another number for it.
+E4M3_IN_JOBS = 0x80
+FORMAT_SETTERS = {
+    f"set_{name}" for name, each in SETTINGS.items() if (each.low, each.high) == (0, 2**PORT_CODE_BITS - 1)
+}
 
 OPENING = """\
 /* SPDX-License-Identifier: Apache-2.0
@@ -70,8 +77,9 @@ def _function(instruction: Instruction) -> str:
     sources = ", ".join(f"%[{field}]" if field in names else "x0" for field in ("rs1", "rs2"))
     as_bits = names.get(instruction.fp32_operand)
     words = {name: f"BWGMMA_BITS({name})" if name == as_bits else f"(uint32_t)({name})" for name in names.values()}
+    passed_as = "BWGMMA_CODE({})" if instruction.name in FORMAT_SETTERS else "{}"
     inputs = [
-        f'[{field}] "r"({words[name] if flags else name})'
+        f'[{field}] "r"({words[name] if flags else passed_as.format(name)})'
         for field, name in names.items()
         if field != "rd" or not instruction.writes
     ]
@@ -109,6 +117,21 @@ def defines(constants: Mapping[str, int]) -> str:
     return "".join(f"#define BWGMMA_{name.upper()} 0x{value:X}u\n" for name, value in constants.items())
 
 
+def format_defines(*, for_jobs: bool) -> str:
+    """A program may include both headers, in either order, and then has the driver's BWGMMA_E4M3."""
+    if for_jobs:
+        e4m3 = "#undef BWGMMA_E4M3 /* In a job, 0 means the default. So this is not the tile's code, which is 0. */\n"
+        e4m3 += defines({E4M3.name: E4M3_IN_JOBS})
+    else:
+        e4m3 = "#ifndef BWGMMA_E4M3 /* bwgmma_driver.h has another number for it. */\n"
+        e4m3 += defines({E4M3.name: E4M3.port_code}) + "#endif\n"
+    others = defines({name: fmt.port_code for name, fmt in FORMATS.items() if fmt != E4M3})
+    return (
+        f"{e4m3}{others}/* A format as the tile's registers and settings hold it. */\n"
+        f"#define BWGMMA_CODE(format) ((format) == 0x{E4M3_IN_JOBS:X}u ? 0x{E4M3.port_code:X}u : (uint32_t)(format))\n"
+    )
+
+
 def c_header() -> str:
     groups = [
         {
@@ -118,11 +141,11 @@ def c_header() -> str:
             "STATE_BYTES": isa.STATE_BYTES,
             "MOST_KEYS": isa.MOST_KEYS,
         },
-        {name: fmt.port_code for name, fmt in FORMATS.items()},
         *(
             {f"{prefix}_{mode.name}": mode for mode in modes}
             for prefix, modes in (("ROUND", Rounding), ("SATURATE", Saturate), ("MX", BlockScaling), ("FAULT", Fault))
         ),
         {f"REG_{name}": register.offset for name, register in REGISTERS.items()},
     ]
-    return "\n".join([OPENING, *map(defines, groups), *map(_function, INSTRUCTIONS.values()), RUNNER])
+    functions = map(_function, INSTRUCTIONS.values())
+    return "\n".join([OPENING, format_defines(for_jobs=False), *map(defines, groups), *functions, RUNNER])
