@@ -104,16 +104,18 @@ C_TILE = Size("16 x 16 in `c_format`", lambda x: _elements(x, C_ELEMENTS, "c_for
 P_TILE = Size("16 x 32 in `p_format`", lambda x: _elements(x, A_ELEMENTS, "p_format", SOFTMAX_FORMATS))
 SCALES = Size("16 x S bytes", lambda x: _beside(x, 1, DotConfig.scale_count))
 POSITIONS = Size("4 x K bytes", lambda x: _beside(x, 1, position_fragments))
-A_TILES = Size("`steps` tiles", lambda x: _operands(x, x["steps"], "a_format"))
-B_TILES = Size("`steps` x `columns` tiles, `pitch` apart", _b_tiles)
-C_TILES = Size("`columns` tiles", lambda x: _tiles(x, x["columns"], C_ELEMENTS, "c_format", x.config.accumulators))
+A_TILES = Size("`steps` submatrices", lambda x: _operands(x, x["steps"], "a_format"))
+B_TILES = Size("`steps` x `columns` submatrices, `pitch` apart", _b_tiles)
+C_TILES = Size(
+    "`columns` submatrices", lambda x: _tiles(x, x["columns"], C_ELEMENTS, "c_format", x.config.accumulators)
+)
 SCALES_OF_STEPS = Size("16 x S bytes a step", lambda x: _beside(x, x["steps"], DotConfig.scale_count))
 SCALES_OF_TILES = Size(
     "16 x S bytes a step and column", lambda x: _beside(x, x["steps"] * x["columns"], DotConfig.scale_count)
 )
 POSITIONS_OF_STEPS = Size("4 x K bytes a step", lambda x: _beside(x, x["steps"], position_fragments))
 SCORE_TILE = Size("1 KiB", lambda x: SCORE_FRAGMENTS)
-FP32_TILES = Size("1 KiB a tile", lambda x: _count(x) << log2(SCORE_FRAGMENTS))
+FP32_TILES = Size("1 KiB a submatrix", lambda x: _count(x) << log2(SCORE_FRAGMENTS))
 STATES = Size("256 bytes", lambda x: STATE_FRAGMENTS)
 KEY_SCORES = Size("2 KiB for each 32 `keys`", lambda x: _key_tiles(x) << log2(2 * SCORE_FRAGMENTS))
 STATES_AND_P = Size(
@@ -211,7 +213,7 @@ SHAPE_FITS = Check(
     lambda x: _is_bad_count(x.bits(x["rd"], 16, 32)) | (x.bits(x["rd"], 0, 16) == 0),
 )
 EXTENT_FITS = Check(Fault.VALUE, "`extent` is empty, or reaches past the shape", _is_bad_extent)
-TILES_ARE_WHOLE = Check(Fault.MISALIGNED, "the shape is not one of whole tiles", _has_part_tiles)
+TILES_ARE_WHOLE = Check(Fault.MISALIGNED, "the shape is not one of whole submatrices", _has_part_tiles)
 REGISTER_EXISTS = Check(Fault.RANGE, "there is no such register", _is_no_register)
 
 

@@ -102,7 +102,7 @@ _COPY: dict[str, Any] = {
 }
 _TILED = (formulas.SHAPE_FITS, formulas.EXTENT_FITS, formulas.TILES_ARE_WHOLE)
 _ONLINE: dict[str, Any] = {
-    "rs1": "scores: TMEM address of a tile for each 16 keys",
+    "rs1": "scores: TMEM address of a submatrix for each 16 keys",
     "rs2": "result: TMEM address of the state, then P",
     "engine": "softmax",
     "destination": Access("result", Place.TMEM, "rs2", formulas.STATES_AND_P),
@@ -111,7 +111,7 @@ _ONLINE: dict[str, Any] = {
 _ROWS: dict[str, Any] = {
     "rs1": "tiles: TMEM address",
     "rs2": "state: TMEM address",
-    "rd": "count: of FP32 tiles",
+    "rd": "count: of FP32 submatrices",
     "engine": "vector",
     "sources": (Access("state", Place.TMEM, "rs2", formulas.STATES),),
     "destination": Access("tiles", Place.TMEM, "rs1", formulas.FP32_TILES),
@@ -216,7 +216,7 @@ INSTRUCTIONS = {
             SCALAR,
             3,
             0x30,
-            "Softmax over the 32 scores of each row of two tiles, `stride` apart.",
+            "Softmax over the 32 scores of each row of two submatrices, `stride` apart.",
             rs1="scores: fragment number",
             rs2="p: fragment number",
             writes="rs2, once all of P is in TMEM",
@@ -292,7 +292,7 @@ INSTRUCTIONS = {
             TENSOR,
             OURS,
             0x08,
-            "Converts two 16x16 tiles, `stride` apart, into one A operand.",
+            "Converts two 16x16 submatrices, `stride` apart, into one A operand.",
             **_CONVERT,
             sources=(_SOURCE_TILE, replace(_SOURCE_TILE, name="second source", offset="stride")),
             destination=Access("result", Place.TMEM, "rs2", formulas.CONVERTED_TILE),
@@ -315,7 +315,7 @@ INSTRUCTIONS = {
             TENSOR,
             OURS,
             0x0A,
-            "C += A @ B for 16 rows, over `steps` tiles of K and `columns` of N; with `zero`, starting from +0.",
+            "C += A @ B for 16 rows, over `steps` submatrices of K and `columns` of N; with `zero`, from +0.",
             **_PRODUCTS,
             flags=(("zero", 1),),
         ),
@@ -349,7 +349,7 @@ INSTRUCTIONS = {
             TENSOR,
             OURS,
             0x10,
-            "Cuts the global rows of `extent` into tiles, and fills the block up with zeros. "
+            "Cuts the global rows of `extent` into submatrices, and fills the block up with zeros. "
             "With `keep`, the rows past the extent stay as they were.",
             **_COPY,
             flags=(("keep", 1),),
@@ -363,7 +363,7 @@ INSTRUCTIONS = {
             TENSOR,
             OURS,
             0x12,
-            "Joins a block of tiles into global rows, and writes no byte outside `extent`.",
+            "Joins a block of submatrices into global rows, and writes no byte outside `extent`.",
             **_COPY,
             engine="store",
             sources=(_COPIED_BLOCK,),

@@ -32,7 +32,7 @@ def _in_fragments(x: Operands, tile_rows: Any, name: str) -> Any:
 
 
 def tiles(name: str, width: int) -> Size:
-    return Size("its tiles", lambda x: _in_fragments(x, _tile_rows(x, last_tile(x, width)), name))
+    return Size("its submatrices", lambda x: _in_fragments(x, _tile_rows(x, last_tile(x, width)), name))
 
 
 def operand(name: str, width: int) -> Size:
@@ -75,7 +75,7 @@ def _widens_in_place(x: Operands, replaces_addend: Any) -> Any:
     return ((x["rs1"] == x["rs2"]) & field(x, "x_bf16") & is_wide) | (replaces_addend & spoils_addend)
 
 
-CONVERTED = Size("tiles of 16 x 32 in `convert_to`", _converted)
+CONVERTED = Size("submatrices of 16 x 32 in `convert_to`", _converted)
 ROW_VALUES = Size("64 bytes", lambda x: ROW_FRAGMENTS)
 IS_BUILT = Check(Fault.FORMAT, "the vector unit is not built in", lambda x: not x.config.vector)
 ROUNDING_IS_BUILT = Check(Fault.FORMAT, "`convert_to` with that `rounding` is not built in", lacks_rounding)

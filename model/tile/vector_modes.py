@@ -20,8 +20,8 @@ OPERANDS = {
     Operand.CONSTANT: "An FP32 number itself",
     Operand.BLOCK: "The TMEM address of a fragment, whose FP32 word number `word` serves all elements",
     Operand.ROW: "The TMEM address of 16 FP32 numbers, one for each row",
-    Operand.COLUMN: "The TMEM address of a number for each column, up to whole tiles",
-    Operand.EACH: "The TMEM address of tiles like x's",
+    Operand.COLUMN: "The TMEM address of a number for each column, up to whole submatrices",
+    Operand.EACH: "The TMEM address of submatrices like x's",
     Operand.X: "Nothing: the factor is x itself, as it was before the function",
 }
 # The bits of each field. All others must be 0.
