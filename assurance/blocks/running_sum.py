@@ -22,12 +22,12 @@ def cycles(block: Design) -> Iterator[Cycle]:
     stages = Stages(rng, LATENCY)
     yield Cycle({"rst": 1})
     for _ in range(20_000):
-        given = {name: _runs(rng, block.inputs[name]) for name in ("i_carried", "i_total", "i_added")}
+        given = {name: _runs(rng, block.inputs[name]) for name in ("i_carried", "i_total", "i_added", "i_boost")}
         carried = CARRIED.from_bits(given["i_carried"])
         mantissa = 0 if carried.nan else carried.correction.mantissa
         kept = given["i_total"] * mantissa >> const.CURVE_OUT_BITS + carried.correction.right_shift
-        total = kept + (given["i_added"] >> const.SUM_BITS - const.RUNNING_SUM_FRACTION_BITS)
-        yield from stages.offer(Cycle(given, {"o_total": total}), valid=rng.random() > 0.1)
+        total = kept + (given["i_added"] >> const.SUM_BITS - const.RUNNING_SUM_FRACTION_BITS + carried.boost)
+        yield from stages.offer(Cycle(given, {"o_total": total, "o_boost": carried.boost}), valid=rng.random() > 0.1)
 
 
 def _runs(rng: random.Random, bits: int) -> int:

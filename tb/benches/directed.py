@@ -12,7 +12,7 @@ AREA = 2 * KIB  # Enough for any operand of 32 keys.
 MASK, P = 512, 512  # Bytes.
 SETTINGS = (
     *("a_format", "b_format", "c_format", "scaled", "sparse", "scale", "keys", "masked", "diagonal", "window_start"),
-    *("convert_from", "convert_to", "rounding", "mx", "convert_scale"),
+    *("convert_from", "convert_to", "rounding", "mx", "convert_scale", "boost"),
 )
 Requests = Iterator[Request]
 

@@ -275,7 +275,9 @@ class ProgramWriter:
             yield from self._set(
                 0.5, diagonal=diagonal, masked=rng.randrange(2), mask=self._tmem(512), scale=self._scale()
             )
-            yield from self._set(0.5, window_start=rng.choice([-256, -256, rng.randint(-20, keys), 256]))
+            yield from self._set(
+                0.5, window_start=rng.choice([-256, -256, rng.randint(-20, keys), 256]), boost=rng.randrange(2)
+            )
             yield from self._fill(scores, size, SCORES, 0.6)
             result = rng.choice([previous, (scores + size) % self._config.tmem_bytes, self._tmem(KIB)])
             yield issue("softmax_next" if turn or self._chance(0.3) else "softmax_first", scores, result, previous)
