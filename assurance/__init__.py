@@ -1,1 +1,1 @@
-"""Evidence beyond the benches: proofs, and runs over every input."""
+"""Evidence beyond the testbenches: proofs, and runs over every input."""

@@ -1,4 +1,4 @@
-"""The corner cases of each unit, and which of them a batch of a bench's cases reaches."""
+"""The corner cases of each unit, and which of them a batch of a testbench's cases reaches."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -143,6 +143,7 @@ def convert(words: np.ndarray, fields: Mapping[str, np.ndarray]) -> Bins:
     def numbered(name: str, count: int) -> Classes:
         return setting(name, {f"{name} {n}": n for n in range(count)})
 
+    fields = {name: np.zeros(len(words), bool) for name in ("seeded", "index")} | dict(fields)
     config, x, bins = ConvertConfig(), words.view(np.float32).astype(np.float64), {}
     size, saturations = np.abs(x), setting("saturate", {f"saturate {each.name.lower()}": each for each in Saturate})
     for fmt in config.formats:

@@ -1,4 +1,4 @@
-"""`python -m assurance.coverage [UNIT...]`: how much of each unit's Verilog and corner cases its bench reaches."""
+"""`python -m assurance.coverage [UNIT...]`: how much of each unit's Verilog and corner cases its testbench reaches."""
 
 import argparse
 import re
@@ -29,7 +29,7 @@ KINDS = {"v_line": "line", "v_branch": "line", "v_toggle": "toggle"}
 
 
 def measure(unit: str, folder: Path) -> dict[str, Bins]:
-    """Each point of each kind of coverage, and whether the bench reaches it."""
+    """Each point of each kind of coverage, and whether the testbench reaches it."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     reached: Bins = {}
@@ -41,7 +41,7 @@ def measure(unit: str, folder: Path) -> dict[str, Bins]:
 
         run = suite.execute(LONG_BENCHES[unit], Run(unit, "verilator", SEED, Probes(coverage=folder), observe=observe))
     if not run.passed:
-        raise SimulationError(f"the bench {unit} fails: {run.failures[0]}")
+        raise SimulationError(f"the testbench {unit} fails: {run.failures[0]}")
     return verilog_points(folder, constant_bits(design_of(UNITS[unit]()))) | {"corners": reached}
 
 

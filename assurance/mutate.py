@@ -1,156 +1,94 @@
-"""`python -m assurance.mutate [UNIT...]`: plants random faults, one at a time, and counts those that the benches catch.
+"""`python -m assurance.mutate [UNIT...]`: plants random faults, one at a time, and counts those that are caught.
 
-A fault that no bench catches counts against them unless it is proved to change nothing.
+A fault that no testbench catches counts against them unless it is proved to change nothing.
 """
 
 import argparse
-import dataclasses
-import enum
-import random
 import sys
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Sequence
+from concurrent.futures import Executor, as_completed
+from importlib.util import find_spec
 
-from assurance.blocks import BLOCK_BENCHES
-from assurance.blocks.replay import Replay
-from assurance.equivalence import is_harmless, is_plainly_harmless
-from assurance.faults import Fault, planted, random_faults
-from assurance.timed import bench as timed
-from assurance.timed.stretches import STRETCHES
-from bwgmma.model.builds import UNITS
+from assurance.faults import DROPPED
+from assurance.mutants import Outcome, Plan, draw, outcome
 from bwgmma.progress import Progress
-from bwgmma.rtl.export.design import Design
-from bwgmma.tb.benches import BENCHES, suite
-from bwgmma.tb.benches.bench import Bench, Run
-from bwgmma.tb.designs import design_of
-from bwgmma.tb.errors import SimulationError
-from bwgmma.tb.sim.launch import Probes
-from bwgmma.tb.toolchain import process
+from bwgmma.tb.errors import SimulationError, ToolError
+from bwgmma.tb.toolchain import executors
 
-FAULTS = {"dot": 70, "mma": 30, "softmax": 80, "vector": 100, "convert": 60, "tile": 400}
-# These are other units, and are measured there.
-LEFT_OUT = {
-    "mma": ("dot_core", "decoder"),
-    "tile": ("mma", "softmax", "vector", "convert", "scalar_lane", "random_words", "divisors_reciprocal"),
-}
+# The faults of each kind that a unit gets.
+RESULTS = {"dot": 70, "mma": 30, "softmax": 80, "vector": 100, "convert": 60, "tile": 400}
+INPUTS = {"dot": 30, "mma": 6, "softmax": 20, "vector": 24, "convert": 20, "tile": 40}
 TARGETS = {"units": 0.98, "tile": 0.97}
-FIRST_STRETCHES = 2  # They catch most faults, in less time than a proof takes.
+KINDS = ("broken results", "dropped inputs")
 
 
-class Outcome(enum.Enum):
-    CAUGHT = "caught"
-    HARMLESS = "proved harmless"
-    MISSED = "missed"
+def outcomes(pool: Executor, plan: Plan) -> list[Outcome]:
+    """In the order of the plan's faults."""
+    runs = [pool.submit(outcome, plan, number) for number in range(len(plan.faults))]
+    with Progress(plan.unit) as progress:
+        for done, run in enumerate(as_completed(runs), 1):
+            run.result()  # An error ends the count at once.
+            progress.report(done / len(runs))
+    return [run.result() for run in runs]
 
 
-@dataclass
-class ImpatientRun(Run):
-    """Ends at its first mismatch."""
-
-    def compare(self, *arguments: object, **options: object) -> None:
-        super().compare(*arguments, **options)  # pyright: ignore[reportArgumentType]
-        if self.failures:
-            raise SimulationError("a mismatch")
+def score(counts: Counter[Outcome]) -> float:
+    """The share that was caught, of the faults that are not proved harmless."""
+    harmful = counts[Outcome.CAUGHT] + counts[Outcome.MISSED]
+    return counts[Outcome.CAUGHT] / harmful if harmful else 1.0
 
 
-@dataclass(frozen=True)
-class Mutants:
-    """One build of a unit holds all of its faults."""
-
-    unit: str
-    sound: Design
-    faults: list[Fault]
-
-    @cached_property
-    def design(self) -> Design:
-        return dataclasses.replace(self.sound, text=planted(self.sound.text, self.faults))
-
-    def passes(self, number: int) -> bool:
-        return self._passes(BENCHES[self.unit], number)
-
-    def outcome(self, number: int) -> Outcome:
-        if not self.passes(number):
-            return Outcome.CAUGHT
-        return Outcome.HARMLESS if is_harmless(self.sound, self.faults[number]) else Outcome.MISSED
-
-    def _passes(self, bench: Bench, number: int) -> bool:
-        probes = Probes(plusargs=(f"+fault={number}",))
-        run = ImpatientRun(self.unit, "verilator", probes=probes, design_of=lambda _: self.design)
-        return suite.execute(bench, run).passed
+def summary(name: str, kind: str, counts: Counter[Outcome]) -> str:
+    return f"{name:8}{counts.total():4} {kind}: " + ", ".join(f"{counts[each]} {each.value}" for each in Outcome)
 
 
-@dataclass(frozen=True)
-class TileMutants(Mutants):
-    """Its benches are the blocks' and the timed one. All of them take a minute, so the quick steps go first."""
-
-    @cached_property
-    def _replays(self) -> list[Replay]:
-        return [Replay(bench, self.design) for bench in BLOCK_BENCHES.values()]
-
-    def passes(self, number: int) -> bool:
-        return self._passes_first(number) and self._passes_rest(number)
-
-    def outcome(self, number: int) -> Outcome:
-        fault = self.faults[number]
-        if not self._passes_first(number):
-            return Outcome.CAUGHT
-        if is_plainly_harmless(self.sound, fault):
-            return Outcome.HARMLESS
-        if not self._passes_rest(number):
-            return Outcome.CAUGHT
-        closed = [*self.sound.ram_modules, *_left_out(self.unit, self.sound)]
-        return Outcome.HARMLESS if is_harmless(self.sound, fault, closed) else Outcome.MISSED
-
-    def _passes_first(self, number: int) -> bool:
-        if any(each.mismatch(f"+fault={number}") for each in self._replays):
-            return False
-        return self._passes(Bench("timed", partial(timed.check, stretches=STRETCHES[:FIRST_STRETCHES])), number)
-
-    def _passes_rest(self, number: int) -> bool:
-        return self._passes(Bench("timed", partial(timed.check, stretches=STRETCHES[FIRST_STRETCHES:])), number)
+def measure(pool: Executor, plans: Sequence[Plan]) -> bool:
+    """Prints what became of the faults. Returns whether all targets are met."""
+    totals: dict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
+    for plan in plans:
+        results = list(zip(plan.faults, outcomes(pool, plan), strict=True))
+        for kind in KINDS:
+            if own := [(fault, each) for fault, each in results if KINDS[fault.kind == DROPPED] == kind]:
+                counts = Counter(each for _, each in own)
+                survivors = [f"  {each.value}: {fault}" for fault, each in own if each is not Outcome.CAUGHT]
+                print(summary(plan.unit, kind, counts), *survivors, sep="\n", flush=True)
+                totals[plan.unit if plan.unit in TARGETS else "units", kind] += counts
+    for (group, kind), counts in totals.items():
+        print(f"{summary(group, kind, counts)}; the score is {score(counts):.1%}, and the target {TARGETS[group]:.0%}")
+    return all(score(counts) >= TARGETS[group] for (group, _), counts in totals.items())
 
 
-def _left_out(unit: str, design: Design) -> list[str]:
-    return [f"{design.top}_{name}" for name in LEFT_OUT.get(unit, ())]
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number from 0, not {text!r}")
+    return int(text)
 
 
-def mutants_of(unit: str, count: int, seed: int) -> Mutants:
-    design = design_of(UNITS[unit]())
-    faults = random_faults(design, count, random.Random(seed), _left_out(unit, design))
-    return (TileMutants if unit == "tile" else Mutants)(unit, design, faults)
-
-
-def summary(name: str, counts: Counter[Outcome]) -> str:
-    return f"{name:8}{counts.total():4} faults: " + ", ".join(f"{counts[each]} {each.value}" for each in Outcome)
-
-
-def main() -> int | str:
+def main(words: Sequence[str] | None = None) -> int | str:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("units", nargs="*", metavar="UNIT", help=", ".join(FAULTS))
+    parser.add_argument("units", nargs="*", metavar="UNIT", help=", ".join(RESULTS))
     parser.add_argument("--seed", type=int, default=1, help="of the faults")
-    parser.add_argument("--workers", type=int, default=suite.WORKERS)
-    options = parser.parse_args()
-    if unknown := set(options.units) - FAULTS.keys():
-        return f"there is no unit {min(unknown)!r}, only {', '.join(FAULTS)}"
-    totals: dict[str, Counter[Outcome]] = defaultdict(Counter)
-    for unit in options.units or FAULTS:
-        mutants, outcomes = mutants_of(unit, FAULTS[unit], options.seed), []
-        if not mutants.passes(-1):
-            return f"the bench {unit} fails without any fault"
-        with process.workers(options.workers) as pool, Progress(unit) as progress:
-            for outcome in pool.map(mutants.outcome, range(len(mutants.faults))):
-                outcomes.append(outcome)
-                progress.report(len(outcomes) / len(mutants.faults))
-        print(summary(unit, Counter(outcomes)))
-        for fault, outcome in zip(mutants.faults, outcomes, strict=True):
-            if outcome is not Outcome.CAUGHT:
-                print(f"  {outcome.value}: {fault}", flush=True)
-        totals[unit if unit in TARGETS else "units"].update(outcomes)
-    shares = {name: each[Outcome.CAUGHT] / (each.total() - each[Outcome.HARMLESS]) for name, each in totals.items()}
-    for name, share in shares.items():
-        print(f"{summary(name, totals[name])}; {share:.1%} of the others caught, and the target is {TARGETS[name]:.0%}")
-    return int(any(share < TARGETS[name] for name, share in shares.items()))
+    parser.add_argument("--results", type=_count, metavar="N", help="how many broken results each unit gets")
+    parser.add_argument("--inputs", type=_count, metavar="N", help="how many dropped input bits each unit gets")
+    executors.add_options(parser)
+    options = parser.parse_args(words)
+    if unknown := set(options.units) - RESULTS.keys():
+        return f"there is no unit {min(unknown)!r}, only {', '.join(RESULTS)}"
+    if options.results == options.inputs == 0:
+        return "--results 0 with --inputs 0 leaves no fault to plant"
+
+    def plan(unit: str) -> Plan:
+        results = RESULTS[unit] if options.results is None else options.results
+        return draw(unit, results, INPUTS[unit] if options.inputs is None else options.inputs, options.seed)
+
+    try:
+        with executors.executor(options.workers, options.cluster) as pool:
+            if not pool.submit(find_spec, "assurance").result():
+                return "the Dask workers cannot import `assurance`: start them with the checkout on PYTHONPATH"
+            return int(not measure(pool, [plan(unit) for unit in options.units or RESULTS]))
+    except (SimulationError, ToolError, ValueError) as error:
+        return str(error)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def _hazard(first: Access, second: Access) -> str:
 
 
 class Watcher(TileModel):
-    """Follows a bench's requests. A span counts as written if its bytes change."""
+    """Follows a testbench's requests. A span counts as written if its bytes change."""
 
     def __init__(self, config: TileConfig, memory: GlobalMemory) -> None:
         super().__init__(config, memory)

@@ -1,4 +1,4 @@
-"""The vector unit's corner cases, and which of them a batch of its bench's requests reaches."""
+"""The vector unit's corner cases, and which of them a batch of its testbench's requests reaches."""
 
 import numpy as np
 

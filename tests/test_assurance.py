@@ -1,15 +1,21 @@
-"""The quick proofs and exhaustive runs, and the tools that measure the benches."""
+"""The quick proofs and exhaustive runs, and the tools that measure the testbenches."""
 
 import dataclasses
 import random
+import re
 
+import numpy as np
 import pytest
+from cluster import local_cluster
 
-from assurance import coverage, exhaustive, mutate
+from assurance import coverage, exhaustive, mutants, mutate
 from assurance.equivalence import is_harmless, is_plainly_harmless
-from assurance.faults import Fault, random_faults
+from assurance.faults import Fault, Sites, modules_of, planted
 from assurance.prove import CLAIMS
+from bwgmma.model.builds import UNITS
 from bwgmma.rtl.export.design import Design
+from bwgmma.tb.designs import design_of
+from bwgmma.tb.toolchain import process, tools
 
 TOY = """module toy(clk, rst, i_a, i_b, o_y, o_valid);
   input clk;
@@ -42,7 +48,7 @@ def test_every_input_of_softmaxs_functions(name):
 
 
 def test_faults_go_only_where_something_reads_them():
-    drawn = {fault.wire for seed in range(20) for fault in random_faults(TOY_DESIGN, 1, random.Random(seed))}
+    drawn = {fault.wire for seed in range(20) for fault in Sites(TOY_DESIGN).broken_results(1, random.Random(seed))}
     assert drawn == {"both", "o_y"}
 
 
@@ -79,11 +85,88 @@ def test_a_module_that_is_not_looked_into_must_be_given_the_same_and_may_give_an
     assert is_plainly_harmless(nest, fault) == is_harmless(nest, fault, closed=["nest_inner"]) == harmless
 
 
-def test_one_build_holds_faults_that_are_off_until_chosen():
-    mutants = mutate.mutants_of("convert", 4, seed=1)
-    assert mutants.passes(-1)
-    outcomes = [mutants.outcome(n) for n in range(4)]
-    assert outcomes.count(mutate.Outcome.CAUGHT) >= 3 and mutate.Outcome.MISSED not in outcomes
+REDUCTIONS = r"""module toy(clk, rst, \packed , i_b, o_y, o_valid);
+  input clk;
+  input rst;
+  input [3:0] \packed ;
+  input [3:0] i_b;
+  output [3:0] o_y;
+  output o_valid;
+  wire any;
+  wire all;
+  wire less;
+  wire same;
+  assign any = | { \packed [2:1], 1'h0 };
+  assign all = & \packed ;
+  assign less = $signed(\packed ) < $signed(i_b);
+  assign same = i_b[1:0] == 2'h2;
+  assign o_y = { same, less, all, any };
+  assign o_valid = 1'h1;
+endmodule
+"""
+
+
+def test_each_input_bit_that_is_not_constant_can_be_dropped(tmp_path):
+    faults = Sites(Design("toy", REDUCTIONS, {"packed": 4, "i_b": 4}, {"o_y": 4, "o_valid": 1}, [], 0)).dropped_inputs()
+    wanted = {"any": [1, 2], "all": [0, 1, 2, 3], "less": [0, 1, 2, 3], "same": [0, 1]}
+    assert {(fault.wire, fault.bit) for fault in faults} == {(wire, bit) for wire in wanted for bit in wanted[wire]}
+
+    (tmp_path / "toy.v").write_text(
+        planted(REDUCTIONS, faults, switched=True)
+        + "module all_inputs; reg [8:0] n; wire [3:0] y; toy unit(1'b0, 1'b0, n[3:0], n[7:4], y, );"
+        + 'initial for (n = 0; n < 256; n = n + 1) #1 $display("%d", y); endmodule'
+    )
+    icarus = tools.find(tools.ICARUS)
+    process.run([icarus.path, "-o", "toy", "toy.v"], cwd=tmp_path, env=icarus.environment())
+    b, a = np.divmod(np.arange(256), 16)
+    for number, fault in [(-1, None), *enumerate(faults)]:
+        lost = {wire: 1 << fault.bit if fault and fault.wire == wire else 0 for wire in wanted}
+        x, y = ((each & ~lost["less"] ^ 8) - 8 for each in (a, b))
+        bits = [a & 6 & ~lost["any"] != 0, a | lost["all"] == 15, x < y, (b ^ 2) & 3 & ~lost["same"] == 0]
+        shown = process.run([icarus.path.with_name("vvp"), "toy", f"+fault={number}"], cwd=tmp_path)
+        assert list(map(int, shown.split())) == sum(bit << n for n, bit in enumerate(bits)).tolist(), fault
+
+
+def sticky_faults(unit, pattern):
+    """Each input bit of the reductions that match."""
+    design = design_of(UNITS[unit]())
+    modules = modules_of(design.text)
+    return tuple(
+        fault
+        for fault in Sites(design).dropped_inputs()
+        if re.search(rf"assign {fault.wire} = \| {pattern};", modules[fault.module])
+    )
+
+
+def test_a_sticky_bit_that_the_rounder_overlooks_is_caught_at_any_place():
+    plan = mutants.Plan("convert", sticky_faults("convert", r"aligned_by1\[19:0\]"))
+    assert len(plan.faults) == 20
+    assert {mutants.outcome(plan, number) for number in range(20)} == {mutants.Outcome.CAUGHT}
+
+
+def test_a_build_that_fails_without_a_fault_catches_nothing(monkeypatch):
+    monkeypatch.setattr(mutants.Mutants, "passes", lambda self, number: False)
+    assert (
+        mutate.main(["convert", "--results", "1", "--inputs", "0"]) == "the testbench convert fails without any fault"
+    )
+
+
+@pytest.mark.parametrize(("missed", "status"), [(0, 0), (1, 1)])
+def test_a_missed_fault_lowers_the_score_and_a_harmless_one_does_not(monkeypatch, capsys, missed, status):
+    fates = [mutants.Outcome.HARMLESS, *[mutants.Outcome.MISSED] * missed, *[mutants.Outcome.CAUGHT] * 4]
+    monkeypatch.setattr(mutate, "outcome", lambda plan, number: fates[number])
+    assert mutate.main(["convert", "--results", "0", "--inputs", "5"]) == status
+    assert f"the score is {1 - missed / 4:.1%}" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_dask_cluster_gives_the_outcomes_of_a_local_run(tmp_path, capsys):
+    words = ["convert", "--results", "3", "--inputs", "5"]
+    local = mutate.main(words), capsys.readouterr().out
+    assert "3 broken results" in local[1] and "5 dropped inputs" in local[1]
+    with local_cluster(tmp_path, ("verilator", "yosys")) as cluster:
+        assert (mutate.main([*words, "--cluster", cluster.address]), capsys.readouterr().out) == local
+        assert all(list(cache.glob("verilator/bwgmma_convert-*")) for cache in cluster.caches)
 
 
 def test_the_converters_bench_covers_it(tmp_path):

@@ -1,4 +1,4 @@
-"""Benches for blocks of the default tile alone, which reach the states that its engines seldom or never bring about."""
+"""Testbenches for single blocks of the default tile, in states that its engines seldom or never bring about."""
 
 from assurance.blocks import banks, decoder, index, queues, row_sum, running_sum, status
 from assurance.blocks.replay import BlockBench

@@ -1,4 +1,4 @@
-"""A pipeline that stalls as a whole, for the benches of blocks that are one."""
+"""A pipeline that stalls as a whole, for the testbenches of blocks that are one."""
 
 import random
 from collections import deque

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import defaultdict
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from bwgmma.tb.benches.dot_edges import EVERY_SIZE, directed_dots
 from bwgmma.tb.sim import operations
 from bwgmma.tb.sim.simulation import Simulation
 
+SHARING_ROWS = 8  # Of A, for each B of the directed cases.
 SLOW_STRIDE = 181  # Icarus gets one directed case in so many. A prime, so that they fall into all lanes.
 
 
@@ -148,7 +150,7 @@ def run_mma(run: Run) -> None:
     run.check_cycles("16 cycles an operation", quick.cycles, first_b + TILE_M * count + quick.design.latency)
     check_gemm(run, "short tiles", quick, *random_tiles(rng, 20, 1, TILE_K), rows=1)
     check_gemm(run, "long tiles", quick, *random_tiles(rng, 1, 70, TILE_K), rows=70)
-    check_gemm(run, "directed", quick, *directed_tiles(), rows=1)
+    check_gemm(run, "directed", quick, *sharing_b(*directed_tiles()), rows=SHARING_ROWS)
     array = run.simulation(MmaConfig())
     check_gemm(run, "chains", array, *random_tiles(rng, 4, TILE_M, 5 * TILE_K))
     check_gemm(run, "short chains", array, *random_tiles(rng, 2, 1, 3 * TILE_K), rows=1)
@@ -177,6 +179,15 @@ def directed_tiles(product: Product = model.DEFAULT, length: int = TILE_K) -> tu
                 parts.append((np.tile(a[n], (TILE_N, 1)), b[n][:, None] * alone[:, None], np.where(alone, c[n], 0)))
     a, b, c = (np.concatenate(each) for each in zip(*parts, strict=True))
     return Matrices(a[:, None], b), c[:, None]
+
+
+def sharing_b(operands: Matrices, c: np.ndarray) -> tuple[Matrices, np.ndarray]:
+    """Single rows of A, gathered by their B, since loading it takes most of a single row's cycles. Some repeat."""
+    groups = defaultdict(list)
+    for n, b in enumerate(operands.b):
+        groups[b.tobytes()].append(n)
+    order = np.concatenate([np.resize(each, (-(-len(each) // SHARING_ROWS), SHARING_ROWS)) for each in groups.values()])
+    return Matrices(operands.a[order, 0], operands.b[order[:, 0]]), c[order, 0]
 
 
 def random_tiles(

@@ -11,7 +11,7 @@ from bwgmma.model.formats import BF16, E4M3, FP16, FP32, PORT_CODE_BITS, SOFTMAX
 from bwgmma.model.rounding import decode
 from bwgmma.model.softmax_constants import OUT_SCALE_BITS
 from bwgmma.tb.benches.bench import Index, Run, show
-from bwgmma.tb.benches.bit_patterns import one_bit_apart, special_codes
+from bwgmma.tb.benches.bit_patterns import one_bit_apart, special_codes, walking_one
 from bwgmma.tb.benches.softmax_edges import edge_rows, tie_rows
 from bwgmma.tb.sim.operations import SoftmaxRows, run_softmax
 from bwgmma.tb.sim.simulation import Simulation
@@ -44,6 +44,11 @@ def directed_rows() -> list[SoftmaxRows]:
     return [SoftmaxRows(np.array([row], np.float32), fmt, scale) for row, scale in rows for fmt in (E4M3, FP16)]
 
 
+def one_bit_rows(lanes: int, longest: int) -> list[SoftmaxRows]:
+    """Those in which one bit or one lane decides a result."""
+    return [*tie_rows(lanes), *lane_rows(lanes), *gap_rows(), *uniform_rows(longest)]
+
+
 def lane_rows(lanes: int) -> list[SoftmaxRows]:
     """Rows of two transfers, in which one place holds a special score, or the maximum by just one bit."""
     length, groups = 2 * lanes, []
@@ -66,6 +71,11 @@ def gap_rows() -> list[SoftmaxRows]:
     pairs = [np.column_stack(pair) for pair in ((0 * powers, -powers), (powers, -powers), (powers, powers / 2))]
     scores = np.concatenate([*pairs, np.column_stack(one_bit_apart())]).astype(np.float32)
     return [SoftmaxRows(scores, FP16, scale, FP16.max_exponent) for scale in (1.0, 2.0**FP32.max_exponent)]
+
+
+def uniform_rows(longest: int) -> list[SoftmaxRows]:
+    """Each sum that is a power of two."""
+    return [SoftmaxRows(np.zeros((1, length), np.float32), FP16) for length in walking_one(longest.bit_length())]
 
 
 def setting_rows() -> list[SoftmaxRows]:
@@ -165,7 +175,7 @@ def run(run: Run) -> None:
         check_rate(run, config, 3, 32)
     else:
         quick, settings = run.at_full_rate(config), setting_rows()
-        check_softmax(run, "directed", quick, [*tie_rows(config.lanes), *lane_rows(config.lanes), *gap_rows()])
+        check_softmax(run, "directed", quick, one_bit_rows(config.lanes, config.max_row))
         check_softmax(run, "settings", quick, settings, [codes_or_nan(each, config.max_row) for each in settings])
         for length in (config.lanes, 32, config.max_row):
             check_rate(run, config, 20_000 // length, length)

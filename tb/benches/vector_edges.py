@@ -1,26 +1,41 @@
 """Directed requests for the vector unit, in which one bit decides the result. Each case visits every lane."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from bwgmma.model.formats import BF16, FP32
-from bwgmma.model.vector_constants import BIN_BITS, GUARD_BITS, Function, Reduction
+from bwgmma.model.matrices import pad
+from bwgmma.model.vector import evaluate
+from bwgmma.model.vector_constants import (
+    BIN_BITS,
+    GATE_INDEX_BITS,
+    GUARD_BITS,
+    KNOTS_A_UNIT_LOG,
+    MOST_COLUMNS,
+    PAST_BITS,
+    Function,
+    Reduction,
+)
 from bwgmma.tb.benches.bit_patterns import grid, in_every_lane, one_bit_apart, special_codes, walking_one
 from bwgmma.tb.benches.convert_edges import ties
 from bwgmma.tb.benches.vector_cases import FRACTIONS, Elements, number
 from bwgmma.tb.sim.operations.vector import Times, vector_requests
 
 STEP = 2.0**-FP32.frac_bits  # Of a number between 1 and 2.
-ROW_TRANSFERS = 2
 
 
 def directed_requests(lanes: int) -> np.ndarray:
     requests = [_in_every_lane(lanes, fields) for kind in (_sums, _products, _others) for fields in kind()]
-    terms = ROW_TRANSFERS * lanes + 1
+    terms = 2 * lanes + 1  # Two transfers and the start.
+    requests += [_as_rows(rows, lanes, Reduction.SUM) for rows in _rows_to_sum(terms)]
+    specials = special_codes(FP32)
+    specials = specials[(specials < FP32.sign_mask) | (specials == FP32.sign_mask | FP32.overflow_code), None]
+    larger, smaller = one_bit_apart()
     for reduction in list(Reduction)[1:]:
-        rows = [_specials(terms), _row_ties(terms) if reduction is Reduction.SUM else _close_rivals(terms)]
-        requests.append(_as_rows(np.concatenate(rows), reduction))
+        requests.append(_as_rows(_in_each_place(specials.view(np.float32), -0.0, terms), lanes, reduction))
+        requests.append(_as_rows(_in_each_place(larger[:, None], smaller[:, None], terms), lanes, reduction))
     return np.concatenate(requests)
 
 
@@ -59,19 +74,31 @@ def _others() -> Elements:
         yield {"x": np.concatenate([specials, ties(BF16).astype(np.float32)]), "narrows": 1}
     for function in list(Function)[1:]:
         yield {"x": specials, "function": function}
+    for function in KNOTS_A_UNIT_LOG:
+        yield {"x": _lone_bit_arguments(function), "function": function}
     x, y = grid(specials, np.array([-0.0, 1, -np.inf], np.float32))
     for first, second in ((x, y), (y, x)):
         yield {"x": first, "factor": second, "times": Times.FACTOR}
         yield {"x": first, "addend": second, "adds": 1}
 
 
-def _as_rows(rows: np.ndarray, reduction: Reduction) -> np.ndarray:
+def _lone_bit_arguments(function: Function) -> np.ndarray:
+    """Those at which a gate's value is a power of two."""
+    steps_a_unit = 2 ** (KNOTS_A_UNIT_LOG[function] + PAST_BITS)
+    x = (-np.arange(2 ** (GATE_INDEX_BITS + PAST_BITS)) / steps_a_unit).astype(np.float32)
+    values, first = np.unique(evaluate(function, x), return_index=True)
+    return x[first[np.frexp(values)[0] == 0.5]]
+
+
+def _as_rows(rows: np.ndarray, lanes: int, reduction: Reduction) -> np.ndarray:
     """The last term is the row's start."""
+    x = pad(rows[:, :-1], lanes)
+    transfers = x.shape[1] // lanes
     return vector_requests(
-        rows[:, :-1].reshape(ROW_TRANSFERS * len(rows), -1),
-        addend=np.repeat(rows[:, -1:], ROW_TRANSFERS, axis=0),
+        x.reshape(-1, lanes),
+        addend=np.repeat(rows[:, -1:], transfers, axis=0),
         adds=1,
-        last=np.arange(ROW_TRANSFERS * len(rows)) % ROW_TRANSFERS == ROW_TRANSFERS - 1,
+        last=np.arange(transfers * len(rows)) % transfers == transfers - 1,
         reduction=reduction,
     )
 
@@ -83,19 +110,20 @@ def _in_each_place(first: np.ndarray, others: np.ndarray | float, terms: int) ->
     return np.concatenate([np.roll(rows, place, axis=1) for place in range(terms)])
 
 
-def _specials(terms: int) -> np.ndarray:
-    codes = special_codes(FP32)
-    is_positive_or_infinite = (codes < FP32.sign_mask) | np.isinf(codes.view(np.float32))
-    return _in_each_place(codes[is_positive_or_infinite, None].view(np.float32), -0.0, terms)
-
-
-def _row_ties(terms: int) -> np.ndarray:
-    """A power of two at each end of its bin, half its step, and one bit as far down as the sum keeps."""
-    top, depth = grid([1, BIN_BITS], np.arange(1, BIN_BITS + GUARD_BITS))
-    large = np.ldexp(1.0, top)
-    return _in_each_place(np.column_stack([large, large * STEP / 2, np.ldexp(large * STEP / 2, -depth)]), 0, terms)
-
-
-def _close_rivals(terms: int) -> np.ndarray:
-    larger, smaller = one_bit_apart()
-    return _in_each_place(larger[:, None], smaller[:, None], terms)
+def _rows_to_sum(terms: int) -> Iterator[np.ndarray]:
+    # Each place of a bin, with each bit below it that the sum keeps: beside a tie, and left over by a cancellation.
+    top, depth = grid(np.arange(1, BIN_BITS + 1), np.arange(1, BIN_BITS + GUARD_BITS + FP32.frac_bits))
+    large, bit = np.ldexp(1.0, top), np.ldexp(1.0, top - depth)
+    for second in (large * STEP / 2, -large):
+        rows = pad(np.column_stack([large, second, bit]).astype(np.float32), terms)
+        yield np.take_along_axis(rows, (np.arange(len(rows))[:, None] + np.arange(terms)) % terms, axis=1)
+    # An Inf that was taken for a number would still overflow, unless another term takes it back.
+    infinities = np.array([[np.inf, -FP32.largest], [-np.inf, FP32.largest], [np.inf, -np.inf]])
+    yield _in_each_place(infinities, 0, terms)
+    # A single one at each place of the sum, up to where the longest row reaches.
+    yield _in_each_place(
+        np.ldexp(1.0, np.arange(FP32.min_exponent, FP32.max_exponent, BIN_BITS - 1))[:, None], 0, terms
+    )
+    yield pad(large[depth == 1, None].astype(np.float32), terms)
+    counts = walking_one(MOST_COLUMNS.bit_length())[:, None]
+    yield (np.arange(MOST_COLUMNS + 1) < counts) * np.float32(2**BIN_BITS)

@@ -13,7 +13,7 @@ from bwgmma.model.profiles import Product
 from bwgmma.rtl.export.design import Design
 from bwgmma.tb.benches import convert, products, softmax
 from bwgmma.tb.benches.dot_edges import directed_dots
-from bwgmma.tb.benches.softmax_edges import edge_rows, tie_rows
+from bwgmma.tb.benches.softmax_edges import edge_rows
 from bwgmma.tb.sim import operations
 from bwgmma.tb.sim.job import OUTPUT_STREAM, Job, as_bytes
 
@@ -86,7 +86,7 @@ def _array_cases(config: MmaConfig, design: Design, rng: np.random.Generator, co
             yield ports(scaled, c, product, transposed)
     for product in products.products_of(config.dot):
         if product.a == product.b:
-            yield ports(*products.directed_tiles(product, product.rule.group), product)
+            yield ports(*products.sharing_b(*products.directed_tiles(product, product.rule.group)), product)
 
 
 def _with_each_kind_of_scale(
@@ -104,10 +104,8 @@ def _softmax_cases(config: SoftmaxConfig, rng: np.random.Generator, count: int) 
         *softmax.random_rows(rng, count, longest),
         *softmax.directed_rows(),
         *softmax.flat_rows(rng, longest),
-        *softmax.lane_rows(lanes),
-        *softmax.gap_rows(),
+        *softmax.one_bit_rows(lanes, longest),
         *softmax.setting_rows(),
-        *tie_rows(lanes),
         *edge_rows(rng, 100),
     ]
     groups = [each for each in groups if each.scores.shape[1] <= longest]
