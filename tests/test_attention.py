@@ -7,6 +7,7 @@ from oracles import bits, float64_softmax, same_bits
 import bwgmma
 from bwgmma.model.formats import E4M3
 from bwgmma.tb.benches.real_input import recorded_heads
+from bwgmma.tb.benches.tile import TINY
 
 both_backends = pytest.mark.parametrize("backend", ["model", "verilator"])
 
@@ -83,13 +84,16 @@ def test_the_rounding_of_equal_small_keys_does_not_add_up(gap):
     assert share == pytest.approx(8191 / (8191 + np.exp(gap)), rel=0.025) and whole == pytest.approx(1, abs=2**-10)
 
 
-def test_the_tile_boosts_and_dithers_as_the_model_does(rng):
+@pytest.mark.parametrize("tile", [None, TINY], ids=["8 lanes", "1 lane"])
+def test_the_tile_boosts_and_dithers_as_the_model_does(rng, tile):
     """The queries' sizes spread the blocks over all boosts."""
     q, k, v = rng.normal(size=(3, 150, 16))
     q[:, 0], k[:, 0] = np.linspace(0, 14, 150), np.repeat(rng.uniform(-8, 8, 15), 10)
     options = {"block": 20, "mask": rng.random((150, 150)) < np.linspace(0.05, 1, 150)}
     q, k, v = map(fp8, (q, k, v))
-    same_bits(bwgmma.attention(q, k, v, backend="verilator", **options), bwgmma.attention(q, k, v, **options))
+    same_bits(
+        bwgmma.attention(q, k, v, backend=bwgmma.Simulator(tile=tile), **options), bwgmma.attention(q, k, v, **options)
+    )
 
 
 @pytest.mark.parametrize("profile", ["exact", "h100"])

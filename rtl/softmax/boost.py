@@ -3,6 +3,8 @@
 A block's boost is the power of two that brings its largest weight above 1/2, and a dither evens out their rounding.
 """
 
+from collections.abc import Sequence
+
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
 
@@ -15,7 +17,7 @@ BINADES = MAX_BOOST  # A bit for each binade that could hold the largest weight,
 LAST_PLACE = CURVE_OUT_BITS - 1 - E4M3.frac_bits  # Of the mantissa's bits that E4M3 keeps.
 
 
-def binades_seen(m: Module, weights: data.View, starts_row: Value, taken: Value) -> Value:
+def binades_seen(m: Module, weights: Sequence[data.View], starts_row: Value, taken: Value) -> Value:
     """The binades of a row's weights up to this transfer. The first transfer is the earlier maximum, and is left out.
 
     ORing a bit for each binade is shallower than a tree of comparators.
@@ -35,7 +37,7 @@ def boost_of(m: Module, binades: Value, is_wanted: Value) -> Value:
     return named(m, "boost", Mux(is_wanted, logic.leading_zeros(m, "empty_binades", Cat(1, binades)), 0))
 
 
-def dithered(m: Module, weights: data.View, starts_row: Value, taken: Value, is_wanted: Value) -> Value:
+def dithered(m: Module, weights: Sequence[data.View], starts_row: Value, taken: Value, is_wanted: Value) -> Value:
     """The weights, with the small ones cut to E4M3's precision. Those of a row's first transfer stay as they are."""
     first_place = Signal(DITHER_BITS, reset_less=True)  # Guarded by starts_row.
     with m.If(taken):

@@ -147,7 +147,7 @@ class Softmax(Block):
         assign(m, reciprocal.i.p, total=sums.p.total, tag=sums.p.tag.row)
         if self._online:
             starts_row = _starts_row(m, found, found.p.tag.last)
-            given = found.p.weights, starts_row, fires(found)
+            given = list(found.p.weights), starts_row, fires(found)
             m.d.comb += stored.p.lanes.eq(dithered(m, *given, found.p.tag.row.boosts))
             m.d.comb += total.i.p.tag.binades.eq(binades_seen(m, *given))
             boost = boost_of(m, sums.p.tag.binades, sums.p.tag.row.boosts & ~sums.p.tag.row.nan)
