@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,7 +53,25 @@ def test_a_units_verilog_example_prints_what_its_page_shows(page, command):
 
 
 def with_icarus_on_path():
-    return os.environ | {"PATH": f"{os.environ['PATH']}:{icarus.runner().parent}"}
+    """As the guides set it up. cocotb's runner would notice pytest."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    return kept | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}:{icarus.runner().parent}"}
+
+
+@pytest.mark.parametrize("page", ["guides/hardware.md", "guides/verification.md"])
+def test_a_guides_commands_print_what_it_shows(page, tmp_path):
+    """Three dots stand for anything."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    blocks = "".join(re.findall(r"```console\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks, re.MULTILINE)
+    assert len(steps) > 5
+    for line, shown in steps:
+        done = subprocess.run(
+            line, shell=True, cwd=tmp_path, env=with_icarus_on_path(), capture_output=True, text=True, timeout=1200
+        )
+        pattern = ".*".join(map(re.escape, shown.strip().split("...")))
+        assert re.fullmatch(pattern, done.stdout.strip(), re.DOTALL), (line, done.stdout, done.stderr)
+        assert done.returncode == ("error" in shown or "failing" in shown), (line, done.stderr)
 
 
 def test_the_tile_example_connects_every_input(tmp_path):

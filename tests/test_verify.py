@@ -135,7 +135,7 @@ def test_an_x_or_a_broken_handshake_is_reported_as_that_in_the_designs_own_names
     design = changed(CONVERTER, fault)
     assert command.status("verify", design, *STOCHASTIC, "--cases", 100, "--sim", simulator, "--waves", "w") == 1
     assert cause in command.err and re.search(r"cycle \d", command.err) and "mismatches" not in command.out
-    assert not re.search(r"\bo_(y|valid)\b|bwgmma_verified", command.err)
+    assert "error: plain_convert on" in command.err and not re.search(r"\bo_(y|valid)\b", command.err)
     assert Path(re.search(r"The waves are in (.*)", command.err)[1]).stat().st_size
 
 

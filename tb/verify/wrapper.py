@@ -8,7 +8,6 @@ from bwgmma.tb.verify.elaboration import Elaboration, Port
 from bwgmma.tb.verify.port_map import PortMap
 from bwgmma.tb.verify.sources import Sources
 
-TOP = "bwgmma_verified"
 # Our wire for each key of a port map.
 INPUTS = {"clock": "clk", "reset": "rst", "reset_n": "~rst", "in_valid": "i_valid", "out_ready": "o_ready"}
 INPUTS |= {"a": "i_a", "b": "i_b", "c": "i_c", "x": "i_x", "random": "i_random", "last": "i_last", "b_valid": "b_valid"}
@@ -25,6 +24,7 @@ def wrap(
     sources: Sources, port_map: PortMap, parameters: dict[str, str], simulator: str, widths: dict[str, int]
 ) -> Wrapped:
     """`widths` has the bits of the data ports, by their keys in the map. The port `random` may have any."""
+    top = f"{port_map.top}_under_test"
     wires = INPUTS | OUTPUTS | ({"b": "b_data"} if port_map.holds_b else {})
     with temporary_folder() as folder:
         elaboration = Elaboration(sources, simulator, folder)
@@ -35,9 +35,9 @@ def wrap(
             if key not in ("clock", "reset", "reset_n"):
                 (inputs if key in INPUTS else outputs)[wires[key]] = theirs[name].bits
         connections = {name: wires[key] for key, name in port_map.ports.items()} | port_map.constants
-        text = elaboration.text(_wrapper(port_map, parameters, inputs, outputs, connections))
-    names = {wires[key]: name for key, name in port_map.ports.items()} | {TOP: port_map.top}
-    return Wrapped(Design(TOP, text, inputs, outputs, [], 0, foreign=True), names)
+        text = elaboration.text(_wrapper(top, port_map, parameters, inputs, outputs, connections))
+    names = {wires[key]: name for key, name in port_map.ports.items()} | {top: port_map.top}
+    return Wrapped(Design(top, text, inputs, outputs, [], 0, foreign=True), names)
 
 
 def _check_fit(port_map: PortMap, theirs: dict[str, Port], widths: dict[str, int]) -> None:
@@ -59,6 +59,7 @@ def _misfit(cause: str) -> ValueError:
 
 
 def _wrapper(
+    top: str,
     port_map: PortMap,
     parameters: dict[str, str],
     inputs: dict[str, int],
@@ -72,7 +73,7 @@ def _wrapper(
     ports += [f"input wire [{bits - 1}:0] {name}" for name, bits in inputs.items()]
     ports += [f"output wire [{bits - 1}:0] {name}" for name, bits in outputs.items()]
     overrides = f" #({by_name(parameters)})" if parameters else ""
-    lines = [f"module {TOP}({', '.join(ports)});", f"  {port_map.top}{overrides} dut({by_name(connections)});"]
+    lines = [f"module {top}({', '.join(ports)});", f"  {port_map.top}{overrides} dut({by_name(connections)});"]
     if "in_ready" not in port_map.ports:
         lines.append("  assign i_ready = 1'b1;")
     if port_map.latency:
