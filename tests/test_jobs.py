@@ -105,7 +105,7 @@ COPIES_FOR_EVER = [encode(Op.HOLD, a=2), issuing("copy_in", 0, 1), issuing("copy
 @both_backends
 @pytest.mark.parametrize("program", [[encode(Op.JUMP, target=0)], COPIES_FOR_EVER], ids=["spins", "copies"])
 def test_an_endless_job_can_be_stopped_while_instructions_wait_behind_it(backend, program, monkeypatch):
-    monkeypatch.setattr("bwgmma.model.tile.machine.WORDS_AT_ONCE", 100)
+    monkeypatch.setattr("bwgmma.model.tile.machine.TileModel.words_at_once", 100)
     with connected(backend) as host:
         host.start([0, DATA, shape(4, 256)], program)
         assert host.link.exchange([issue("store_word", 4096, 77)], cycles=2000).busy

@@ -33,8 +33,11 @@ INLINE void add_heads(draft *plan, const attention_array *kind, const void *star
     bool shares_rows = kind == &bias_array && given->row == BWGMMA_SHARED;
     record[kind->address] = add_array(plan, kind->role, kind->name, start, log, columns);
     record[kind->row_stride] = shares_rows ? 0 : add_rows(plan, kind->row_field, rows, given->row);
-    record[kind->head_stride] = (heads | batch) > 1 ? add_axis(plan, kind->head_field, heads, given->head) : 0;
-    record[kind->batch_stride] = batch > 1 ? add_axis(plan, kind->batch_field, batch, given->batch) : 0;
+    record[kind->head_stride] = record[kind->batch_stride] = 0;
+    if (RARELY((heads | batch) > 1)) {
+        record[kind->head_stride] = add_axis(plan, kind->head_field, heads, given->head);
+        if (batch > 1) record[kind->batch_stride] = add_axis(plan, kind->batch_field, batch, given->batch);
+    }
 }
 
 /* With no keys it checks only q and out. */
@@ -46,7 +49,7 @@ static int prepare_attention(bwgmma_task *task, const bwgmma_attention_job *job)
     uint32_t queries = job->queries, keys = job->keys, size = job->head_size;
     uint32_t q_format = code_of(job->q_format, BWGMMA_E4M3), k_format = code_of(job->k_format, BWGMMA_E4M3);
     uint32_t v_format = code_of(job->v_format, BWGMMA_E4M3), out_format = code_of(job->out_format, BWGMMA_FP32);
-    uint32_t group = key_heads == heads ? 1 : exact_quotient(heads, key_heads), scale = bits_of(&job->scale);
+    uint32_t group = RARELY(key_heads != heads) ? exact_quotient(heads, key_heads) : 1, scale = bits_of(&job->scale);
     uint32_t value_size = or_else(job->value_size, size), block = or_else(job->block, USUAL_BLOCK);
     bool is_narrow = out_format == BWGMMA_BF16, has_bias = job->bias && keys;
     if (block > keys) block = keys;
@@ -67,7 +70,7 @@ static int prepare_attention(bwgmma_task *task, const bwgmma_attention_job *job)
     REQUIRE(!has_bias || block == keys || block % 4 == 0, MISALIGNED, "block");
     if (job->k_strides.head == BWGMMA_SHARED && job->v_strides.head == BWGMMA_SHARED) group = heads, key_heads = 1;
 
-    if (has_bias)
+    if (RARELY(has_bias))
         biased_attention_defaults(record);
     else
         attention_defaults(record);
@@ -80,14 +83,14 @@ static int prepare_attention(bwgmma_task *task, const bwgmma_attention_job *job)
     record[ATTENTION_DIAGONAL] = keys - (job->causal || job->window ? queries : 0);
     record[ATTENTION_WINDOW] = job->window < keys ? job->window : 0;
     record[ATTENTION_TMEM_BYTES] = READ(TMEM_BYTES), record[ATTENTION_SMEM_BYTES] = READ(SMEM_BYTES);
-    if (record[ATTENTION_WINDOW]) record[ATTENTION_ZEROS] = add_zeros(plan); /* They replace V before the window. */
+    if (RARELY(job->window)) record[ATTENTION_ZEROS] = add_zeros(plan); /* They replace V before the window. */
     add_heads(plan, &q_array, job->q, &job->q_strides, FP8_LOG, heads, queries, size);
     if (keys) {
         add_heads(plan, &k_array, job->k, &job->k_strides, FP8_LOG, key_heads, keys, size);
         add_heads(plan, &v_array, job->v, &job->v_strides, FP8_LOG, key_heads, keys, value_size);
     }
     add_heads(plan, &out_array, job->out, &job->out_strides, bits_log[out_format], heads, queries, value_size);
-    if (!has_bias) return end_draft(plan, attention_program, BWGMMA_ATTENTION_SIZES);
+    if (!RARELY(has_bias)) return end_draft(plan, attention_program, BWGMMA_ATTENTION_SIZES);
     add_heads(plan, &bias_array, job->bias, &job->bias_strides, FP32_LOG, heads, queries, keys);
     return end_draft(plan, biased_attention_program, BWGMMA_BIASED_ATTENTION_SIZES);
 }

@@ -15,7 +15,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
-#define RARELY(condition) __builtin_expect(!!(condition), 0)
+#define RARELY(condition) __builtin_expect(!!(condition), 0) /* It keeps the usual path short in a cold cache. */
 
 /* generated */
 
