@@ -120,6 +120,7 @@ def test_a_refusal_names_the_option_that_helps(command, text, option, wanted):
         "1.5,2.5\n#nv,3.5\n",
         "1.5 2.5\n#nv 3.5\n",
         "name,a\nmean,1.5\n% change,2.5\n",
+        "name,a,b\nmean,1.5,3.5\n% change,2.5,\n",
         "name,a,b\nx,,\ny,1.5,2.5\n",
         "a,b\n1,5,2,5\n",
     ],

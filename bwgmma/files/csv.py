@@ -4,6 +4,7 @@ What can be read only one way is read. What can be read two ways is refused, wit
 """
 
 import array
+import contextlib
 import itertools
 import math
 import re
@@ -78,6 +79,10 @@ def _counts_columns(cells: list[str]) -> bool:
     return any(cells) and all(cell == str(n) for n, cell in enumerate(_trimmed(cells)))
 
 
+def _heading_or_data(line: int, above: int, kind: str = "a heading") -> str:
+    return f"line {line} may be {kind} or data; --header-rows {above + 1} skips it, and --header-rows {above} reads it"
+
+
 class _Table:
     """Takes the rows one by one: titles and headings, and then a rectangle of numbers."""
 
@@ -102,13 +107,12 @@ class _Table:
         if _is_missing(first):
             return False
         is_one_word = len(first) > 1 and " " not in first and all(map(_is_missing, others))
-        if is_one_word or (any(map(NUMBER.fullmatch, others)) and (len(first) > 1 or self._delimiter != " ")):
+        has_values = any(x and (NUMBER.fullmatch(x) or _is_missing(x)) for x in others)
+        if is_one_word or (has_values and (len(first) > 1 or self._delimiter != " ")):
             advice = f"--comments '{text[0]}' skips it, and --comments none reads it"
-            self._skip(_trimmed([first, *others]), f"line {line} may be a comment or data; {advice}")
+            for cells in (others, _trimmed(others)):
+                self._skipped.setdefault(min(1 + len(cells), WIDE), f"line {line} may be a comment or data; {advice}")
         return True
-
-    def _skip(self, cells: list[str], doubt: str) -> None:
-        self._skipped.setdefault(min(len(cells), WIDE), doubt)
 
     def add(self, row: Row) -> None:
         if not any(row.cells) and not row.more:
@@ -131,16 +135,16 @@ class _Table:
         cells = _trimmed(row.cells)
         is_dashes = not re.search(r"\w", "".join(cells[1:] or cells))
         is_bad_value = self._titles and len(row.cells) == 1 and re.search(r"\d", row.text)
-        if is_dashes or is_bad_value or any(x and (_is_missing(x) or LIKE_A_VALUE.search(x)) for x in cells):
-            self._skip(cells, self._heading_or_data(row.line, self._titles))
-        elif not any(row.cells[self._options.label_columns or 0 :]):
-            self._skip(row.cells, self._heading_or_data(row.line, self._titles))
+        is_label = not any(cells[self._options.label_columns or 0 :])
+        if (
+            is_dashes
+            or is_bad_value
+            or is_label
+            or any(x and (_is_missing(x) or LIKE_A_VALUE.search(x)) for x in cells)
+        ):
+            width = len(row.cells if is_label else cells)
+            self._skipped.setdefault(min(width, WIDE), _heading_or_data(row.line, self._titles))
         return True
-
-    def _heading_or_data(self, line: int, above: int, kind: str = "a heading") -> str:
-        return (
-            f"line {line} may be {kind} or data; --header-rows {above + 1} skips it, and --header-rows {above} reads it"
-        )
 
     @property
     def _names(self) -> list[str]:
@@ -163,12 +167,9 @@ class _Table:
         width = len(self._values) - start
         self._width = self._width if self._height else width
         if width != self._width:
-            short, held = (row, width) if width < self._width else (first, self._width)
-            if len(short.cells) > skipped + held:
-                self._number("", short.line, skipped + held + 1)
             raise ValueError(
                 f"line {row.line} has {width} values, but line {first.line} has {self._width}; "
-                "--delimiter and --decimal name the marks, and --header-rows N skips a title"
+                "--delimiter and --decimal name the marks, --header-rows N skips a title, and --missing fills cells"
             )
         if self._gap_line:
             # A bare line can be a missing value only in a single column. Under a title, an empty row is just space.
@@ -204,10 +205,8 @@ class _Table:
                 self._first_with.setdefault(mark, (line, marked[0]))
                 self._may_group -= set() if all(map(THOUSANDS.fullmatch, marked)) else {mark}
         if text.isascii() and "_" not in text:  # Otherwise `float` takes more than a table means by a number.
-            try:
+            with contextlib.suppress(ValueError):
                 return list(map(float, cells))
-            except ValueError:
-                pass
         return [self._number(cell, line, n) for n, cell in enumerate(cells, column + 1)]
 
     def _number(self, cell: str, line: int, column: int) -> float:
@@ -275,13 +274,13 @@ class _Table:
             yield doubt
         if self._options.header_rows is None:
             if self._heading and not first.cells[0] and _counts_columns(self._heading.cells[1:]):
-                yield self._heading_or_data(self._heading.line, self._titles - 1)
+                yield _heading_or_data(self._heading.line, self._titles - 1)
             if (
                 len(names) < columns
                 and self._height > 1
                 and _counts_columns(first.cells[self._margin + self._labels :])
             ):
-                yield self._heading_or_data(first.line, self._titles, "column numbers")
+                yield _heading_or_data(first.line, self._titles, "column numbers")
             unused = self._heading.cells[: self._margin] if self._heading and len(names) == columns else []
             unused += names[columns:] if columns > 1 and self._delimiter != " " else []
             for name in filter(None, unused):
