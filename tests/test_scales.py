@@ -77,7 +77,8 @@ def test_wide_operands_and_block_scales_may_pass_the_range_of_fp32(exponent):
 def test_who_asks_for_an_fp16_sum_of_their_own_codes_gets_the_overflow(command):
     assert bwgmma.gemm(fp8(256), fp8(256), scale=2**-16, accumulate="fp16") == np.inf
     np.save("a.npy", fp8(256).view(np.uint8))
-    report = command.json("gemm", "a.npy", "a.npy", "--accumulate", "fp16", "--scale", 2**-16, "-o", "d.npy")
+    inputs = "a.npy", "a.npy", "--a-format", "e4m3", "--b-format", "e4m3"
+    report = command.json("gemm", *inputs, "--accumulate", "fp16", "--scale", 2**-16, "-o", "d.npy")
     assert report["not_finite"] == 1 and "warning" in command.err and "--accumulate fp32" in command.err
 
 
