@@ -90,9 +90,10 @@ class Run:
 
     def at_full_rate(self, config: UnitConfig) -> Simulation:
         """Never held up, so its cycles can be checked. On Verilator it is also quick enough for many cases."""
-        options = self._options(config, "2012") | {"traffic": None}
-        self._spare_waves += filter(None, [options["probes"].waves])
-        return self._added(config, options)
+        options = self._options(config, "2012")
+        if waves := options["probes"].waves:
+            self._spare_waves.append(waves)
+        return self._added(config, options | {"traffic": None})
 
     def _added(self, config: UnitConfig, options: dict[str, Any]) -> Simulation:
         self._simulations.append(
