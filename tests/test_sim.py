@@ -94,12 +94,14 @@ def test_the_replay_writes_waves_that_hold_the_mismatch_at_its_cycle(command, mo
     monkeypatch.setitem(BENCHES, "dot", Bench("dot", bench))
     assert command.status("sim", "--bench", "dot", "--sim", "verilator", "--seed", 7) == 1
     cycle, got = re.search(r"(?s)element \(77, 0, 0\), at cycle (\d+):.*RTL +(\w+)", command.out).groups()
+    Path("waves").mkdir()
+    Path("waves/dot-verilator-dot0-1.gtkw").touch()  # A viewer's settings from an earlier replay, which must stay.
     replay = shlex.split(re.search("replay: (.*)", command.out)[1])
     assert command.status(*replay[replay.index("sim") :]) == 1 and f"at cycle {cycle}:" in command.out
     waves, time = re.search(r"waves +(.*), at (\d+) ns", command.out).groups()
     assert int(time) == 10 * int(cycle) + 5
     assert before_the_edge(waves, int(time), "o_valid", "o_d") == [1, int(got, 16)]
-    assert len(list(Path("waves").iterdir())) == (1 if at_full_rate else 2)
+    assert len(list(Path("waves").iterdir())) == (2 if at_full_rate else 3)
 
 
 def test_icarus_writes_waves_too_and_counts_the_same_cycles(tmp_path):

@@ -1,6 +1,5 @@
 """One run of a testbench on one simulator: its builds, and the score of its comparisons."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -55,7 +54,7 @@ class Run:
     failures: list[str] = field(default_factory=list)
     shown: list[Shown] = field(default_factory=list)
     _simulations: list[Simulation | TileLink] = field(default_factory=list)
-    _spare_waves: list[Path] = field(default_factory=list)  # The stems of the full-rate runs' files.
+    _at_full_rate: list[Simulation] = field(default_factory=list)
     _needed_waves: set[Path] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -90,15 +89,12 @@ class Run:
 
     def at_full_rate(self, config: UnitConfig) -> Simulation:
         """Never held up, so its cycles can be checked. On Verilator it is also quick enough for many cases."""
-        options = self._options(config, "2012")
-        if waves := options["probes"].waves:
-            self._spare_waves.append(waves)
-        return self._added(config, options | {"traffic": None})
+        self._at_full_rate.append(self._added(config, self._options(config, "2012") | {"traffic": None}))
+        return self._at_full_rate[-1]
 
     def _added(self, config: UnitConfig, options: dict[str, Any]) -> Simulation:
-        self._simulations.append(
-            simulation := Simulation(config, self.simulator, optimised=not self.is_brief, **options)
-        )
+        simulation = Simulation(config, self.simulator, optimised=not self.is_brief, **options)
+        self._simulations.append(simulation)
         return simulation
 
     def check_cycles(self, what: str, taken: int, wanted: int) -> None:
@@ -133,31 +129,33 @@ class Run:
         wrong = np.argwhere(got != wanted)
         if len(wrong) and unit and self.explains and not self.failures:
             unit.refuse_hidden_x()
+        cycle_of = cycle_of or (unit and unit.cycle_of)
         self.compared += got.size
         self.mismatches += len(wrong)
         for position in wrong[: max(SHOWN_MISMATCHES - len(self.failures), 0)]:
             index = tuple(position.tolist())
             results = f"RTL      {show(got[index], fmt)}\nexpected {show(wanted[index], fmt)}"
-            cycle = cycle_of(index) if cycle_of else unit.cycle_of(index) if unit else self._last_cycle_of_the_tile()
+            cycle = cycle_of(index) if cycle_of else self._tile and self._tile.now - 1
             when = "" if cycle is None else f", at cycle {cycle}"
             self.fail(f"{what}, element {index}{when}:\n{operands(index)}\n{results}", cycle)
 
-    def _last_cycle_of_the_tile(self) -> int | None:
-        return next((each.now - 1 for each in self._simulations[-1:] if isinstance(each, TileLink)), None)
+    @property
+    def _tile(self) -> TileLink | None:
+        return next((each for each in self._simulations[-1:] if isinstance(each, TileLink)), None)
 
     def fail(self, failure: str, cycle: int | None = None) -> None:
         """A failure of the latest job. Its waves are named, if there are any."""
         if files := [each.waves for each in self._simulations if each.waves]:
-            # A tile's file is there only once its simulator has ended.
-            latest = max(files, key=lambda file: file.stat().st_mtime if file.exists() else math.inf)
+            # A tile's file is written only once its simulator has ended.
+            latest = files[-1] if self._tile else max(files, key=lambda file: file.stat().st_mtime)
             self._needed_waves.add(latest)
             failure += f"\nwaves    {latest}" + ("" if cycle is None else f", at {cycle * CYCLE_NS + CYCLE_NS // 2} ns")
         self.failures.append(failure)
 
     def drop_spare_waves(self) -> None:
         """The full-rate runs are long, so only the waves of their failures are kept."""
-        for stem in self._spare_waves:
-            for file in set(stem.parent.glob(f"{stem.name}-*")) - self._needed_waves:
+        for simulation in self._at_full_rate:
+            for file in set(simulation.every_waves) - self._needed_waves:
                 file.unlink()
 
 

@@ -46,6 +46,7 @@ class Simulation:
         self.cycles = 0
         self.output_cycles = np.zeros(0, "<u8")
         self.waves: Path | None = None
+        self.every_waves: list[Path] = []
         self.on_progress: Callable[[float], object] = lambda fraction: None
         main = None if traffic or simulator == "icarus" else HARNESS
         self._launch = Launch(self.design, simulator, main, "sim.player", language, probes, optimised)
@@ -69,6 +70,7 @@ class Simulation:
                 self.cycles += self._play(folder)
             finally:
                 self.waves = self._launch.keep_records(folder, f"-{self._runs}")
+                self.every_waves += [self.waves] if self.waves else []
             self.output_cycles = np.fromfile(folder / "cycles.bin", "<u8")
             self._outputs = load_ports(folder, self.design.outputs, OUTPUT_STREAM)
         return self._outputs
