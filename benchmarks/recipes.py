@@ -8,11 +8,11 @@ import bwgmma
 from benchmarks.common import table
 
 MODEL, TEXT, TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", Path("/usr/share/common-licenses/GPL-3"), 128
-PROFILES = ("exact", "h100")
 ROWS: dict[str, dict[str, Any]] = {
     "None: powers of two": {},
     "`tensor`": {"recipe": "tensor"},
     "`rowwise`": {"recipe": "rowwise"},
+    "`rowwise`, under the profile `h100`": {"recipe": "rowwise", "profile": "h100"},
     "`block128`": {"recipe": "block128"},
     "`mxfp8`": {"recipe": "mxfp8"},
     "`mxfp8`, scales rounded down": {"recipe": "mxfp8", "scale_rounding": "floor"},
@@ -37,11 +37,8 @@ def run(names: Iterable[str] = ROWS) -> None:
 
     reference = log_probabilities()
 
-    def divergence(options: dict[str, Any], profile: str) -> str:
-        if profile == "h100" and "fp4" in options.get("recipe", ""):
-            return "no FP4"
-        replace_linear(model, skip="lm_head", profile=profile, backend=bwgmma.Model(progress=False), **options)
+    def divergence(options: dict[str, Any]) -> str:
+        replace_linear(model, skip="lm_head", backend=bwgmma.Model(progress=False), **options)
         return f"{(reference.exp() * (reference - log_probabilities())).sum(-1).mean():.3f}"
 
-    rows = ((name, *(divergence(ROWS[name], profile) for profile in PROFILES)) for name in names)
-    table(("Recipe", *(f"`{each}`" for each in PROFILES)), rows)
+    table(("Recipe", "KL divergence, nats"), ((name, divergence(ROWS[name])) for name in names))

@@ -124,6 +124,19 @@ def test_layers_that_cannot_be_reached_are_refused_at_the_swap(layer):
     assert torch.equal(model.first(x), wanted) and bridge.replace_linear(model, skip="odd") == [model.first]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+@pytest.mark.parametrize(
+    "make", [lambda: torch.jit.script(nn.Linear(8, 8)), lambda: torch.ao.nn.quantized.dynamic.Linear(8, 8)]
+)
+def test_scripted_and_packed_layers_are_refused_too(make):
+    model, x = nn.Sequential(nn.LazyLinear(8), make()), torch.randn(2, 8)
+    with pytest.raises(ValueError, match="cannot swap 1"):
+        bridge.replace_linear(model)
+    with bridge.count_macs() as macs:
+        swapped(model, skip="1")(x)
+    assert macs.on_bwgmma == 2 * 64 and (macs.outside == 2 * 64 or macs.uncounted)
+
+
 @pytest.mark.parametrize("context", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_what_stays_in_torch_is_counted(context):
     model = nn.ModuleList([nn.Linear(8, 8), nn.LSTM(8, 4), nn.MultiheadAttention(8, 2, batch_first=True)]).eval()

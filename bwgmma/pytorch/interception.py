@@ -30,9 +30,12 @@ def layers_of(model: Any) -> Iterator[tuple[str, Any]]:
 
 
 def own_weights(module: Any) -> list[Any]:
-    found = [*module._parameters.values(), module._buffers.get("weight")]
-    if (parametrizations := module._modules.get("parametrizations")) is not None:
-        found += parametrizations.parameters()
+    """Its parameters, and a buffer named `weight`, which is how a frozen layer may hold one."""
+    found = [*module._parameters.values()]
+    if "weight" in module._buffers:
+        found.append(module._buffers["weight"])
+    if "parametrizations" in module._modules:
+        found += module.parametrizations.parameters()
     return [each for each in found if each is not None]
 
 

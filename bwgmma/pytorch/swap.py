@@ -101,6 +101,8 @@ def _has_weights(module: Any) -> bool:
 
 
 def _stored_weight(module: Any) -> StoredWeight | None:
+    if isinstance(module, torch.jit.ScriptModule):
+        return None
     wrapper = vars(module).get("forward")
     return (wrapper.stored if isinstance(wrapper, _Forward) else None) or StoredWeight.of(module)
 
