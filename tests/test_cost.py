@@ -140,10 +140,11 @@ def test_each_period_names_its_wire_load_model(command):
     unit, wired = ("synth", "convert", "--lanes", 1, "--no-generator"), with_wire_loads(Path("wired.lib"), SELECTION)
     bare, usual = (command.json(*unit, "--liberty", path) for path in (TINY, wired))
     chosen = command.json(*unit, "--liberty", wired, "--wire-load", "vast[1]")
-    assert bare["wire_load"].startswith("none") and "long_wires_period_ns" not in bare
-    names = usual["wire_load"], usual["long_wires_wire_load"], chosen["long_wires_wire_load"]
+    assert bare["wire_load"].startswith("none") and "longer_wires" not in bare
+    names = usual["wire_load"], usual["longer_wires"]["wire_load"], chosen["longer_wires"]["wire_load"]
     assert names == ("small", "large", "vast[1]") and usual["wire_load_meant_for"].endswith("0 to 100")
-    assert bare["period_ns"] < usual["period_ns"] < usual["long_wires_period_ns"] < chosen["long_wires_period_ns"]
+    periods = [each["period_ns"] for each in (bare, usual, usual["longer_wires"], chosen["longer_wires"])]
+    assert periods == sorted(set(periods))
 
 
 def test_a_netlist_that_differs_from_the_model_gives_no_energy(powered, monkeypatch):
@@ -174,8 +175,8 @@ def test_the_dot_units_figures_agree_with_a_separate_measurement(command, ihp):
     if not shutil.which("sta"):
         assert "period_ns" not in report
         return
-    assert (report["wire_load"], report["long_wires_wire_load"]) == ("1k", "10k")
-    assert (report["period_ns"], report["long_wires_period_ns"]) == pytest.approx((3.42, 4.65), rel=0.1)
+    assert (report["wire_load"], report["longer_wires"]["wire_load"]) == ("1k", "10k")
+    assert (report["period_ns"], report["longer_wires"]["period_ns"]) == pytest.approx((3.42, 4.65), rel=0.1)
 
 
 @pytest.mark.slow

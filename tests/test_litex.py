@@ -88,7 +88,7 @@ def test_the_example_accepts_only_the_right_bits(example):
 def test_without_litex_the_import_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "bwgmma.litex")
     monkeypatch.setitem(sys.modules, "migen", None)
-    with pytest.raises(ModuleNotFoundError, match="needs migen: install bwgmma with its extra `litex`"):
+    with pytest.raises(ModuleNotFoundError, match=r"needs migen.* -m pip install .*\[litex\]"):
         importlib.import_module("bwgmma.litex")
 
 

@@ -61,7 +61,7 @@ def synth(options: common.Options) -> None:
     technology = Technology([Path(each) for each in options.liberty]) if options.liberty else None
     if technology and options.energy:
         require_power(technology.cells)
-    wire_loads = _wire_loads(technology, options.wire_load) if technology else {}
+    wire_loads = _wire_loads(technology, options.wire_load) if technology else (None, None)
     synthesis = synthesis_of(config, FREE_RUNNING if options.free_running else None, flat=options.flat)
 
     facts: Facts = {"unit": options.unit, **dataclasses.asdict(synthesis.gates())}
@@ -70,7 +70,7 @@ def synth(options: common.Options) -> None:
     if len(blocks := synthesis.to_gates().blocks()) > 1 and not technology:
         facts["transistors_by_block"] = {name: transistors_of(census) for name, census in blocks.items()}
     if technology:
-        facts |= _in_cells(synthesis, technology) | _periods(synthesis, technology, wire_loads)
+        facts |= _in_cells(synthesis, technology) | _periods(synthesis, technology, *wire_loads)
         facts |= _energy(config, technology, runs) if options.energy else {}
     common.report(options, facts)
 
@@ -90,28 +90,27 @@ def _in_cells(synthesis: Synthesis, technology: Technology) -> Facts:
     return facts | {"delay_ns": synthesis.cells(technology.cells.path).delay_ns}
 
 
-def _wire_loads(technology: Technology, chosen: str | None) -> dict[str, WireLoad | None]:
-    """The models under which the design is timed, by the prefix of their facts."""
+def _wire_loads(technology: Technology, chosen: str | None) -> tuple[WireLoad | None, WireLoad | None]:
+    """The library's default model, and the one for longer wires."""
     models = WireLoads(technology.cells)
-    longer = models.longer() if chosen is None else models.named(chosen)
-    return {"": models.default} | ({"long_wires_": longer} if longer else {})
+    return models.default, models.longer() if chosen is None else models.named(chosen)
 
 
-def _periods(synthesis: Synthesis, technology: Technology, wire_loads: dict[str, WireLoad | None]) -> Facts:
+def _periods(synthesis: Synthesis, technology: Technology, default: WireLoad | None, longer: WireLoad | None) -> Facts:
     netlist, fittings = synthesis.to_cells(technology.cells).flat, fittings_of(synthesis, technology)
-    facts: Facts = {}
-    for prefix, model in wire_loads.items():
-        try:
-            found = timing.timing_of(netlist, technology.cells, fittings, model)
-        except ToolError as error:
-            common.warn(f"there is no `{prefix}period_ns`: {error}")
-            break
-        facts[f"{prefix}period_ns"] = found.period_ns
-        facts[f"{prefix}wire_load"] = model.name if model else "none, so wires cost nothing"
+
+    def under(model: WireLoad | None) -> Facts:
+        found = timing.timing_of(netlist, technology.cells, fittings, model)
+        facts = {"period_ns": found.period_ns, "wire_load": model.name if model else "none, so wires cost nothing"}
         if model and model.areas:
-            facts[f"{prefix}wire_load_meant_for"] = "blocks with an area of {:,.0f} to {:,.0f}".format(*model.areas)
-        facts[f"{prefix}longest_path"] = f"from {found.start} to {found.end}"
-    return facts
+            facts["wire_load_meant_for"] = "blocks with an area of {:,.0f} to {:,.0f}".format(*model.areas)
+        return facts | {"longest_path": f"from {found.start} to {found.end}"}
+
+    try:
+        return under(default) | ({"longer_wires": under(longer)} if longer else {})
+    except ToolError as error:
+        common.warn(f"there is no clock period: {error}")
+        return {}
 
 
 def _energy(config: UnitConfig, technology: Technology, runs: dict[str, dict[str, int]]) -> Facts:

@@ -8,6 +8,7 @@ from bwgmma.model.tile.constants import FRAGMENT, SMEM_BASE
 from bwgmma.model.tile.registers import OFFSET_BITS
 from bwgmma.rtl.export.design import Design
 from bwgmma.tb.designs import design_of
+from bwgmma.tb.toolchain import process
 from bwgmma.tb.toolchain.cache import cached, digest
 
 try:
@@ -20,7 +21,7 @@ try:
 
     from bwgmma.litex.sdram import SdramBridge
 except ModuleNotFoundError as error:
-    hint = f'bwgmma.litex needs {error.name}: install bwgmma with its extra `litex`, as in pip install ".[litex]"'
+    hint = f"bwgmma.litex needs {error.name}, which the extra `litex` has: {process.install_command('litex')}"
     raise ModuleNotFoundError(hint, name=error.name) from None
 
 REGION_BYTES = 1 << OFFSET_BITS
