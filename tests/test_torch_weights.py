@@ -102,7 +102,7 @@ def test_what_all_outputs_share_does_not_become_noise(recipe):
     with bridge.count_macs() as macs:
         got = swapped(layer, recipe=recipe)(x)
     assert (got - wanted).norm() < 0.05 * (wanted - wanted.mean(-1, keepdim=True)).norm()
-    assert (macs.on_bwgmma, macs.outside) == (5 * 64 * 100, 5 * 64)
+    assert str(macs) == "32,000 of 32,320 MACs ran on bwgmma (99.00%)"
     for pair in zip(*(torch.autograd.grad(y, (x, layer.weight), upstream) for y in (got, wanted)), strict=True):
         assert distance(*pair) < 0.05
 

@@ -23,7 +23,8 @@ class Macs:
         return self.on_bwgmma / max(self.on_bwgmma + self.outside, 1)
 
     def __str__(self) -> str:
-        text = f"{self.on_bwgmma:,} of {self.on_bwgmma + self.outside:,} MACs ran on bwgmma ({self.share:.2%})"
+        share = math.floor(self.share * 10_000) / 10_000  # Rounded down, so that 100% means all.
+        text = f"{self.on_bwgmma:,} of {self.on_bwgmma + self.outside:,} MACs ran on bwgmma ({share:.2%})"
         return text + (f"; not counted: {', '.join(sorted(self.uncounted))}" if self.uncounted else "")
 
 
