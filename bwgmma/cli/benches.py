@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from bwgmma import arguments
 from bwgmma.cli import common
 from bwgmma.files.atomic import check_file, check_folder, whole_file
@@ -88,7 +90,8 @@ def _tasks(options: common.Options) -> list[suite.Task]:
 def _results(tasks: list[suite.Task], options: common.Options) -> suite.Results:
     """In the order of the tasks. Meanwhile, standard error shows the progress."""
     results: suite.Results = {}
-    with executors.executor(options.workers, options.cluster) as pool:
+    # The runs fill the cores, and BLAS's own threads would only spin.
+    with executors.executor(options.workers, options.cluster) as pool, threadpool_limits(1, "blas"):
         for simulator in [] if options.cluster else dict.fromkeys(task.simulator for task in tasks):
             tools.find(tools.TOOLS[simulator])  # If one is missing, that is one error, and not one for each task.
         with Progress("seeds", shown=bool(options.seeds)) as progress:
