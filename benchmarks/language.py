@@ -60,7 +60,7 @@ def layer() -> None:
 
 def decoded_layer() -> None:
     """The same for one token after five. `make answer` measures a whole token."""
-    model, simulator, ids = _two_layers(), bwgmma.Simulator(memory="dram"), tokens()[:5]
+    model, simulator, ids = _two_layers(), bwgmma.Simulator(memory="dram"), [1, 2, 3, 4, 5]  # Within the short head.
     done, wanted = (model.passes(ids, 2, backend, stop=())[1] for backend in (simulator, "model"))
     _show_jobs(done, wanted, simulator.macs_per_cycle)
 

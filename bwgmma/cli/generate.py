@@ -75,10 +75,10 @@ def run(options: common.Options) -> int:
         raise ValueError("the prompt has no tokens")
     if (count := options.new_tokens or int(min(NEW_TOKENS, settings.limit(len(ids))))) < 1:
         raise ValueError("the prompt fills the checkpoint's max_length: give --new-tokens")
+    stop = () if options.past_end else settings.end_tokens
     model = LanguageModel(source, options.recipe, options.profile)
     for note in model.notes:
         common.warn(note)
-    stop = () if options.past_end else model.end_tokens
     passes = model.passes(ids, count, backend, stop=stop)
 
     new = [each.token for each in passes]

@@ -65,6 +65,7 @@ class Source:
             if self._says_absent(cause):
                 return None
             reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
+            reason += f" (the files fetched so far are in {self.folder})" if self.commit else ""
             raise ValueError(f"{self.name} is not a folder, and the hub does not give its {file}: {reason}") from None
 
     def _says_absent(self, error: Any) -> bool:
