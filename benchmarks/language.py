@@ -29,8 +29,8 @@ def _two_layers() -> bwgmma.LanguageModel:
     """With a head of 16 tokens. Every later layer has the second one's jobs, and no job's time depends on its data."""
     model = bwgmma.load_model(NAME)
     whole = model.network
-    mean, rest = whole.head
-    head = mean, dataclasses.replace(rest, codes=rest.codes[:16], scales=rest.scales[:, :16])
+    *mean, rest = whole.head
+    head = *mean, dataclasses.replace(rest, codes=rest.codes[:16], scales=rest.scales[:, :16])
     body = tuple(step for step in whole.body if step.layer in (0, 1))
     model.network = dataclasses.replace(whole, body=body, head=head)
     return model

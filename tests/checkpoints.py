@@ -123,9 +123,10 @@ def with_key_bias(tensors, head_size, length, pairs):
 
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
-    """One for each of `CONFIGS`, and "key bias", whose first layer has extra places in its heads."""
+    """One for each of `CONFIGS`, and "key bias": its first layer has extra places, and its head a mean row."""
     transformers.logging.disable_progress_bar()
     found = {name: saved(config, tmp_path_factory.mktemp("model")) for name, config in CONFIGS.items()}
     tensors, first = tensors_of(found["qwen2"]), "model.layers.0.self_attn.k_proj.bias"
     tensors[first] = with_key_bias(tensors, 24, 100, slice(-2, None))[first]
+    tensors["lm_head.weight"] += np.linspace(-1, 1, 48, dtype=np.float32)
     return found | {"key bias": copied(found["qwen2"], tmp_path_factory.mktemp("model") / "key bias", tensors)}

@@ -140,13 +140,13 @@ class Builder:
         ]
 
     def _head(self, name: str) -> tuple[Quantize, tuple[Project, ...]]:
-        """The head's rows have much in common, which adds one large number to all of a token's logits.
+        """The head's rows may have much in common, which adds one large number to all of a token's logits.
 
         Rounded anew in each row it would be noise. So the mean row has a product of its own, which the head adds.
         """
-        head = self._tensors.layer(name, self._shape.vocabulary, self._shape.width)
-        norm, [head] = outliers.even_norm(self._norm(self._names.norms[2]), [head])
-        if head.scales is not None:  # The checkpoint has rounded it already.
+        stored = self._tensors.layer(name, self._shape.vocabulary, self._shape.width)
+        norm, [head] = outliers.even_norm(self._norm(self._names.norms[2]), [stored])
+        if head.scales is not None or not outliers.has_large_mean(stored):  # An FP8 head is rounded already.
             weights = head.quantized(self._recipe)
             normed = self._quantize("head", None, "stream", norm, weights)
             return normed, (_project("head", normed, LOGITS, weights, weights.codes.size, result=FP32),)

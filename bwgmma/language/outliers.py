@@ -11,6 +11,7 @@ from bwgmma.model.quantization import Norm
 
 # Exponents of the factors. E4M3 is as precise at a sixteenth of a size, so smaller factors would gain nothing.
 LEAST_EXPONENT, MAX_EXPONENT = 4, 60
+LARGE_MEAN = 8  # In standard deviations. At such a mean, E4M3's step is about as large as the deviation.
 
 
 def output_sizes(layer: Layer, norm: Norm) -> tuple[np.ndarray, np.ndarray]:
@@ -48,6 +49,13 @@ def even_norm(norm: Norm, layers: list[Layer]) -> tuple[Norm, list[Layer]]:
     factors = _factors(written, np.max([_input_sizes(layer) for layer in layers], axis=0))
     bias = None if norm.bias is None else norm.bias / factors
     return Norm(norm.weight / factors, norm.epsilon, bias), [layer.with_inputs_times(factors) for layer in layers]
+
+
+def has_large_mean(layer: Layer) -> bool:
+    """Whether the mean row is longer than the usual row's rest, or makes up nearly all of some column."""
+    means = np.square(layer.values.mean(axis=0, dtype=np.float64))
+    variances = np.einsum("oi,oi->i", layer.values, layer.values, dtype=np.float64) / len(layer.values) - means
+    return bool(means.sum() > variances.sum() or (means > LARGE_MEAN**2 * variances).any())
 
 
 def for_each_query_head(channels: np.ndarray, shape: Architecture) -> np.ndarray:
