@@ -40,15 +40,15 @@ def ties(fmt: Format) -> np.ndarray:
     codes = np.union1d(code, np.arange(fmt.largest_code + 1) if fmt.bits <= 8 else walking_zero(fmt.frac_bits))
     return np.concatenate(
         [
-            _above(code, np.where(code % 2, 0.5 - place, 0.5 + place), fmt),
-            _above(*grid(codes, [0, 0.5]), fmt),
-            _above(*grid(codes[[0, -1]], np.append(PLACES, 1 - PLACES)), fmt),
+            _above(fmt, code, np.where(code % 2, 0.5 - place, 0.5 + place)),
+            _above(fmt, *grid(codes, [0, 0.5])),
+            _above(fmt, *grid(codes[[0, -1]], np.append(PLACES, 1 - PLACES))),
         ]
     )
 
 
 def _steps_with_one_bit(fmt: Format) -> np.ndarray:
-    return _above(*grid(_codes_of_each_kind(fmt), np.append([0, 0.5], PLACES)), fmt)
+    return _above(fmt, *grid(_codes_of_each_kind(fmt), np.append([0, 0.5], PLACES)))
 
 
 def _codes_of_each_kind(fmt: Format) -> np.ndarray:
@@ -58,7 +58,7 @@ def _codes_of_each_kind(fmt: Format) -> np.ndarray:
     return np.union1d(walking_one(fmt.frac_bits + 1), others)
 
 
-def _above(codes: np.ndarray, steps: np.ndarray, fmt: Format) -> np.ndarray:
+def _above(fmt: Format, codes: np.ndarray, steps: np.ndarray) -> np.ndarray:
     step_exponent = np.maximum((codes >> fmt.frac_bits) - 1, 0) + fmt.tiny_exponent
     return decode(codes.astype(fmt.code_dtype), fmt) + np.ldexp(steps, step_exponent)
 
