@@ -263,5 +263,5 @@ def test_assembly_round_trips():
 
 @pytest.mark.parametrize("page", ["instructions.md", "jobs.md", "tile.md", "vector.md"])
 def test_the_reference_pages_follow_the_tables(page):
-    text = (ROOT / "docs" / page).read_text()
+    text = (ROOT / "docs/reference" / page).read_text()
     assert "<!-- table" in text and refreshed(text) == text, "run `make docs`"
