@@ -41,8 +41,8 @@ class Hub(BaseHTTPRequestHandler):
         return content
 
     def do_GET(self):
-        content = self.do_HEAD()
-        self.server.hub.branches |= self.server.hub.pushed
+        if content := self.do_HEAD():  # The client also asks for things that are no files, once in a process.
+            self.server.hub.branches |= self.server.hub.pushed
         self.wfile.write(content)
 
     def log_message(self, *_):
