@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from bwgmma.cli import main
+from bwgmma.tb.toolchain import icarus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,6 +37,13 @@ def ihp(tmp_path_factory):
     for archive in folders[0].glob("*.tar.gz"):
         shutil.unpack_archive(archive, folders[1], filter="data")
     return sorted(path for folder in folders for path in folder.rglob("*.lib"))
+
+
+@pytest.fixture
+def users_environment():
+    """With bwgmma and Icarus on PATH, as the guides set it up. cocotb's runner would notice pytest."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    return kept | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}:{icarus.runner().parent}"}
 
 
 class Command:

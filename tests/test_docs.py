@@ -1,16 +1,14 @@
 """The manual's Python runs, its Verilog compiles, and its links lead somewhere."""
 
-import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from bwgmma import TileConfig
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.toolchain import icarus, process, tools
+from bwgmma.tb.toolchain import process, tools
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -40,7 +38,7 @@ def strict_icarus(folder, *files):
 
 
 @pytest.mark.parametrize("page", ["units/array.md", "units/softmax.md", "units/converter.md"])
-def test_a_units_verilog_example_prints_what_its_page_shows(page, command):
+def test_a_units_verilog_example_prints_what_its_page_shows(page, command, users_environment):
     pattern = r"as\s`(\w+\.v)`\.\n\n```verilog\n(.*?)```\n\n```console\n\$ bwgmma (.*?)\n\$ (.*?)\n(.*?)```"
     text = (ROOT / "docs" / page).read_text()
     examples = re.findall(pattern, text, re.DOTALL)
@@ -49,17 +47,11 @@ def test_a_units_verilog_example_prints_what_its_page_shows(page, command):
         Path(name).write_text(code)
         command(*generate.split())
         assert strict_icarus(Path(), *re.findall(r"\w+\.v\b", simulate)) == ""
-        assert process.run(["sh", "-c", simulate], env=with_icarus_on_path()).strip() == shown.strip()
-
-
-def with_icarus_on_path():
-    """As the guides set it up. cocotb's runner would notice pytest."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    return kept | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}:{icarus.runner().parent}"}
+        assert process.run(["sh", "-c", simulate], env=users_environment).strip() == shown.strip()
 
 
 @pytest.mark.parametrize("page", ["guides/hardware.md", "guides/verification.md"])
-def test_a_guides_commands_print_what_it_shows(page, tmp_path):
+def test_a_guides_commands_print_what_it_shows(page, tmp_path, users_environment):
     """Three dots stand for anything."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     blocks = "".join(re.findall(r"```console\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
@@ -67,7 +59,7 @@ def test_a_guides_commands_print_what_it_shows(page, tmp_path):
     assert len(steps) > 5
     for line, shown in steps:
         done = subprocess.run(
-            line, shell=True, cwd=tmp_path, env=with_icarus_on_path(), capture_output=True, text=True, timeout=1200
+            line, shell=True, cwd=tmp_path, env=users_environment, capture_output=True, text=True, timeout=1200
         )
         pattern = ".*".join(map(re.escape, shown.strip().split("...")))
         assert re.fullmatch(pattern, done.stdout.strip(), re.DOTALL), (line, done.stdout, done.stderr)

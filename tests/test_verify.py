@@ -1,7 +1,6 @@
 """`bwgmma verify` and the cocotb drivers, on designs that are not ours and on some that are."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -10,8 +9,6 @@ from pathlib import Path
 
 import pytest
 from vcd.reader import TokenKind, tokenize
-
-from bwgmma.tb.toolchain import icarus
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "verify"
 DOT, DOT_PORTS = EXAMPLE / "plain_dot.v", EXAMPLE / "plain_dot.toml"
@@ -297,10 +294,10 @@ def test_a_wrong_option_is_explained(command, words, cause):
 
 
 @pytest.mark.parametrize(("fault", "status"), [("", 0), ("+ noise", 1)])
-def test_the_example_of_a_testbench_with_our_drivers(tmp_path, fault, status):
+def test_the_example_of_a_testbench_with_our_drivers(tmp_path, users_environment, fault, status):
     example = shutil.copy(EXAMPLE / "own_testbench.py", tmp_path)
     (tmp_path / CONVERTER.name).write_text(CONVERTER.read_text().replace(fault, ""))
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    env["PATH"] += f":{icarus.runner().parent}"
-    done = subprocess.run([sys.executable, example], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(
+        [sys.executable, example], cwd=tmp_path, env=users_environment, capture_output=True, text=True, timeout=120
+    )
     assert done.returncode == status and f"TESTS=1 PASS={1 - status}" in done.stdout, done.stdout + done.stderr
