@@ -43,7 +43,7 @@ def without_gradient(value: Any, what: str, *sources: Any) -> Any:
     return _WithoutGradient.apply(value, what, *sources) if wants_gradient(*sources) else value
 
 
-def wants_gradient(*values: object) -> bool:
+def wants_gradient(*values: Any) -> bool:
     """Forward-mode gradients count too: torch then refuses our functions, where it would otherwise drop them."""
     return any(
         (each.requires_grad and torch.is_grad_enabled())
