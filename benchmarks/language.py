@@ -8,11 +8,11 @@ import numpy as np
 
 import bwgmma
 from benchmarks.common import table
-from bwgmma.language.model import Pass
-from bwgmma.language.source import Source
-from bwgmma.language.text import Tokenizer
-from bwgmma.language.timeline import JobTime
-from bwgmma.language.weights import RECIPES
+from bwgmma.networks.language.model import Pass
+from bwgmma.networks.language.source import Source
+from bwgmma.networks.language.text import Tokenizer
+from bwgmma.networks.language.timeline import JobTime
+from bwgmma.networks.language.weights import RECIPES
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ACCURACY = {NAME: ("rowwise",), "openai-community/gpt2": RECIPES, "distilbert/distilgpt2": RECIPES}

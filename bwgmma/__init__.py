@@ -1,19 +1,19 @@
 """An open FP8 tensor unit. Every function gives the same bits on the golden model and on the RTL."""
 
 from bwgmma import _startup as _startup
-from bwgmma.backend import Backend, Model
-from bwgmma.conversion import convert, dequantize_mx, quantize_mx
-from bwgmma.language.model import LanguageModel, load_model
+from bwgmma.api.attention import attention, softmax
+from bwgmma.api.convert import convert, dequantize_mx, quantize_mx
+from bwgmma.api.gemm import dot, gemm
+from bwgmma.api.packing import compress, pack, prune, unpack
+from bwgmma.api.quantize import quantize
+from bwgmma.api.quantized import Quantized
+from bwgmma.backends.model import Backend, Model
+from bwgmma.backends.rtl import Simulator
 from bwgmma.model.builds import PRESETS
 from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig, VectorConfig
 from bwgmma.model.profiles import custom
 from bwgmma.model.tile.config import TileConfig
-from bwgmma.packing import compress, pack, prune, unpack
-from bwgmma.probabilities import attention, softmax
-from bwgmma.products import dot, gemm
-from bwgmma.recipes import quantize
-from bwgmma.scaled_array import Quantized
-from bwgmma.simulator import Simulator
+from bwgmma.networks.language.model import LanguageModel, load_model
 from bwgmma.tb.errors import SimulationError, ToolError
 
 __all__ = [

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 import bwgmma
 import bwgmma.pytorch
-from bwgmma.scaled_array import RECIPES
+from bwgmma.api.quantized import RECIPES
 
 MODEL = "distilbert/distilgpt2"
 WINDOW, HELD_OUT, LEARNING_RATE = 128, 256, 3e-5

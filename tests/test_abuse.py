@@ -17,11 +17,11 @@ from bwgmma.model.tile.isa import FRAGMENT, INSTRUCTIONS, Fault
 from bwgmma.model.tile.memory import PAGE
 from bwgmma.model.tile.registers import ACKNOWLEDGE_JOB, JOB_ENDED, STOP_JOB, address_of
 from bwgmma.model.tile.requests import bus_read, bus_write, issue
+from bwgmma.model.timing.memories import timing_of
 from bwgmma.runner.elf import read_kernel
 from bwgmma.runner.run import run_beside
 from bwgmma.tb.benches.jobs import issuing
 from bwgmma.tb.sim.tile.link import TileLink
-from bwgmma.tb.sim.tile.timing import timing_of
 from bwgmma.tb.sim.traffic import Traffic
 
 LONGEST = 400_000  # Cycles; no job here takes a tenth of that.
@@ -128,7 +128,7 @@ def test_an_abused_job_ends_and_spoils_nothing_but_its_result(kind, abuse, seed)
     inputs = dict(image.contents)
     a, b = fp8(rng, 20, 70), fp8(rng, 70, 35)
     image.programs.clear()
-    with mock.patch("bwgmma.programs.gemm.Image", lambda: image):
+    with mock.patch("bwgmma.programs.gemm.record.Image", lambda: image):
         [following] = programs_of(lambda backend: bwgmma.gemm(a, b, backend=backend))
     written = np.concatenate([addresses_of(each) for each in results])
 

@@ -17,11 +17,11 @@ from specimens import JSON, damaged
 
 import bwgmma
 from bwgmma import files
-from bwgmma.language import architecture
-from bwgmma.language.source import Source
-from bwgmma.language.steps import Project
-from bwgmma.language.text import Tokenizer
 from bwgmma.model.formats import BF16, E4M3
+from bwgmma.networks.language import architecture
+from bwgmma.networks.language.source import Source
+from bwgmma.networks.language.steps import Project
+from bwgmma.networks.language.text import Tokenizer
 
 pytestmark = pytest.mark.usefixtures("command")
 

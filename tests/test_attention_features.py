@@ -8,11 +8,11 @@ from oracles import bits, float64_softmax, same_bits
 from tiles import DEFAULT
 
 import bwgmma
-from bwgmma.backend import Model
+from bwgmma.backends.model import Model
 from bwgmma.model import vector
 from bwgmma.model.formats import BF16
 from bwgmma.model.tile.machine import TileModel
-from bwgmma.programs.attention import attention_program
+from bwgmma.programs.attention.record import attention_program
 from bwgmma.programs.layout import Image
 
 SEEDS = [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 30))]

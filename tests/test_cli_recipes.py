@@ -7,9 +7,9 @@ import pytest
 from oracles import same_bits
 
 import bwgmma
+from bwgmma.api.quantized import RECIPES
 from bwgmma.files import safetensors
 from bwgmma.model.formats import SCALE_DTYPE
-from bwgmma.scaled_array import RECIPES
 
 
 def save(name, arrays):

@@ -12,9 +12,9 @@ from bwgmma.model.matrices import Matrices
 from bwgmma.model.tile.isa import INSTRUCTIONS, instruction_of
 from bwgmma.model.tile.requests import issue
 from bwgmma.model.tile.sequencer import Sequencer
-from bwgmma.programs.attention import attention_program
+from bwgmma.programs.attention.record import attention_program
 from bwgmma.programs.compiler import program_of
-from bwgmma.programs.gemm import gemm_program
+from bwgmma.programs.gemm.record import gemm_program
 from bwgmma.programs.job import Job, rarely
 from bwgmma.programs.layout import Image
 from bwgmma.tb.benches.products import products_of

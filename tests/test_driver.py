@@ -12,7 +12,7 @@ from tiles import DEFAULT, EVERYTHING
 import bwgmma
 from benchmarks import system
 from benchmarks.c_calls import Calls
-from bwgmma.driver import driver_files
+from bwgmma.firmware.driver import driver_files
 from bwgmma.model.formats import FORMATS
 from bwgmma.model.matrices import pack
 from bwgmma.model.tile.isa import Fault

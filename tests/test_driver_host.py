@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from bwgmma.driver import driver_files
+from bwgmma.firmware.c_header import defines
+from bwgmma.firmware.driver import driver_files
 from bwgmma.model.tile import registers
-from bwgmma.reference.c_header import defines
 
 SOURCES = Path(__file__).with_name("driver_host")
 UNDEFINED = ("-fsanitize=undefined", "-fno-sanitize-recover=all")

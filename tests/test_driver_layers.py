@@ -10,7 +10,7 @@ from tiles import DEFAULT
 import bwgmma
 from benchmarks import system
 from benchmarks.c_calls import Placed
-from bwgmma.backend import Model
+from bwgmma.backends.model import Model
 from bwgmma.model.convert import Conversion
 from bwgmma.model.formats import BF16, E4M3
 from bwgmma.model.linear import Linear, Pairing

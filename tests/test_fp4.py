@@ -15,7 +15,7 @@ from bwgmma.model import dot
 from bwgmma.model.dot import scalar
 from bwgmma.model.formats import E2M1, E4M3, SCALE_DTYPE
 from bwgmma.model.profiles import ScaleFormat
-from bwgmma.programs.gemm import gemm_program
+from bwgmma.programs.gemm.record import gemm_program
 from bwgmma.tb.benches import products, tile
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.sim.simulation import Simulation

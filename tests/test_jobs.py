@@ -17,12 +17,12 @@ from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.registers import ACKNOWLEDGE_JOB, BUSY, JOB_ENDED, STOP_JOB, address_of
 from bwgmma.model.tile.requests import bus_read, bus_write, issue
+from bwgmma.model.timing.memories import timing_of
 from bwgmma.rtl.tile.unit import Tile
 from bwgmma.tb.benches.directed import shape
 from bwgmma.tb.benches.jobs import issuing
 from bwgmma.tb.benches.tile import TINY
 from bwgmma.tb.sim.tile.link import TileLink
-from bwgmma.tb.sim.tile.timing import timing_of
 from examples import own_job
 
 RECORD, PROGRAM, DATA, MISSING = 0x1000, 0x1F80, 0x4000, 0x9_0000  # The program crosses a multiple of 4 KiB.

@@ -11,8 +11,8 @@ from oracles import same_bits
 from tiles import DEFAULT, SMALL
 
 import bwgmma
+from bwgmma.firmware.c_header import c_name
 from bwgmma.model.tile.isa import INSTRUCTIONS, instruction_of
-from bwgmma.reference.c_header import c_name
 from bwgmma.rtl.export.header import options_of
 from bwgmma.runner.compiler import FLAGS, KERNELS
 from bwgmma.runner.elf import read_kernel

@@ -10,8 +10,8 @@ from checkpoints import folders as folders
 from oracles import same_bits
 
 import bwgmma
-from bwgmma.language.calls import Calls
-from bwgmma.language.steps import Project
+from bwgmma.networks.language.calls import Calls
+from bwgmma.networks.language.steps import Project
 from bwgmma.progress import Progress
 
 E4M3 = ml_dtypes.float8_e4m3fn

@@ -11,9 +11,9 @@ from tokenizers import Tokenizer as Words
 from tokenizers import decoders, models, pre_tokenizers, processors
 
 import bwgmma
-from bwgmma.language import decoding
-from bwgmma.language.source import Source
-from bwgmma.language.text import Tokenizer
+from bwgmma.networks.language import decoding
+from bwgmma.networks.language.source import Source
+from bwgmma.networks.language.text import Tokenizer
 from bwgmma.tb.toolchain.process import install_command
 
 PROMPT = [1, 5, 6, 5]

@@ -11,11 +11,11 @@ from oracles import same_bits
 from tiles import DEFAULT, SMALL
 
 import bwgmma
-from bwgmma.language.chain import Chain
-from bwgmma.language.steps import EMBEDDED, Attend, Project
-from bwgmma.language.timeline import job_times
 from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.requests import issue
+from bwgmma.networks.language.chain import Chain
+from bwgmma.networks.language.steps import EMBEDDED, Attend, Project
+from bwgmma.networks.language.timeline import job_times
 from bwgmma.tb.sim.tile.link import TileLink
 
 WAIT = issue("tcgen05_cp_wait")

@@ -16,10 +16,11 @@ from bwgmma.model.modes import Rounding
 from bwgmma.model.quantization import Norm, Quantization
 from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.vector_constants import ACTIVATIONS, Function, Reduction
-from bwgmma.programs import linear_schedule, quantize_schedule
 from bwgmma.programs.layout import Image, Program, fp32_bits
-from bwgmma.programs.linear import linear_program
-from bwgmma.programs.quantize import quantize_programs
+from bwgmma.programs.linear import schedule as linear_schedule
+from bwgmma.programs.linear.record import linear_program
+from bwgmma.programs.quantize import schedule as quantize_schedule
+from bwgmma.programs.quantize.record import quantize_programs
 from bwgmma.tb.benches.tile import TINY
 
 SIZES = [DEFAULT, DEFAULT, TINY, TileConfig(tmem_kib=16, smem_kib=8), TileConfig(tmem_kib=128, smem_kib=16)]

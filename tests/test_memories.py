@@ -12,12 +12,12 @@ from bwgmma.model.tile.assembler import assemble
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.registers import address_of
 from bwgmma.model.tile.requests import bus_read, bus_write, issue
+from bwgmma.model.timing.memories import MEMORIES, timing_of
 from bwgmma.runner.compiler import KERNELS
 from bwgmma.tb.benches.directed import shape
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.sim.tile.link import TileLink
-from bwgmma.tb.sim.tile.timing import MEMORIES, timing_of
 from bwgmma.tb.sim.traffic import Traffic
 
 DATA, DUMP = 0x1_0000, 0x3_0000

@@ -14,8 +14,8 @@ from bwgmma.model.attention import Attention, attention
 from bwgmma.model.formats import SCALE_DTYPE
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.tile.machine import TileModel
-from bwgmma.programs.attention import attention_program
-from bwgmma.programs.gemm import gemm_program
+from bwgmma.programs.attention.record import attention_program
+from bwgmma.programs.gemm.record import gemm_program
 from bwgmma.tb.benches import products
 
 SEEDS = [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))]

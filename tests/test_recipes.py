@@ -13,9 +13,9 @@ from oracles import exact_dot, same_bits
 from tiles import DEFAULT, EVERYTHING
 
 import bwgmma
-from bwgmma import recipes
+from bwgmma.api import quantize as recipes
+from bwgmma.api.quantized import RECIPES
 from bwgmma.model.formats import BF16, E2M1, E4M3, E5M2
-from bwgmma.scaled_array import RECIPES
 
 ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 
+from bwgmma.backends.rtl import FULL_CONVERTER
 from bwgmma.cli.benches import BENCHES
 from bwgmma.model.config import ConvertConfig, MmaConfig, SoftmaxConfig
 from bwgmma.model.formats import E4M3, NARROW_FORMATS
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.modes import Rounding
-from bwgmma.simulator import FULL_CONVERTER
 from bwgmma.tb.benches import LONG_BENCHES, convert, dot_cases, products, softmax, suite
 from bwgmma.tb.benches.bench import Run
 

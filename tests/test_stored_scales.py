@@ -11,8 +11,8 @@ from oracles import same_bits
 
 import bwgmma
 from bwgmma import files
+from bwgmma.api.quantized import RECIPES
 from bwgmma.model.formats import BF16, E2M1, E4M3, SCALE_DTYPE
-from bwgmma.scaled_array import RECIPES
 
 N, K = 40, 192
 RELEASED = Path(__file__).with_name("released_files")

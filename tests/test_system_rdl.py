@@ -4,10 +4,10 @@ import pytest
 from systemrdl import RDLCompiler, warnings
 from tiles import DEFAULT
 
+from bwgmma.firmware.system_rdl import system_rdl
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.registers import REGISTER_BASE, REGISTERS
 from bwgmma.model.tile.requests import bus_read, bus_write
-from bwgmma.reference.system_rdl import system_rdl
 from bwgmma.tb.sim.tile.link import TileLink
 
 

@@ -16,11 +16,11 @@ from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.registers import ARRAY_IDLE, COUNTERS, IDENTITY, REGISTERS, address_of
 from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
-from bwgmma.reference.pages import refreshed
 from bwgmma.tb.benches import programs, tile
 from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.benches.directed import shape
 from bwgmma.tb.sim.tile.link import TileLink
+from docs.tables import refreshed
 
 ROOT = Path(__file__).parents[1]
 DATA, DUMP, MISSING = 0x1_0000, 0x3_0000, 0x9_0000

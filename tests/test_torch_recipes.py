@@ -9,7 +9,7 @@ from torch_helpers import bridge, distance, nn, seeded, swapped, torch  # noqa: 
 # isort: split
 from transformers.integrations.finegrained_fp8 import FP8Linear
 
-from bwgmma.scaled_array import RECIPES
+from bwgmma.api.quantized import RECIPES
 
 
 def rounded(x, recipe, **options):

@@ -11,17 +11,17 @@ import pyslang
 import pytest
 from amaranth.lib.wiring import In, Out
 
+from bwgmma.backends.rtl import FULL_CONVERTER
 from bwgmma.cli import builds
 from bwgmma.cli.common import Parser
+from bwgmma.firmware.bundle import companions
 from bwgmma.model.builds import PRESETS, UNITS
 from bwgmma.model.config import DotConfig, MmaConfig
 from bwgmma.model.profiles import custom
-from bwgmma.reference.bundle import companions
 from bwgmma.rtl.export import circuits
 from bwgmma.rtl.export.header import described, options_of
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.verilog import export
-from bwgmma.simulator import FULL_CONVERTER
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import process, tools

@@ -6,7 +6,7 @@ from functools import partial
 
 from assurance.timed import control, instructions
 from assurance.timed.script import Script, Steps
-from bwgmma.tb.sim.tile.timing import Timing, timing_of
+from bwgmma.model.timing.memories import Timing, timing_of
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from bwgmma.api.packing import unpack
+from bwgmma.api.quantized import NARROW_SCALES
 from bwgmma.checkpoints.naming import parameter_name
 from bwgmma.model.formats import E2M1, E2M3, E3M2, E4M3
-from bwgmma.packing import unpack
-from bwgmma.scaled_array import NARROW_SCALES
 
 TORCHAO_TYPES = ("Float8Tensor", "MXTensor", "NVFP4Tensor", "Int8Tensor", "IntxUnpackedToInt8Tensor")
 TORCHAO_FP6 = {"fp6_e2m3": E2M3, "fp6_e3m2": E3M2}

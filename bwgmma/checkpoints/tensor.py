@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bwgmma import arguments
+from bwgmma.api.packing import unpack
+from bwgmma.api.quantized import NARROW_SCALES, Quantized, recipe_of
 from bwgmma.model.formats import E2M1, E4M3, FLOAT_FORMATS, NARROW_FORMATS, SCALE_DTYPE, format_of
 from bwgmma.model.linear import BLOCK
-from bwgmma.packing import unpack
-from bwgmma.scaled_array import NARROW_SCALES, Quantized, recipe_of
 
 SHORTEST_BLOCK = min(NARROW_SCALES.values())
 

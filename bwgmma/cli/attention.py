@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from bwgmma import checkpoints, files, float64
+from bwgmma import checkpoints, files
+from bwgmma.accuracy import float64
+from bwgmma.api.attention import attention_shape, softmax_scale
+from bwgmma.api.scaled_operands import scaled_attention
+from bwgmma.api.visibility import Visibility
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, add_input_options, as_floats, count_of
 from bwgmma.cli.operands import accuracy, in_one_scale, note_scales, operand_from
 from bwgmma.cli.tensors import Tensor, add_tensor_options
 from bwgmma.model.formats import FORMATS, FP32
 from bwgmma.model.profiles import profile_of
-from bwgmma.probabilities import attention_shape, softmax_scale
-from bwgmma.quantized import scaled_attention
-from bwgmma.visibility import Visibility
 
 NOT_FP8 = [fmt for fmt in FORMATS.values() if fmt.bits != 8 or fmt.is_integer]
 

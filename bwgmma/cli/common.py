@@ -9,15 +9,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from bwgmma.backend import Backend, Model
+from bwgmma.backends.model import Backend, Model
+from bwgmma.backends.rtl import BACKENDS, Simulator
 from bwgmma.cli import memories
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of
 from bwgmma.model.builds import PRESETS
 from bwgmma.model.formats import Format, format_of
 from bwgmma.model.tile.registers import ARRAY_IDLE
-from bwgmma.simulator import BACKENDS, Simulator
-from bwgmma.tb.sim.tile.timing import IDEAL, timing_of
+from bwgmma.model.timing.memories import IDEAL, timing_of
 from bwgmma.tb.toolchain.process import notice as note
 
 Options = argparse.Namespace

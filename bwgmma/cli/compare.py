@@ -4,12 +4,12 @@ import math
 from pathlib import Path
 from typing import Any
 
+from bwgmma.accuracy.profiles import errors_by_length, plot_of, plot_type, profiles_for
+from bwgmma.api.operands import product_shape
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, add_input_options
 from bwgmma.cli.operands import check_kinds, in_one_scale, note_scales, operand_from
 from bwgmma.cli.tensors import add_tensor_options
-from bwgmma.comparison import errors_by_length, plot_of, plot_type, profiles_for
-from bwgmma.operands import product_shape
 
 
 def register(commands: Any) -> None:

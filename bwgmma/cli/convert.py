@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from bwgmma import arguments, files
+from bwgmma.api.convert import convert, quantize_mx, spread_scales
+from bwgmma.api.packing import pack, unpack
+from bwgmma.api.quantize import BLOCK_AXES, quantize
+from bwgmma.api.quantized import RECIPES, Quantized, recipe_of
 from bwgmma.checkpoints import ScaledTensor
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, add_input_options, as_floats, count_of
 from bwgmma.cli.scales import ScaledOutput
 from bwgmma.cli.tensors import SOURCE, Tensor, add_tensor_options, as_number
-from bwgmma.conversion import convert, quantize_mx, spread_scales
 from bwgmma.model.formats import CONVERTER_FORMATS, FORMATS, SCALE_DTYPE
 from bwgmma.model.modes import Rounding, Saturate
-from bwgmma.packing import pack, unpack
-from bwgmma.recipes import BLOCK_AXES, quantize
-from bwgmma.scaled_array import RECIPES, Quantized, recipe_of
 
 BLOCKS = {f"{height}x{width}": (height, width) for height, width in BLOCK_AXES}
 

@@ -7,19 +7,19 @@ from fractions import Fraction
 import numpy as np
 
 from bwgmma import checkpoints, files
+from bwgmma.api.epilogue import fp32_scales
+from bwgmma.api.operands import block_scales
+from bwgmma.api.quantize import quantize
+from bwgmma.api.quantized import FP32_RECIPES, NARROW_SCALES, Quantized
+from bwgmma.api.scaled_operands import Operand
+from bwgmma.backends.rtl import smallest_dot
 from bwgmma.checkpoints import ScaledTensor
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, as_floats, as_powers_of_two, holds_codes, without_float64
 from bwgmma.cli.operands import check_kinds, operand_from
 from bwgmma.cli.tensors import Tensor, as_number
-from bwgmma.epilogue import fp32_scales
 from bwgmma.model.formats import E4M3, FP32, SCALE_DTYPE, format_of
 from bwgmma.model.profiles import Product, profile_of
-from bwgmma.operands import block_scales
-from bwgmma.quantized import Operand
-from bwgmma.recipes import quantize
-from bwgmma.scaled_array import FP32_RECIPES, NARROW_SCALES, Quantized
-from bwgmma.simulator import smallest_dot
 
 TRANSPOSED_HINT = "checkpoints store a weight as [N, K], which --b-transposed reads"
 

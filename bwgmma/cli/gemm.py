@@ -7,6 +7,11 @@ from typing import Any
 import numpy as np
 
 from bwgmma import arguments, files
+from bwgmma.api.gemm import ALL_RESULTS, gemm, result_recipe
+from bwgmma.api.operands import product_shape
+from bwgmma.api.packing import compress
+from bwgmma.api.quantized import RECIPES, Quantized
+from bwgmma.api.scaled_operands import Operand, with_room_for_fp16
 from bwgmma.cli import common
 from bwgmma.cli.factors import TRANSPOSED_HINT, Stored, factors_from, read_factors
 from bwgmma.cli.gemm_error import errors_of
@@ -17,11 +22,6 @@ from bwgmma.cli.tensors import ADDENDS, Tensor, add_tensor_options
 from bwgmma.model.formats import E4M3, FORMATS, FP16, FP32, FP64
 from bwgmma.model.profiles import profile_of
 from bwgmma.model.vector_constants import ACTIVATIONS
-from bwgmma.operands import product_shape
-from bwgmma.packing import compress
-from bwgmma.products import ALL_RESULTS, gemm, result_recipe
-from bwgmma.quantized import Operand, with_room_for_fp16
-from bwgmma.scaled_array import RECIPES, Quantized
 
 
 def register(commands: Any) -> None:

@@ -5,13 +5,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from bwgmma import float64
+from bwgmma.accuracy import float64
+from bwgmma.accuracy.float64 import Error, Factor
+from bwgmma.api.epilogue import fp32_scales
+from bwgmma.api.quantized import spread
 from bwgmma.cli import common
 from bwgmma.cli.factors import Scaled, mx_scales
-from bwgmma.epilogue import fp32_scales
-from bwgmma.float64 import Error, Factor
 from bwgmma.model.rounding import widen
-from bwgmma.scaled_array import spread
 
 # Each activation is its argument times a gate.
 GATES = {

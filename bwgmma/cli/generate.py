@@ -7,17 +7,17 @@ from collections import Counter
 from typing import Any
 
 from bwgmma import arguments
-from bwgmma.backend import Model
+from bwgmma.backends.model import Model
+from bwgmma.backends.rtl import BACKENDS, Simulator
 from bwgmma.cli import common
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of
-from bwgmma.language.architecture import architecture_of
-from bwgmma.language.decoding import Settings
-from bwgmma.language.model import MAX_TOKENS, LanguageModel, Pass
-from bwgmma.language.source import CONFIG, Source
-from bwgmma.language.text import Tokenizer
-from bwgmma.language.weights import RECIPES
-from bwgmma.simulator import BACKENDS, Simulator
+from bwgmma.networks.language.architecture import architecture_of
+from bwgmma.networks.language.decoding import Settings
+from bwgmma.networks.language.model import MAX_TOKENS, LanguageModel, Pass
+from bwgmma.networks.language.source import CONFIG, Source
+from bwgmma.networks.language.text import Tokenizer
+from bwgmma.networks.language.weights import RECIPES
 
 NEW_TOKENS = 16
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from bwgmma.cli import builds, common
 from bwgmma.files.atomic import check_folder, write_folder
+from bwgmma.firmware.bundle import companions
 from bwgmma.model.builds import UNITS
-from bwgmma.reference.bundle import companions
 from bwgmma.rtl.export.structure import Structure
 from bwgmma.tb.designs import design_of, module_cache
 from bwgmma.tb.toolchain import amd

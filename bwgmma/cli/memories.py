@@ -2,7 +2,7 @@
 
 import argparse
 
-from bwgmma.tb.sim.tile.timing import IDEAL, MEMORIES
+from bwgmma.model.timing.memories import IDEAL, MEMORIES
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bwgmma.backend import Model
+from bwgmma.accuracy.float64 import Error
+from bwgmma.api.operands import operand
+from bwgmma.api.scaled_operands import Operand
+from bwgmma.backends.model import Model
 from bwgmma.checkpoints import ScaledTensor
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, as_floats, count_of
 from bwgmma.cli.tensors import Tensor
-from bwgmma.float64 import Error
 from bwgmma.model.formats import FORMATS, FP32, FP64, Format, format_of
-from bwgmma.operands import operand
-from bwgmma.quantized import Operand
 
 
 class Given(NamedTuple):

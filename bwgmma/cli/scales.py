@@ -3,9 +3,9 @@
 import numpy as np
 
 from bwgmma import checkpoints, files
+from bwgmma.api.quantized import Quantized
 from bwgmma.files.locations import CONTAINERS
 from bwgmma.files.outputs import Outputs, is_same_file
-from bwgmma.scaled_array import Quantized
 
 
 class ScaledOutput:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from bwgmma import files
+from bwgmma.api.attention import softmax
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, add_input_options, without_float64
 from bwgmma.cli.tensors import SOURCE, Tensor, add_tensor_options
 from bwgmma.model.formats import SOFTMAX_FORMATS
 from bwgmma.model.rounding import widen
-from bwgmma.probabilities import softmax
 from bwgmma.progress import PIECE, slices
 
 SUM_TOLERANCE = 0.05

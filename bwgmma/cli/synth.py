@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from bwgmma.api.gemm import gemm
+from bwgmma.backends.rtl import Simulator
 from bwgmma.cli import builds, common
 from bwgmma.model.builds import UNITS, UnitConfig
 from bwgmma.model.tile.config import TileConfig
-from bwgmma.products import gemm
-from bwgmma.simulator import Simulator
 from bwgmma.tb.cost import timing
 from bwgmma.tb.cost.area import areas_by_block, fittings_of, synthesis_of
 from bwgmma.tb.cost.energy import NEEDED_COUNTERS, TileEnergy, unit_energy

@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 
 from bwgmma import arguments, checkpoints, files
+from bwgmma.api.packing import unpack
 from bwgmma.checkpoints import ScaledTensor
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, as_floats, holds_codes
 from bwgmma.files.archives import Member
 from bwgmma.model.formats import FLOAT_FORMATS, FORMATS, FP64, OPERAND_FORMATS
-from bwgmma.packing import unpack
 
 SOURCE = "from"  # Begins the options of a command's only array.
 ADDENDS = ("c", "bias")

@@ -12,8 +12,8 @@ from typing import IO
 
 import numpy as np
 
+from bwgmma.api.packing import unpack
 from bwgmma.model.formats import BF16, E5M2, FLOAT_FORMATS, SCALE_DTYPE, TF32
-from bwgmma.packing import unpack
 
 # What `np.save` writes for the only ml_dtypes types that can be told from their description.
 ML_DTYPES = {"<f1": E5M2.dtype, "|f1": E5M2.dtype, "<V2": BF16.dtype, "|V2": BF16.dtype}

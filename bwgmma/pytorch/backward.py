@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
 
+from bwgmma.api.quantized import Quantized
 from bwgmma.model.formats import E5M2
 from bwgmma.model.linear import BLOCK
 from bwgmma.model.threefry_constants import SEED_BITS
 from bwgmma.pytorch.gradients import as_rounded, widened, with_gradient_of
 from bwgmma.pytorch.operands import Weight, as_float, quantize_along, scaled_gemm, values_of
 from bwgmma.pytorch.tensors import to_numpy, to_torch
-from bwgmma.scaled_array import Quantized
 
 STREAM_BITS = 44  # Each layer has this many bits of the generator's index to itself.
 

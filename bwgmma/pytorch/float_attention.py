@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
 
-from bwgmma.conversion import convert
+from bwgmma.api.attention import attention_shape, softmax_scale
+from bwgmma.api.convert import convert
+from bwgmma.api.scaled_operands import attention_with_exponent
+from bwgmma.api.visibility import Visibility, zeroed
 from bwgmma.model.formats import E4M3
-from bwgmma.probabilities import attention_shape, softmax_scale
 from bwgmma.pytorch import macs
 from bwgmma.pytorch.gradients import as_rounded, wants_gradient, widened, with_gradient_of
 from bwgmma.pytorch.operands import exponents_to_fit, largest
 from bwgmma.pytorch.tensors import inward, to_numpy, to_torch, untraced
-from bwgmma.quantized import attention_with_exponent
-from bwgmma.visibility import Visibility, zeroed
 
 
 @untraced

@@ -10,11 +10,11 @@ import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
 
 import bwgmma
+from bwgmma.api.quantized import Quantized
 from bwgmma.pytorch import macs
 from bwgmma.pytorch.float_attention import attention_formula, visibility
 from bwgmma.pytorch.gradients import no_gradient, wants_gradient, widened, with_gradient_of, without_gradient
 from bwgmma.pytorch.tensors import FP4_PAIRS, QuantizedTensor, inward, to_numpy, to_torch, untraced
-from bwgmma.scaled_array import Quantized
 
 ACTIVATIONS = {
     None: lambda x: x,

@@ -8,16 +8,16 @@ import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
 
 from bwgmma import arguments
+from bwgmma.api.gemm import RESULT_FORMATS
+from bwgmma.api.quantize import quantize
+from bwgmma.api.quantized import Quantized
 from bwgmma.model.formats import FP16, FP32
 from bwgmma.model.threefry_constants import SEED_BITS
-from bwgmma.products import RESULT_FORMATS
 from bwgmma.pytorch import macs
 from bwgmma.pytorch.backward import Fp8Backward, Noise, Operands, with_product_gradients
 from bwgmma.pytorch.gradients import wants_gradient, widened
 from bwgmma.pytorch.operands import Weight, WeightCache, as_float, quantize_along, scaled_gemm
 from bwgmma.pytorch.tensors import to_numpy, to_torch
-from bwgmma.recipes import quantize
-from bwgmma.scaled_array import Quantized
 
 
 @dataclass(frozen=True)

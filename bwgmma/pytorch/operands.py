@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from bwgmma.conversion import convert
+from bwgmma.api.convert import convert
+from bwgmma.api.gemm import gemm
+from bwgmma.api.quantize import quantize
+from bwgmma.api.quantized import Quantized
 from bwgmma.model.formats import E4M3, FP16, Format
-from bwgmma.products import gemm
 from bwgmma.pytorch import macs
-from bwgmma.recipes import quantize
-from bwgmma.scaled_array import Quantized
 
 # An input row and a weight column within this norm have a product that FP16 holds, and so is each partial sum.
 FP16_SAFE_NORM = 2.0 ** (FP16.max_exponent // 2)

@@ -12,11 +12,11 @@ from typing import Any
 import torch  # pyright: ignore[reportMissingImports]
 from torch import nn  # pyright: ignore[reportMissingImports]
 
+from bwgmma.api.quantized import FP32_RECIPES
 from bwgmma.pytorch.interception import MULTIPLIER, intercepting, layers_of, multiplier_of, own_weights
 from bwgmma.pytorch.multiplier import Multiplier, Precision
 from bwgmma.pytorch.stored import StoredWeight, is_conv1d
 from bwgmma.pytorch.tensors import untraced
-from bwgmma.scaled_array import FP32_RECIPES
 
 DRAWN = "bwgmma_random_words"  # In the metadata of a `state_dict`.
 

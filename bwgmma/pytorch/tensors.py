@@ -6,10 +6,10 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
 
+from bwgmma.api.packing import pack, unpack
+from bwgmma.api.quantized import Quantized
 from bwgmma.model.formats import BF16, E2M1, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, SCALE_DTYPE
-from bwgmma.packing import pack, unpack
 from bwgmma.pytorch.gradients import with_gradient_of, without_gradient
-from bwgmma.scaled_array import Quantized
 
 # numpy has these from ml_dtypes, under the same names, but torch cannot hand them over by itself.
 SHARED = {

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bwgmma.driver import driver_files
 from bwgmma.files.atomic import check_file, whole_file
 from bwgmma.files.outputs import is_same_file
-from bwgmma.reference.c_header import c_header
+from bwgmma.firmware.c_header import c_header
+from bwgmma.firmware.driver import driver_files
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import process, tools
 from bwgmma.tb.toolchain.cache import cache_root, cached, digest, temporary_folder

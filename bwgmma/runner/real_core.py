@@ -9,6 +9,7 @@ from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import FAULTS, SMEM_BASE, Fault, instruction_of
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.registers import COUNTERS, FAULT
+from bwgmma.model.timing.memories import Timing
 from bwgmma.progress import QUIET_SECONDS
 from bwgmma.runner.elf import Kernel
 from bwgmma.runner.errors import KernelError
@@ -16,7 +17,6 @@ from bwgmma.runner.warps import EXIT, WARP_CONTROL
 from bwgmma.tb.sim.system.cores import CORES
 from bwgmma.tb.sim.system.machine import End, Ending, Machine
 from bwgmma.tb.sim.tile.protocol import PATIENCE
-from bwgmma.tb.sim.tile.timing import Timing
 
 SYSTEM = Path(__file__).parents[1] / "system"
 ECALL, EBREAK = 0x0000_0073, 0x0010_0073

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bwgmma.arguments import integer, one_of, truth
+from bwgmma.backends.rtl import BACKENDS, counters_at
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.registers import COUNTERS, address_of
 from bwgmma.model.tile.requests import Link, bus_read
+from bwgmma.model.timing.memories import IDEAL, Timing, timing_of
 from bwgmma.runner.elf import Kernel, read_kernel
 from bwgmma.runner.real_core import run_on_core
 from bwgmma.runner.warps import TURN, Warps, stacks_for
-from bwgmma.simulator import BACKENDS, counters_at
 from bwgmma.tb.sim.system.cores import CORES
 from bwgmma.tb.sim.tile.link import TileLink
-from bwgmma.tb.sim.tile.timing import IDEAL, Timing, timing_of
 
 DEFAULT_LIMIT = 10_000_000
 EMULATOR = "emulator"

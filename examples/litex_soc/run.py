@@ -19,7 +19,7 @@ import simulation
 from soc import ROM_BYTES, Widths, make_soc
 
 import bwgmma
-from bwgmma.driver import driver_files
+from bwgmma.firmware.driver import driver_files
 from bwgmma.model.config import TILE_K
 from bwgmma.model.tile.constants import Fault
 from bwgmma.runner.compiler import FLAGS

@@ -9,11 +9,11 @@ from pathlib import Path
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.registers import ISSUING, REGISTER_BASE, address_of
+from bwgmma.model.timing.memories import Timing
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.sim.system import bench
 from bwgmma.tb.sim.system.cores import Core
 from bwgmma.tb.sim.tile.protocol import PATIENCE, memory_arguments
-from bwgmma.tb.sim.tile.timing import Timing
 from bwgmma.tb.toolchain import process
 from bwgmma.tb.toolchain.verilator import Companion, VerilatorBuild, power_up_arguments
 

@@ -10,8 +10,8 @@ from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiBus, AxiSlave
 
 from bwgmma.model.tile.isa import FRAGMENT
+from bwgmma.model.timing.memories import Timing
 from bwgmma.tb.sim.drivers import ProtocolError, read
-from bwgmma.tb.sim.tile.timing import Timing
 from bwgmma.tb.sim.traffic import pauses
 
 DECERR = 3

@@ -13,11 +13,11 @@ from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
 
 from bwgmma.model.tile.requests import Kind, Request
+from bwgmma.model.timing.memories import Timing
 from bwgmma.tb.sim.clock import Arrivals, Guard, start_clock, this_cycle
 from bwgmma.tb.sim.drivers import ProtocolError, StreamSink, StreamSource, read
 from bwgmma.tb.sim.tile import axi_memory
 from bwgmma.tb.sim.tile.protocol import REQUEST_WORDS, Order, Outcome
-from bwgmma.tb.sim.tile.timing import Timing
 from bwgmma.tb.sim.traffic import Traffic, pauses
 
 OPERAND_PORTS = ("i_word", "i_mask", "i_rs1", "i_rd", "i_rs2")

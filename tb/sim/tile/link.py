@@ -14,12 +14,12 @@ import numpy as np
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.requests import Reply, Request
+from bwgmma.model.timing.memories import IDEAL, Timing
 from bwgmma.rtl.export.design import Design
 from bwgmma.tb.designs import design_of
 from bwgmma.tb.errors import SimulationError
 from bwgmma.tb.sim.launch import Launch, Probes, complaint
 from bwgmma.tb.sim.tile.protocol import PATIENCE, Order, Outcome, memory_arguments
-from bwgmma.tb.sim.tile.timing import IDEAL, Timing
 from bwgmma.tb.sim.traffic import Traffic
 from bwgmma.tb.toolchain import process
 from bwgmma.tb.toolchain.cache import temporary_folder

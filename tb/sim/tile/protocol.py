@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from bwgmma.model.tile.memory import GlobalMemory
-from bwgmma.tb.sim.tile.timing import Timing
+from bwgmma.model.timing.memories import Timing
 
 REQUEST_WORDS = 9
 PATIENCE = 200_000  # Cycles without any transfer that mean a hang.

@@ -1,0 +1,1 @@
+"""Results in float64, and how far ours are from them."""

@@ -1,0 +1,1 @@
+"""Work for the tile, as operations over named buffers."""

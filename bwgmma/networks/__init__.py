@@ -1,0 +1,1 @@
+"""Importers, which turn a network into graphs."""

@@ -1,0 +1,77 @@
+"""Taming channels that are far larger or smaller than their neighbours, with which they must share a scale.
+
+Dividing a channel by a power of two, and multiplying by it whatever reads the channel, changes no result.
+"""
+
+import numpy as np
+
+from bwgmma.model.quantization import Norm
+from bwgmma.networks.language.architecture import Architecture
+from bwgmma.networks.language.weights import Layer
+
+# Exponents of the factors. E4M3 is as precise at a sixteenth of a size, so smaller factors would gain nothing.
+LEAST_EXPONENT, MAX_EXPONENT = 4, 60
+LARGE_MEAN = 8  # In standard deviations. At such a mean, E4M3's step is about as large as the deviation.
+
+
+def output_sizes(layer: Layer, norm: Norm) -> tuple[np.ndarray, np.ndarray]:
+    """For each output of a layer after a norm, the usual size of the part that varies and the size of the constant."""
+    gains = np.square(norm.weight, dtype=np.float64)
+    varying = np.sqrt(np.einsum("oi,oi,i->o", layer.values, layer.values, gains, dtype=np.float64))
+    constant = np.zeros_like(varying) if norm.bias is None else layer.values @ norm.bias.astype(np.float64)
+    return varying, np.abs(constant if layer.bias is None else constant + layer.bias)
+
+
+def even_scores(q: Layer, k: Layer, norm: Norm, shape: Architecture) -> tuple[Layer, Layer]:
+    """A channel of K meets that channel of all queries in its group. RoPE's partners must share a factor."""
+    partners = 1 if shape.frequencies is None else 2
+    layout = shape.key_heads, -1, partners, shape.head_size // partners
+    queries, keys = (np.add(*output_sizes(x, norm)).reshape(layout).max(axis=(1, 2)) for x in (q, k))
+    factors = np.tile(_factors(keys, queries), partners)
+    return q.with_outputs_times(for_each_query_head(factors, shape)), k.with_outputs_times(1 / factors.ravel())
+
+
+def even_values(v: Layer, output: Layer, norm: Norm, shape: Architecture) -> tuple[Layer, Layer]:
+    read = _input_sizes(output).reshape(shape.key_heads, -1, shape.head_size).max(axis=1)
+    factors = _factors(np.add(*output_sizes(v, norm)), read.ravel())
+    return v.with_outputs_times(1 / factors), output.with_inputs_times(for_each_query_head(factors, shape))
+
+
+def even_inner(up: Layer, down: Layer, norm: Norm) -> tuple[Layer, Layer]:
+    """For an MLP whose result is proportional to `up`'s."""
+    factors = _factors(np.add(*output_sizes(up, norm)), _input_sizes(down))
+    return up.with_outputs_times(1 / factors), down.with_inputs_times(factors)
+
+
+def even_norm(norm: Norm, layers: list[Layer]) -> tuple[Norm, list[Layer]]:
+    """`layers` are all that read the norm."""
+    written = np.abs(norm.weight) if norm.bias is None else np.maximum(np.abs(norm.weight), np.abs(norm.bias))
+    factors = _factors(written, np.max([_input_sizes(layer) for layer in layers], axis=0))
+    bias = None if norm.bias is None else norm.bias / factors
+    return Norm(norm.weight / factors, norm.epsilon, bias), [layer.with_inputs_times(factors) for layer in layers]
+
+
+def has_large_mean(layer: Layer) -> bool:
+    """Whether the mean row is longer than the usual row's rest, or makes up nearly all of some column."""
+    means = np.square(layer.values.mean(axis=0, dtype=np.float64))
+    variances = np.einsum("oi,oi->i", layer.values, layer.values, dtype=np.float64) / len(layer.values) - means
+    return bool(means.sum() > variances.sum() or (means > LARGE_MEAN**2 * variances).any())
+
+
+def for_each_query_head(channels: np.ndarray, shape: Architecture) -> np.ndarray:
+    """From a number for each channel of K or V to one for each channel of Q."""
+    return np.repeat(channels.reshape(shape.key_heads, -1), shape.heads // shape.key_heads, axis=0).ravel()
+
+
+def _input_sizes(layer: Layer) -> np.ndarray:
+    return np.abs(layer.values).max(axis=0)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _factors(written: np.ndarray, read: np.ndarray) -> np.ndarray:
+    """What to divide each channel by, so that its size and that of the weights that read it are in the usual ratio."""
+    exponents = np.log2(written.astype(np.float64) / read) / 2
+    if (is_finite := np.isfinite(exponents)).any():
+        exponents -= np.median(exponents[is_finite])
+    exponents = np.where(np.abs(exponents) >= LEAST_EXPONENT, exponents.round(), 0)
+    return np.ldexp(np.float32(1), exponents.clip(-MAX_EXPONENT, MAX_EXPONENT).astype(int))

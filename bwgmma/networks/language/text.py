@@ -1,0 +1,78 @@
+"""Between text and token ids, with transformers' tokenizer for the checkpoint."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bwgmma.networks.language.source import Source, extra
+
+VOCABULARIES = ("tokenizer.json", "vocab.json", "tokenizer.model")
+OTHER_FILES = (
+    "added_tokens.json",
+    "chat_template.jinja",
+    "merges.txt",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
+)
+REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+
+
+def has_tokenizer(source: Source) -> bool:
+    """It fetches the tokenizer's files, because transformers would take an outage for an absent file."""
+    found = {file for file in (*VOCABULARIES, *OTHER_FILES) if source.find(file)}
+    return not found.isdisjoint(VOCABULARIES)
+
+
+class Tokenizer:
+    def __init__(self, source: Source, purpose: str = "a prompt in words") -> None:
+        self._name = source.name
+        if not has_tokenizer(source):  # transformers would make one up, with no words in it.
+            raise ValueError(f"{source.name} has no {' or '.join(VOCABULARIES)}")
+        loader = extra("transformers", purpose).AutoTokenizer
+        with self._blaming("tokenizer"):
+            self._tokenizer = loader.from_pretrained(source.folder, local_files_only=True, trust_remote_code=False)
+            self.end_token: int | None = self._tokenizer.eos_token_id
+
+    def encode(self, text: str, *, chat: bool = False) -> list[int]:
+        """With `chat` the text is a user's message, and the assistant's answer is to follow."""
+        if any("\ud800" <= character <= "\udfff" for character in text):
+            raise ValueError("the prompt is not valid UTF-8")
+        if not chat:
+            with self._blaming("tokenizer"):
+                return self._tokenizer(text, verbose=False).input_ids
+        if not self._tokenizer.chat_template:
+            raise ValueError(f"{self._name} has no chat template")
+        with self._blaming("chat template"):
+            messages = [{"role": "user", "content": text}]
+            return self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+
+    def continuation(self, prompt: list[int], new: list[int]) -> str:
+        """The text of the new tokens, in which the bytes of an unfinished character are U+FFFD.
+
+        It is decoded piece by piece, because some tokenizers give up a whole run of bytes if its end is unfinished.
+        """
+        text, before, pending = "", prompt, []
+        for token in new:
+            pending.append(token)
+            piece = self._text_after(before, pending)
+            if piece and not piece.endswith(REPLACEMENT):
+                text, before, pending = text + piece, pending, []
+        return text + self._text_after(before, pending)
+
+    def _text_after(self, before: list[int], tokens: list[int]) -> str:
+        """Some tokenizers drop the space before a text's first token, so what came before is decoded too."""
+        start, whole = self._decode(before), self._decode(before + tokens)
+        return whole.removeprefix(start) if whole.startswith(start) else self._decode(tokens)
+
+    def _decode(self, tokens: list[int]) -> str:
+        with self._blaming("tokenizer"):
+            return self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+    @contextmanager
+    def _blaming(self, part: str) -> Iterator[None]:
+        """The libraries raise any `Exception`, and for a panic a type that they do not export."""
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                raise
+            raise ValueError(f"the {part} of {self._name} fails: {' '.join(str(error).split())}") from None

@@ -1,0 +1,1 @@
+"""The job that multiplies matrices in any format."""

@@ -1,0 +1,1 @@
+"""The job that turns rows into codes and scales."""

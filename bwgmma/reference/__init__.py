@@ -1,1 +1,0 @@
-"""Files that are generated from the tables of instructions and registers."""

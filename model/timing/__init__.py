@@ -1,0 +1,1 @@
+"""How long the tile and its memories take."""
