@@ -62,7 +62,7 @@ class Attention(Job):
     v_format: int
     scale: int  # FP32.
     diagonal: int  # Query i sees the keys up to i + diagonal.
-    block: int  # At most `keys`.
+    block: int
     tmem_bytes: int
     smem_bytes: int
     group: int = 1  # Of heads that share K and V, whose head strides lead from one group to the next.
@@ -73,6 +73,7 @@ class Attention(Job):
     earlier_queries: int = 0  # Those that other jobs have taken, which may see keys before this one's window.
 
     def run(self) -> None:
+        self.block = min(self.block, self.keys)
         self.mask_row = self.most_heads = self.skipped = self.unseen = 0
         if rarely(self.group > 1 and self.queries <= FEW_QUERIES):
             self.most_heads = (MORE_HEADS >> (self.queries - 1 << 2) & 15) + 1
