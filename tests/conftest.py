@@ -11,6 +11,7 @@ from hypothesis import settings
 from bwgmma.cli import main
 from bwgmma.tb.toolchain import icarus
 
+pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -79,3 +80,12 @@ def command(tmp_path, monkeypatch, capsys):
     (tmp_path / "my data").mkdir()
     monkeypatch.chdir(tmp_path / "my data")
     return Command(capsys)
+
+
+@pytest.fixture
+def matrices(command, rng):
+    """A and B, which lie in the command's folder as a.npy and b.csv."""
+    a, b = rng.normal(size=(20, 70)).astype(np.float32), rng.normal(size=(70, 9)) * 1e4
+    np.save("a.npy", a)
+    np.savetxt("b.csv", b, delimiter=",")
+    return a, b

@@ -1,0 +1,1 @@
+"""Tests that need synthesis, proofs, LiteX, torch, downloads or a cluster, or builds that few tests use."""

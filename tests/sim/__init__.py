@@ -1,0 +1,1 @@
+"""Tests that need a simulator or the C compiler."""

@@ -1,0 +1,126 @@
+"""Tiny random language models, saved and run by transformers."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from bwgmma.files import safetensors as files
+
+LLAMA = {"vocab_size": 75, "num_hidden_layers": 2, "max_position_embeddings": 300, "intermediate_size": 72}
+LLAMA3 = {"rope_type": "llama3", "rope_theta": 100.0, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3 |= {"original_max_position_embeddings": 32}
+GPT2 = {"model_type": "gpt2", "vocab_size": 75, "n_layer": 2, "n_positions": 300, "bos_token_id": 1, "eos_token_id": 2}
+
+
+def llama(family, width, heads, key_heads, **more):
+    sizes = {"hidden_size": width, "num_attention_heads": heads, "num_key_value_heads": key_heads}
+    return LLAMA | {"model_type": family} | sizes | more
+
+
+CONFIGS = {
+    "llama": llama("llama", 48, 6, 2, tie_word_embeddings=True),
+    "biased": llama("llama", 72, 3, 3, attention_bias=True, mlp_bias=True, rope_parameters=LLAMA3, hidden_act="gelu"),
+    "wide": llama("llama", 136, 2, 1, head_dim=80, intermediate_size=150, num_hidden_layers=1, vocab_size=131),
+    "mistral": llama("mistral", 40, 4, 2, head_dim=12, sliding_window=5),
+    "qwen2": llama("qwen2", 48, 2, 1, use_sliding_window=True, sliding_window=7, max_window_layers=1),
+    "gpt2": GPT2 | {"n_embd": 72, "n_head": 3},
+    "odd gpt2": GPT2
+    | {"n_embd": 30, "n_head": 3, "n_inner": 141, "activation_function": "relu", "tie_word_embeddings": False}
+    | {"scale_attn_by_inverse_layer_idx": True, "layer_norm_epsilon": 0.5},
+}
+
+
+def made(config):
+    """Transformers' own start would leave attention flat, and the norms and biases without effect."""
+    torch.manual_seed(1)
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(config))
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for name, tensor in model.named_parameters():
+        if tensor.ndim == 1:
+            tensor.data.normal_(float(name.endswith("weight")), 0.3)
+        elif any(part in name for part in ("embed", "wte", "wpe")):
+            tensor.data.normal_(0, 0.4)
+        else:
+            tensor.data.normal_(0, tensor.shape[0 if ".c_" in name else 1] ** -0.5)
+    return model.eval()
+
+
+def saved(config, folder, **options):
+    made(config).save_pretrained(folder, **options)
+    return folder
+
+
+def rounded(x, axis=-1):
+    scales = x.abs().amax(axis, keepdim=True).clamp(min=1e-30) / 448
+    return (x / scales).to(torch.float8_e4m3fn).float() * scales
+
+
+def reference(folder, tokens, *, emulating_fp8=False):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    for name, layer in model.named_modules():
+        if emulating_fp8 and name.endswith(("_proj", "c_attn", "c_fc", "lm_head")):
+            layer.weight = torch.nn.Parameter(rounded(layer.weight.data, 0 if ".c_" in name else 1))
+            layer.register_forward_pre_hook(lambda _, inputs: rounded(*inputs))
+            if name.endswith(("q_proj", "k_proj", "v_proj", "c_attn")):
+                layer.register_forward_hook(lambda _, inputs, result: rounded(result))
+    with torch.no_grad():
+        return model(torch.tensor([list(tokens)])).logits[0].numpy()
+
+
+def assert_close(folder, tokens, *results):
+    """Logits may lose little more than transformers' own do when its linear layers, Q, K and V are rounded to FP8."""
+    wanted = reference(folder, tokens)
+    loss = distance(reference(folder, tokens, emulating_fp8=True), wanted)
+    assert loss < 0.2
+    for got in results:
+        assert got.dtype == np.float32 and got.shape == wanted.shape
+        assert distance(got, wanted) < 1.3 * loss
+
+
+def distance(got, wanted):
+    return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+
+
+def tensors_of(folder):
+    file = files.File(folder / "model.safetensors")
+    return {name: file.read(name) for name in file.names}
+
+
+def copied(source, target, tensors=None, **keys):
+    """With other tensors, or other keys in config.json. An Ellipsis takes a key out."""
+    target.mkdir()
+    config = json.loads((source / "config.json").read_text()) | keys
+    (target / "config.json").write_text(json.dumps({key: value for key, value in config.items() if value is not ...}))
+    with (target / "model.safetensors").open("wb") as file:
+        files.write(file, tensors_of(source) if tensors is None else tensors)
+    return target
+
+
+def slow_unless(is_quick, *values):
+    return pytest.param(*values, marks=() if is_quick else pytest.mark.slow)
+
+
+def with_key_bias(tensors, head_size, length, pairs):
+    """Each head's bias of K gains a part of this length on some of RoPE's pairs, of which the last are the slowest."""
+    rng, changed = np.random.default_rng(2), dict(tensors)
+    for name in [name for name in tensors if name.endswith("k_proj.bias")]:
+        more = np.zeros((len(tensors[name]) // head_size, 2, head_size // 2), np.float32)
+        more[:, :, pairs] = rng.normal(size=more[:, :, pairs].shape)
+        more *= length / np.linalg.norm(more, axis=(1, 2), keepdims=True)
+        changed[name] = tensors[name] + more.ravel()
+    return changed
+
+
+@pytest.fixture(scope="session")
+def folders(tmp_path_factory):
+    """One for each of `CONFIGS`, and "key bias": its first layer has extra places, and its head a mean row."""
+    transformers.logging.disable_progress_bar()
+    found = {name: saved(config, tmp_path_factory.mktemp("model")) for name, config in CONFIGS.items()}
+    tensors, first = tensors_of(found["qwen2"]), "model.layers.0.self_attn.k_proj.bias"
+    tensors[first] = with_key_bias(tensors, 24, 100, slice(-2, None))[first]
+    tensors["lm_head.weight"] += np.linspace(-1, 1, 48, dtype=np.float32)
+    return found | {"key bias": copied(found["qwen2"], tmp_path_factory.mktemp("model") / "key bias", tensors)}

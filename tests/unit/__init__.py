@@ -1,0 +1,1 @@
+"""Tests that need no tool: no simulator, compiler, torch or network."""
