@@ -1,4 +1,5 @@
-// Global memory behind the tile's m_axi, timed as timing.py says. axi_memory.py is its twin for cocotb.
+// Global memory behind the tile's m_axi, timed as model/timing/memories.py says.
+// axi_memory.py is its twin for cocotb.
 #pragma once
 
 #include <fcntl.h>
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include "Vtop.h"
+#include "ddr3.h"
 
 [[noreturn]] inline void fail(const std::string& why) {
     std::printf("error: %s\n", why.c_str());
@@ -62,6 +64,11 @@ class Memory {
         bytes = static_cast<unsigned char*>(mapped);
         latency = arguments.number(), in_flight = arguments.number(), shortest_burst = arguments.number();
         is_shared = arguments.number();
+        if (arguments.number()) {
+            auto next = [&] { return arguments.number(); };
+            ddr3.emplace(Ddr3::Figures{next(), next(), next(), next(), next(), next(), next(),
+                                       next(), next(), next(), next(), next(), next()});
+        }
         while (arguments.remain()) {
             uint32_t start = arguments.number();
             ranges.emplace_back(start, arguments.number());
@@ -77,16 +84,17 @@ class Memory {
     void reset() {
         reads.clear(), writes.clear(), responses.clear();
         r_offered = b_offered = read_is_open = write_is_open = false;
-        r_free = w_free = 0;
+        r_free = w_free = owed_beats = 0;
+        if (ddr3) ddr3 = Ddr3(ddr3->figures);
     }
 
     // Before a cycle: sets the inputs of the design that has the ports m_axi, which is the tile or a system around it.
     template <class Top>
     void drive(Top& top, uint64_t now) {
         bool granted = !(is_shared && (read_is_open || write_is_open));
-        top.m_axi_arready = pauses[0].ready(top.m_axi_arvalid) && granted && has_room(reads.size());
+        top.m_axi_arready = pauses[0].ready(top.m_axi_arvalid) && granted && has_room(reads.size()) && !waits(reads);
         top.m_axi_awready = pauses[1].ready(top.m_axi_awvalid && top.m_axi_wvalid) && granted &&
-                            has_room(writes.size() + responses.size());
+                            has_room(writes.size() + responses.size()) && !waits(writes);
         top.m_axi_wready = granted && may_move(writes, w_free, now) && pauses[2].ready(top.m_axi_wvalid);
         top.m_axi_rid = top.m_axi_bid = 0;
         if (granted && !r_offered && may_move(reads, r_free, now) && !pauses[3].next()) {
@@ -111,7 +119,7 @@ class Memory {
         bool r = r_offered && top.m_axi_rready, b = b_offered && top.m_axi_bready;
         bool w = top.m_axi_wvalid && top.m_axi_wready;
         if (r) {
-            r_offered = false;
+            r_offered = false, owed_beats--;
             if (advance(reads.front(), r_free, now)) reads.pop_front();
         }
         if (b) b_offered = false, responses.pop_front();
@@ -120,6 +128,7 @@ class Memory {
             reads.push_back(burst(top.m_axi_araddr, top.m_axi_arlen, top.m_axi_arsize, now + latency));
         if (top.m_axi_awvalid && top.m_axi_awready)
             writes.push_back(burst(top.m_axi_awaddr, top.m_axi_awlen, top.m_axi_awsize, now));
+        if (ddr3) take_a_burst(top.m_axi_wvalid, now);
         read_is_open = (read_is_open || tile.s_axil_arvalid) && !(tile.s_axil_rvalid && tile.s_axil_rready);
         write_is_open = (write_is_open || tile.s_axil_awvalid || tile.s_axil_wvalid) &&
                         !(tile.s_axil_bvalid && tile.s_axil_bready);
@@ -128,14 +137,18 @@ class Memory {
 
   private:
     static constexpr uint32_t BEAT = 16, DECERR = 3;
+    static constexpr uint64_t NOT_TAKEN = ~0ull;  // When a burst is due, until ddr3's bridge takes it.
     struct Burst {
         uint32_t address, beats;
         uint64_t due;
+        uint32_t all_beats = beats;
         bool has_begun = false, failed = false;
     };
     std::vector<std::pair<uint32_t, uint32_t>> ranges;
     uint64_t latency, in_flight, shortest_burst;
     bool is_shared;
+    std::optional<Ddr3> ddr3;
+    uint64_t owed_beats = 0;  // Of the reads that ddr3's bridge has taken.
     std::deque<Burst> reads, writes, responses;
     uint64_t r_free = 0, w_free = 0;  // When each data channel can begin another burst.
     bool r_offered = false, b_offered = false, read_is_open = false, write_is_open = false;
@@ -143,6 +156,22 @@ class Memory {
 
     bool holds(uint32_t address) const { return touches(address, BEAT); }
     bool has_room(size_t bursts) const { return !in_flight || bursts < in_flight; }
+
+    static bool waits(const std::deque<Burst>& bursts) { return !bursts.empty() && bursts.back().due == NOT_TAKEN; }
+    bool read_waits() const { return waits(reads) && owed_beats < ddr3->figures.reads_in_flight; }
+
+    // A read is timed at once. A write keeps the bridge until its last beat has come, and is timed then.
+    void take_a_burst(bool has_data, uint64_t now) {
+        if (!writes.empty() && writes.front().due != NOT_TAKEN) return;
+        bool write_waits = waits(writes) && has_data;
+        std::optional<bool> is_write = ddr3->choose(now, read_waits(), write_waits);
+        if (is_write == true) writes.front().due = now;
+        if (is_write == false) {
+            Burst& burst = reads.back();
+            burst.due = ddr3->serve(now, false, burst.address, burst.beats, write_waits);
+            owed_beats += burst.beats;
+        }
+    }
 
     static bool may_move(const std::deque<Burst>& bursts, uint64_t free, uint64_t now) {
         return !bursts.empty() && bursts.front().due <= now && (bursts.front().has_begun || free <= now);
@@ -154,10 +183,10 @@ class Memory {
         return burst.address += BEAT, --burst.beats == 0;
     }
 
-    static Burst burst(uint32_t address, uint32_t length, uint32_t size, uint64_t due) {
+    Burst burst(uint32_t address, uint32_t length, uint32_t size, uint64_t due) const {
         if (address % BEAT || 1u << size != BEAT || address % 4096 + (length + 1) * BEAT > 4096)
             fail("an illegal burst at address " + std::to_string(address));
-        return {address, length + 1, due};
+        return {address, length + 1, ddr3 ? NOT_TAKEN : due};
     }
 
     template <class Top>
@@ -172,7 +201,8 @@ class Memory {
             burst.failed = true;
         }
         if (advance(burst, w_free, now)) {
-            burst.due = now + latency;
+            uint32_t beats = burst.all_beats;
+            burst.due = ddr3 ? ddr3->serve(now - beats, true, burst.address - BEAT * beats, beats, read_waits()) : now + latency;
             responses.push_back(burst);
             writes.pop_front();
         }

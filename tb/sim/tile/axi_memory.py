@@ -1,6 +1,7 @@
 """Global memory for cocotb: with a fixed timing, or as a cocotbext-axi subordinate with random delays."""
 
 import random
+import sys
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,14 @@ from cocotb.triggers import RisingEdge
 from cocotbext.axi import AxiBus, AxiSlave
 
 from bwgmma.model.tile.isa import FRAGMENT
+from bwgmma.model.timing.ddr3 import FIGURES, Ddr3
 from bwgmma.model.timing.memories import Timing
 from bwgmma.tb.sim.drivers import ProtocolError, read
 from bwgmma.tb.sim.traffic import pauses
 
 DECERR = 3
 BOUNDARY = 4096  # No AXI burst may cross a multiple of it.
+NOT_TAKEN = sys.maxsize  # When a burst is due, until `ddr3`'s bridge takes it.
 
 
 class Contents:
@@ -55,6 +58,7 @@ class Burst:
     address: int
     beats: int
     due: int
+    all_beats: int
     has_begun: bool = False
     failed: bool = False
 
@@ -63,6 +67,9 @@ class Channel(deque[Burst]):
     """The bursts that wait for one channel, in order."""
 
     free = 0  # When it can begin another.
+
+    def waits(self) -> bool:
+        return bool(self) and self[-1].due == NOT_TAKEN
 
     def may_move(self, now: int) -> bool:
         return bool(self) and self[0].due <= now and (self[0].has_begun or self.free <= now)
@@ -81,6 +88,7 @@ class TimedMemory:
 
     def __init__(self, dut: Any, contents: Contents, timing: Timing) -> None:
         self._dut, self._contents, self._timing = dut, contents, timing
+        self._now = 0
         self._reset()
 
     async def serve(self) -> None:
@@ -98,7 +106,8 @@ class TimedMemory:
     def _reset(self) -> None:
         self._reads, self._writes, self._responses = Channel(), Channel(), Channel()
         self._r_offered = self._b_offered = self._read_is_open = self._write_is_open = False
-        self._now = 0
+        self._owed_beats = 0
+        self._ddr3 = Ddr3() if self._timing.has_rows else None
 
     def _has_room(self, bursts: int) -> bool:
         return self._timing.in_flight is None or bursts < self._timing.in_flight
@@ -106,8 +115,8 @@ class TimedMemory:
     def _drive(self) -> tuple[bool, bool, bool]:
         """Returns arready, awready and wready."""
         dut, now, granted = self._dut, self._now, not (self._read_is_open or self._write_is_open)
-        ar = granted and self._has_room(len(self._reads))
-        aw = granted and self._has_room(len(self._writes) + len(self._responses))
+        ar = granted and self._has_room(len(self._reads)) and not self._reads.waits()
+        aw = granted and self._has_room(len(self._writes) + len(self._responses)) and not self._writes.waits()
         w = granted and self._writes.may_move(now)
         if granted and not self._r_offered and self._reads.may_move(now):
             self._r_offered, fragment = True, self._contents.span(self._reads[0].address)
@@ -123,6 +132,7 @@ class TimedMemory:
         dut, now, timing = self._dut, self._now, self._timing
         if self._r_offered and read(dut.m_axi_rready):
             self._r_offered = False
+            self._owed_beats -= 1
             self._reads.advance(now, timing.shortest_burst)
         if self._b_offered and read(dut.m_axi_bready):
             self._b_offered = False
@@ -130,14 +140,32 @@ class TimedMemory:
         if w_ready and read(dut.m_axi_wvalid):
             self._write_beat()
         if ar_ready and read(dut.m_axi_arvalid):
-            self._reads.append(_burst(read(dut.m_axi_araddr), read(dut.m_axi_arlen), now + timing.latency))
+            self._reads.append(self._burst(read(dut.m_axi_araddr), read(dut.m_axi_arlen), timing.latency))
         if aw_ready and read(dut.m_axi_awvalid):
-            self._writes.append(_burst(read(dut.m_axi_awaddr), read(dut.m_axi_awlen), now))
+            self._writes.append(self._burst(read(dut.m_axi_awaddr), read(dut.m_axi_awlen), 0))
+        if self._ddr3:
+            self._take_a_burst(self._ddr3)
         if timing.shared:
             self._read_is_open |= bool(read(dut.s_axil_arvalid))
             self._read_is_open &= not (read(dut.s_axil_rvalid) and read(dut.s_axil_rready))
             self._write_is_open |= bool(read(dut.s_axil_awvalid) or read(dut.s_axil_wvalid))
             self._write_is_open &= not (read(dut.s_axil_bvalid) and read(dut.s_axil_bready))
+
+    def _read_waits(self) -> bool:
+        return self._reads.waits() and self._owed_beats < FIGURES.reads_in_flight
+
+    def _take_a_burst(self, ddr3: Ddr3) -> None:
+        """A read is timed at once. A write keeps the bridge until its last beat has come, and is timed then."""
+        if self._writes and self._writes[0].due != NOT_TAKEN:
+            return
+        write_waits = self._writes.waits() and bool(read(self._dut.m_axi_wvalid))
+        is_write = ddr3.choose(self._now, self._read_waits(), write_waits)
+        if is_write:
+            self._writes[0].due = self._now
+        elif is_write is not None:
+            burst = self._reads[-1]
+            burst.due = ddr3.serve(self._now, False, burst.address, burst.beats, write_waits)
+            self._owed_beats += burst.beats
 
     def _write_beat(self) -> None:
         dut, burst = self._dut, self._writes[0]
@@ -150,10 +178,14 @@ class TimedMemory:
             np.copyto(fragment, data, where=(read(dut.m_axi_wstrb) >> np.arange(FRAGMENT) & 1).astype(bool))
         if self._writes.advance(self._now, self._timing.shortest_burst):
             burst.due = self._now + self._timing.latency
+            if self._ddr3:
+                beats = burst.all_beats
+                address = burst.address - FRAGMENT * beats
+                burst.due = self._ddr3.serve(self._now - beats, True, address, beats, self._read_waits())
             self._responses.append(burst)
 
-
-def _burst(address: int, length: int, due: int) -> Burst:
-    if address % FRAGMENT or address % BOUNDARY + (length + 1) * FRAGMENT > BOUNDARY:
-        raise ProtocolError(f"an illegal burst at address {address}")
-    return Burst(address, length + 1, due)
+    def _burst(self, address: int, length: int, delay: int) -> Burst:
+        beats = length + 1
+        if address % FRAGMENT or address % BOUNDARY + beats * FRAGMENT > BOUNDARY:
+            raise ProtocolError(f"an illegal burst at address {address}")
+        return Burst(address, beats, NOT_TAKEN if self._ddr3 else self._now + delay, beats)
