@@ -8,7 +8,6 @@ import numpy as np
 
 from bwgmma.model.matrices import pad
 from bwgmma.model.tile.isa import FRAGMENT
-from bwgmma.model.tile.jobs import job_sizes
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
 from bwgmma.model.tile.requests import Request, issue
 from bwgmma.programs.compiler import program_of
@@ -63,13 +62,13 @@ class Image:
 
     def place_job(self, job: Job) -> Request:
         """Its record and its program. Returns the instruction that starts it."""
-        record = job.record()
-        at = self.place_numbers(np.array(record, "<u4")).address
-        return issue("run_job", at, self.place_program(type(job)), job_sizes(len(record), len(program_of(type(job)))))
+        program = program_of(type(job))
+        at = self.place_numbers(np.array(program.record(job), "<u4")).address
+        return issue("run_job", at, self.place_program(type(job)), program.sizes)
 
     def place_program(self, kind: type[Job]) -> int:
         if kind not in self.programs:
-            self.programs[kind] = self.place_numbers(np.array(program_of(kind), "<u4")).address
+            self.programs[kind] = self.place_numbers(np.array(program_of(kind).words, "<u4")).address
         return self.programs[kind]
 
     def place_chain(self, jobs: Sequence[Job]) -> Request:

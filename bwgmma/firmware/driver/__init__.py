@@ -86,7 +86,7 @@ def _private() -> str:
         "/* 1 / sqrt(size) in FP32, from size 1. */\n" + _array("uint32_t usual_scales[]", scales.tolist()),
     ]
     for name, kind in SCHEDULES.items():
-        fields, program = kind.field_names(), list(program_of(kind))
+        fields, program = kind.field_names(), list(program_of(kind).words)
         places = ",\n".join(f"    {name.upper()}_{field.upper()}" for field in fields)
         parts += [
             f"enum {{\n{places}\n}};\n",

@@ -70,9 +70,9 @@ class Chain:
         following = 0, 0, 0
         for n, job in reversed(list(enumerate(jobs))):
             links = dict(zip(("next_record", "next_program", "next_sizes"), following, strict=True))
-            record, at = dataclasses.replace(job, **links).record(), _row(self._records, n)
+            record, at = program_of(type(job)).record(dataclasses.replace(job, **links)), _row(self._records, n)
             memory.write(at, np.array(record, "<u4"))
-            following = at, self._programs[type(job)], job_sizes(len(record), len(program_of(type(job))))
+            following = at, self._programs[type(job)], job_sizes(len(record), len(program_of(type(job)).words))
         return issue("run_job", *following)
 
     def write_rows(self, memory: GlobalMemory, rows: np.ndarray) -> None:

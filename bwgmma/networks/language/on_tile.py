@@ -45,6 +45,6 @@ class OnTile:
         # The array works on whole strips.
         macs = sum(step.macs(tokens) / len(tokens) * -(-len(tokens) // TILE_M) * TILE_M for step, tokens, _ in tasks)
         counters, activity = self.simulator.run(self.link, start, progress, macs / self.simulator.macs_per_cycle)
-        fetch = min(len(job.field_names()) + len(program_of(type(job))) // WORDS_A_FRAGMENT for job in jobs)
+        fetch = min(len(job.field_names()) + len(program_of(type(job)).words) // WORDS_A_FRAGMENT for job in jobs)
         times = job_times(owners, activity, counters["cycles"], fetch + self.simulator.timing.latency)
         return self.chain.read_logits(self.memory, tasks[-1]), Timing(counters["cycles"], counters, times)

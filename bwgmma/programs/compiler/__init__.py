@@ -11,7 +11,7 @@ import functools
 import inspect
 import operator
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -42,9 +42,27 @@ COMPARISONS: dict[type, tuple[Op, Op, bool]] = {
 }
 
 
+@dataclass(frozen=True)
+class Program:
+    words: tuple[int, ...]
+    fields: tuple[str, ...]
+
+    @property
+    def sizes(self) -> int:
+        return jobs.job_sizes(len(self.fields), len(self.words))
+
+    def record(self, job: Job) -> list[int]:
+        return [getattr(job, name) % 2**32 for name in self.fields]
+
+
+def program_of(kind: type[Job], known: Mapping[str, int] | None = None, nonzero: Collection[str] = ()) -> Program:
+    return _compiled(kind, tuple(sorted((known or {}).items())))
+
+
 @functools.cache
-def program_of(kind: type[Job]) -> tuple[int, ...]:
-    return _Compiler(kind).program()
+def _compiled(kind: type[Job], known: tuple[tuple[str, int], ...]) -> Program:
+    """For now every field stays in the record."""
+    return Program(_Compiler(kind).program(), tuple(kind.field_names()))
 
 
 @functools.cache
