@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from bwgmma.accuracy import float64
+from bwgmma.accuracy.error import product_error
 from bwgmma.api.gemm import gemm
+from bwgmma.api.quantized import Quantized
 from bwgmma.arguments import one_of
 from bwgmma.model.config import TILE_K
 from bwgmma.model.formats import Format
@@ -26,6 +28,7 @@ def errors_by_length(
     a: np.ndarray, b: np.ndarray, formats: tuple[Format, Format], profiles: Sequence[str]
 ) -> dict[int, dict[str, float]]:
     """RMS error over RMS value against float64, for the first 32, 64, 128, ... products and for all."""
+    a, b = float64.as_matrices(a, b)
     total = a.shape[-1]
     lengths = sorted({*(TILE_K << n for n in range(total.bit_length()) if TILE_K << n < total), total})
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
@@ -33,10 +36,8 @@ def errors_by_length(
 
     def error_of(left: np.ndarray, right: np.ndarray, profile: str) -> float:
         d = gemm(left, right, profile=profile, a_format=formats[0].name, b_format=formats[1].name)
-        results, error = float64.as_batch(d, left, right), float64.Error()
-        for part, exact in float64.products(float64.Factor(left, formats[0]), float64.Factor(right, formats[1])):
-            error.add(results[part], exact)
-        return error.relative
+        seen = map(float64.as_read, (left, right), formats)
+        return product_error(d, *map(Quantized, seen)).relative
 
     return {k: {name: error_of(a[..., :k], b[..., :k, :], name) for name in profiles} for k in lengths}
 

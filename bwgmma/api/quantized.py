@@ -1,5 +1,6 @@
 """Codes together with their scales."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -26,41 +27,66 @@ class Quantized(tuple):
     codes: Any
     scales: Any
     scale: Any  # A float, or a Fraction for a power of two beyond its range.
-    recipe: str
+    recipe: str | None  # None if it has no scales, or if they are laid out as in no recipe.
     axis: int | None
 
-    def __new__(cls, codes: Any, scales: Any, scale: Any, recipe: str, axis: int | None) -> Self:
-        parts = {"tensor": (scale,), "nvfp4": (scales, scale)}.get(recipe, (scales,))
+    # Only what is read from a file has these, and `gemm` applies none of them.
+    blocks: tuple[int, ...] | None = None  # Along each axis, the codes that share a scale.
+    zero_points: np.ndarray | None = None  # One for each scale. They are subtracted from the codes.
+    input_scales: np.ndarray | None = None  # More factors, by which a layer multiplies its input before rounding it.
+
+    def __new__(
+        cls,
+        codes: Any,
+        scales: Any = None,
+        scale: Any = 1.0,
+        recipe: str | None = None,
+        axis: int | None = None,
+        **others: Any,
+    ) -> Self:
+        parts = (scale,) if recipe == "tensor" else (scales, scale) if recipe == "nvfp4" else (scales,)
         self = super().__new__(cls, (codes, *parts))
-        self.codes, self.scales, self.scale, self.recipe, self.axis = codes, scales, scale, recipe, axis
+        vars(self).update(codes=codes, scales=scales, scale=scale, recipe=recipe, axis=axis, **others)
         return self
 
     def __getnewargs__(self) -> tuple[Any, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
         return self.codes, self.scales, self.scale, self.recipe, self.axis
 
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**vars(self) | changes)
+
     @property
     def T(self) -> Self:
         """With the last two axes exchanged, which makes a weight [N, K] a `b`."""
+        arrays = {name: each.mT for name, each in vars(self).items() if getattr(each, "ndim", 0) > 1}
         if self.codes.ndim < 2:
-            return self
-        axis = {-1: -2, -2: -1}.get(self.axis, self.axis) if self.axis else None
-        return type(self)(self.codes.mT, None if self.scales is None else self.scales.mT, self.scale, self.recipe, axis)
+            return self.replace(**arrays)
+        blocks = self.blocks and (*self.blocks[:-2], self.blocks[-1], self.blocks[-2])
+        return self.replace(**arrays, blocks=blocks, axis=self.axis and {-1: -2, -2: -1}.get(self.axis, self.axis))
 
+    @np.errstate(all="ignore")
     def dequantize(self) -> Any:
         """The float32 numbers that it stands for."""
-        with np.errstate(all="ignore"):
-            values = self.codes.astype(np.float32)
-            if self.scales is not None:
-                values *= spread(self.scales, values.shape).astype(np.float32, copy=False)
-            values *= np.float32(self.scale)
+        values = self.codes.astype(np.float32)
+        if self.zero_points is not None:
+            values -= spread(self.zero_points, values.shape, self.blocks).astype(np.float32)
+        if self.scales is not None:
+            values *= spread(self.scales, values.shape, self.blocks).astype(np.float32, copy=False)
+        values *= np.float32(self.scale)
+        if self.input_scales is not None:
+            values *= self.input_scales
         return values
 
 
-def spread(scales: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Each block's scale for each of its elements, in a shape that broadcasts to `shape`."""
+def spread(scales: np.ndarray, shape: Sequence[int], blocks: Sequence[int] | None = None) -> np.ndarray:
+    """Each block's scale for each of its elements, in a shape that broadcasts to `shape`.
+
+    `blocks` are their lengths along each axis. By default they are those of the recipes with this type of scales.
+    """
     for axis in range(-scales.ndim, 0):
         if scales.shape[axis] not in (1, shape[axis]):
-            scales = scales.take(np.arange(shape[axis]) // NARROW_SCALES.get(scales.dtype, BLOCK), axis)
+            length = blocks[axis] if blocks else NARROW_SCALES.get(scales.dtype, BLOCK)
+            scales = scales.take(np.arange(shape[axis]) // length, axis)
     return scales
 
 

@@ -8,37 +8,10 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
+from bwgmma.api.quantized import Quantized
 from bwgmma.checkpoints import libraries
-from bwgmma.checkpoints.libraries import stated_block_sizes
-from bwgmma.checkpoints.naming import (
-    HARMLESS,
-    LIKE_A_SCALE,
-    SCALE,
-    companions,
-    is_weight,
-    owner,
-    role_of,
-    scale_name,
-    stored_name,
-)
-from bwgmma.checkpoints.tensor import ScaledTensor, UnknownFormatError, scaled_tensor
-
-__all__ = [
-    "HARMLESS",
-    "LIKE_A_SCALE",
-    "SCALE",
-    "ScaledTensor",
-    "UnknownFormatError",
-    "companions",
-    "is_weight",
-    "owner",
-    "read",
-    "role_of",
-    "scale_name",
-    "scaled_tensor",
-    "stated_block_sizes",
-    "stored_name",
-]
+from bwgmma.checkpoints.naming import companions, is_weight, role_of, scale_name
+from bwgmma.checkpoints.scales import with_scales
 
 
 def read(
@@ -49,7 +22,7 @@ def read(
     metadata: Mapping[str, str] | None = None,
     block_sizes: Collection[int] = (),
     may_be_wide: bool = False,
-) -> ScaledTensor | None:
+) -> Quantized | None:
     """The tensor `name` with its scales, or None if it has none. It raises ValueError unless it can apply them all.
 
     `names` are those of the whole checkpoint, `metadata` is that of the tensor's safetensors file, and `block_sizes`
@@ -72,9 +45,9 @@ def read(
         arrays = libraries.from_compressed_tensors(arrays)
     elif name.endswith("_qdata"):
         fields = libraries.torchao_fields(name, metadata or {})
-        arrays, sizes = libraries.from_torchao(arrays, fields), sizes + stated_block_sizes(fields)
+        arrays, sizes = libraries.from_torchao(arrays, fields), sizes + libraries.stated_block_sizes(fields)
     elif is_weight(name):
         arrays = libraries.from_modelopt(arrays)
     if (dtype := arrays["codes"].dtype).itemsize > 1 and not (may_be_wide and dtype.kind not in "iu"):
         raise ValueError(f"{name} has {parts['scales']}, but it is {dtype}, not FP8, FP6, FP4 or int8")
-    return scaled_tensor(**arrays, block_sizes=sizes)
+    return with_scales(**arrays, block_sizes=sizes)

@@ -1,4 +1,4 @@
-"""How each library packs its codes and orders its scales. Each function gives arguments for `scaled_tensor`."""
+"""How each library packs its codes and orders its scales. Each function gives arguments for `with_scales`."""
 
 import contextlib
 import json

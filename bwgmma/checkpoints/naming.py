@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 SCALE = "_scale"
-# The argument of `scaled_tensor` that a tensor is, by what follows the name of its codes.
+# The argument of `with_scales` that a tensor is, by what follows the name of its codes.
 ROLES = {
     SCALE: "scales",
     "_scale_inv": "scales",  # It is named for the scale by which the weights were multiplied.
@@ -84,7 +84,7 @@ def companions(name: str, names: Collection[str]) -> list[str]:
 
 
 def role_of(other: str, name: str, names: Collection[str]) -> str | None:
-    """Which argument of `scaled_tensor` a companion of `name` is."""
+    """Which argument of `with_scales` a companion of `name` is."""
     if other == _split(name)[0] + "pre_quant_scale" and is_weight(name):
         return "input_scales"
     if name.endswith("_packed") and other == _stem(name) + "_shape":

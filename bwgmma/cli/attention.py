@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from bwgmma import checkpoints, files
+from bwgmma import files
 from bwgmma.accuracy import float64
+from bwgmma.accuracy.error import Error
 from bwgmma.api.attention import attention_shape, softmax_scale
-from bwgmma.api.scaled_operands import scaled_attention
+from bwgmma.api.scaled_operands import attention_with_exponent
 from bwgmma.api.visibility import Visibility
+from bwgmma.checkpoints import naming
 from bwgmma.cli import common
-from bwgmma.cli.inputs import Inputs, add_input_options, as_floats, count_of
-from bwgmma.cli.operands import accuracy, in_one_scale, note_scales, operand_from
+from bwgmma.cli.inputs import Inputs, add_input_options, count_of
+from bwgmma.cli.operands import Operand, accuracy, note_scales
 from bwgmma.cli.tensors import Tensor, add_tensor_options
 from bwgmma.model.formats import FORMATS, FP32
 from bwgmma.model.profiles import profile_of
@@ -49,47 +51,46 @@ def run(options: common.Options) -> None:
     So are codes with more than one scale, once those are applied.
     """
     inputs = Inputs(options)
-    stored, wanted, (q_scale, k_scale, v_scale) = zip(
-        *(in_one_scale(inputs, options, name) for name in "qkv"), strict=True
-    )
-    inputs.count("the result", shape := attention_shape(*(each.shape for each in stored)))
+    q, k, v = (Operand(inputs, name).in_one_scale() for name in "qkv")
+    inputs.count("the result", shape := attention_shape(q.shape, k.shape, v.shape))
     profile, backend = profile_of(options.profile), common.backend_for(options)
-    scale = softmax_scale(stored[0].shape[-1] ** -0.5 if options.scale is None else options.scale)
-    scale *= q_scale * k_scale
+    scale = softmax_scale(q.shape[-1] ** -0.5 if options.scale is None else options.scale)
+    scale *= q.given.scale * k.given.scale
     if not 2.0**FP32.min_exponent <= scale <= FP32.largest:
         raise ValueError(f"the scales of Q and K make the scale of the scores {scale:g}, beyond the range of float32")
     mask = _mask(inputs, options.mask) if options.mask else None
-    bias = _bias(Tensor.of(inputs, options, "bias")) if options.bias else None
+    bias = _bias(Tensor(inputs, "bias")) if options.bias else None
     sight = {"causal": options.causal, "mask": mask, "window": options.window, "bias": bias}
-    view = Visibility.of(shape, stored[1].shape[-2], **sight)
+    view = Visibility.of(shape, k.shape[-2], **sight)
     outputs = inputs.outputs()
-    tensors = [files.locate(getattr(options, name))[0] for name in "qkv"]
-    outputs.add_array("o", options.output, len(shape), successor_of=tensors)
+    outputs.add_array("o", options.output, len(shape), successor_of=[options.q, options.k, options.v])
     common.add_trace_to(outputs, options)
     outputs.check()
 
-    q, k, v = (
-        operand_from(options, *each, NOT_FP8) for each in zip("qkv", view.without_hidden(*stored), wanted, strict=True)
-    )
-    note_scales(options, q=q, k=k, v=v)
+    for each, seen in zip((q, k, v), view.without_hidden(q.given.codes, k.given.codes, v.given.codes), strict=True):
+        each.given = each.given.replace(codes=seen)
+        each.round(NOT_FP8)
+    note_scales(q, k, v)
     settings = sight | {"block": options.block, "profile": profile, "backend": backend}
-    out = scaled_attention(q, k, v, scale, np.float32, **settings)
-    if v_scale != 1:
-        with np.errstate(over="ignore"):
-            out *= np.float32(v_scale)
+    exponent = (q.exponent or 0) + (k.exponent or 0)
+    out = attention_with_exponent(q.rounded.codes, k.rounded.codes, v.rounded.codes, scale, exponent, **settings)
+    with np.errstate(over="ignore"):
+        np.ldexp(out, v.exponent or 0, out=out, where=~np.isnan(out))
+        if v.given.scale != 1:
+            out *= np.float32(v.given.scale)
 
-    error, seeing = float64.Error(), view.seeing_queries
-    for rows, exact in float64.attention(q.given, k.given, v.given, view, scale):
-        error.add(out[rows], np.where(seeing[rows][..., None], exact * v_scale, np.nan))
+    error, seeing = Error(), view.seeing_queries
+    for rows, exact in float64.attention(q.given.codes, k.given.codes, v.given.codes, view, scale):
+        error.add(out[rows], np.where(seeing[rows][..., None], exact * v.given.scale, np.nan))
     if blind := seeing.size - int(np.count_nonzero(seeing)):
         common.warn(f"{blind:,} of {seeing.size:,} rows saw no key, and are zeros")
-    work = common.work_done(backend, view.count() * (q.given.shape[-1] + shape[-1]))
+    work = common.work_done(backend, view.count() * (q.shape[-1] + shape[-1]))
     common.deliver(options, outputs, {"o": out}, backend, **work, **accuracy(error, out.size), rows_without_keys=blind)
 
 
 def _mask(inputs: Inputs, location: str) -> np.ndarray:
     stored, member = inputs.read(location), files.member(location)
-    if member and (scale := checkpoints.scale_name(member.name)) in member.places:
+    if member and (scale := naming.scale_name(member.name)) in member.places:
         raise ValueError(f"{location} has {scale} beside it, so it is no mask; --bias adds numbers to the scores")
     if stored.dtype.kind not in "biuf" or count_of(lambda x: (x != 0) & (x != 1), stored):
         raise ValueError(
@@ -104,9 +105,7 @@ def _mask(inputs: Inputs, location: str) -> np.ndarray:
 
 
 def _bias(tensor: Tensor) -> np.ndarray:
-    values = tensor.numbers()
-    if values.dtype.kind == "b":
+    kind = "f" if tensor.has_scales else tensor.given.codes.dtype.kind
+    if kind == "b":
         raise ValueError(f"{tensor.location} holds booleans, which are a --mask; a bias is floats or signed integers")
-    if values.dtype.kind == "i":
-        return values.astype(np.float32)
-    return as_floats(tensor.location, values, None, "--bias-format")
+    return tensor.numbers().astype(np.float32) if kind == "i" else tensor.floats()

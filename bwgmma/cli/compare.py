@@ -8,7 +8,7 @@ from bwgmma.accuracy.profiles import errors_by_length, plot_of, plot_type, profi
 from bwgmma.api.operands import product_shape
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, add_input_options
-from bwgmma.cli.operands import check_kinds, in_one_scale, note_scales, operand_from
+from bwgmma.cli.operands import Operand, check_kinds, note_scales
 from bwgmma.cli.tensors import add_tensor_options
 
 
@@ -30,21 +30,19 @@ def run(options: common.Options) -> None:
     """
     inputs = Inputs(options)
     # One scale for a whole operand changes no relative error.
-    left, right = (in_one_scale(inputs, options, name) for name in "ab")
-    inputs.count("the result", product_shape(left.values.shape, right.values.shape))
+    a, b = (Operand(inputs, name).in_one_scale() for name in "ab")
+    inputs.count("the result", product_shape(a.shape, b.shape))
     outputs, kind = inputs.outputs(), options.plot and plot_type(options.plot)
     if options.plot:
         outputs.add_file("the plot", options.plot)
     outputs.check()
 
-    a = operand_from(options, "a", left.values, left.wanted)
-    b = operand_from(
-        options, "b", right.values.reshape(-1, 1) if right.values.ndim == 1 else right.values, right.wanted
-    )
-    check_kinds(options, a, b)
-    note_scales(options, a=a, b=b)
+    a.round()
+    b.round()
+    check_kinds(a, b)
+    note_scales(a, b)
     profiles = options.profile or profiles_for(a.fmt, b.fmt) or ["exact"]
-    table = errors_by_length(a.codes, b.codes, (a.fmt, b.fmt), profiles)
+    table = errors_by_length(a.rounded.codes, b.rounded.codes, (a.fmt, b.fmt), profiles)
     if overflowed := [name for name in profiles if not all(math.isfinite(row[name]) for row in table.values())]:
         common.warn(f"under {', '.join(overflowed)}, some results are not finite: their sums overflow")
     if options.plot:

@@ -8,11 +8,10 @@ from bwgmma import arguments, files
 from bwgmma.api.convert import convert, quantize_mx, spread_scales
 from bwgmma.api.packing import pack, unpack
 from bwgmma.api.quantize import BLOCK_AXES, quantize
-from bwgmma.api.quantized import RECIPES, Quantized, recipe_of
-from bwgmma.checkpoints import ScaledTensor
+from bwgmma.api.quantized import RECIPES, Quantized
 from bwgmma.cli import common
-from bwgmma.cli.inputs import Inputs, add_input_options, as_floats, count_of
-from bwgmma.cli.scales import ScaledOutput
+from bwgmma.cli.inputs import Inputs, add_input_options, count_of
+from bwgmma.cli.scaled_output import ScaledOutput
 from bwgmma.cli.tensors import SOURCE, Tensor, add_tensor_options, as_number
 from bwgmma.model.formats import CONVERTER_FORMATS, FORMATS, SCALE_DTYPE
 from bwgmma.model.modes import Rounding, Saturate
@@ -71,7 +70,7 @@ def run(options: common.Options) -> None:
     random = options.random and arguments.integers(options.random, inputs.read(options.random), np.dtype(np.uint32))
     scale = options.scale and _scale(inputs, options, x)
     outputs, backend = inputs.outputs(), common.backend_for(options)
-    outputs.add_array("y", options.output, x.ndim, successor_of=[files.locate(options.x)[0]])
+    outputs.add_array("y", options.output, x.ndim, successor_of=[options.x])
     if options.packed:
         outputs.packed["y"] = options.to
     scaled_output = (options.recipe or options.mx) and ScaledOutput(
@@ -98,17 +97,16 @@ def _quantized(options: common.Options, x: np.ndarray, settings: dict[str, Any])
         layout = {"axis": options.axis, "block": BLOCKS.get(options.block), "scale_rounding": options.scale_rounding}
         return quantize(x, options.to, recipe=options.recipe, offset=options.offset, **layout, **settings)
     rule = options.scale_rounding or "floor"
-    codes, scales = quantize_mx(x, options.to, axis=_axis(options), scale_rounding=rule, **settings)
-    return Quantized(codes, scales, 1.0, recipe_of(codes, scales, -1), None)
+    return Quantized(*quantize_mx(x, options.to, axis=_axis(options), scale_rounding=rule, **settings))
 
 
 def _numbers(inputs: Inputs, options: common.Options) -> np.ndarray:
-    found = Tensor.of(inputs, options, SOURCE, options.x).read()
-    if not isinstance(found, ScaledTensor):
-        return as_floats(options.x, found, None, "--from")
-    if not options.scale:
-        return found.dequantize()
-    is_mx = found.scales.dtype == SCALE_DTYPE and found.scale == 1 and found.input_scales is None
+    tensor = Tensor(inputs, SOURCE, options.x)
+    if not (tensor.has_scales and options.scale):
+        return tensor.floats()
+    found = tensor.given
+    is_mx = found.scales is not None and found.scales.dtype == SCALE_DTYPE
+    is_mx = is_mx and found.scale == 1 and found.input_scales is None
     if is_mx and as_number(options.scale) is None and FORMATS[options.to].bits > 8:
         return found.codes  # The converter itself then applies the scales that the option names.
     raise ValueError(f"{options.x} has scales of its own; leave out --scale, or drop them with --from-scales 1")

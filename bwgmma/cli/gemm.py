@@ -1,27 +1,27 @@
 """`bwgmma gemm`."""
 
-import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
-from bwgmma import arguments, files
+from bwgmma import arguments
+from bwgmma.accuracy.error import product_error
 from bwgmma.api.gemm import ALL_RESULTS, gemm, result_recipe
 from bwgmma.api.operands import product_shape
 from bwgmma.api.packing import compress
-from bwgmma.api.quantized import RECIPES, Quantized
-from bwgmma.api.scaled_operands import Operand, with_room_for_fp16
+from bwgmma.api.quantized import RECIPES
 from bwgmma.cli import common
-from bwgmma.cli.factors import TRANSPOSED_HINT, Stored, factors_from, read_factors
-from bwgmma.cli.gemm_error import errors_of
-from bwgmma.cli.inputs import Inputs, add_input_options, as_floats, without_float64
-from bwgmma.cli.operands import accuracy, note_scales
-from bwgmma.cli.scales import ScaledOutput
+from bwgmma.cli.gemm_operands import TRANSPOSED_HINT, lay_out_scales, read_operands, round_operands
+from bwgmma.cli.inputs import Inputs, add_input_options, without_float64
+from bwgmma.cli.operands import Operand, accuracy, note_scales
+from bwgmma.cli.scaled_output import ScaledOutput
 from bwgmma.cli.tensors import ADDENDS, Tensor, add_tensor_options
 from bwgmma.model.formats import E4M3, FORMATS, FP16, FP32, FP64
 from bwgmma.model.profiles import profile_of
 from bwgmma.model.vector_constants import ACTIVATIONS
+
+FP16_ADVICE = ": an fp16 sum of these codes does so on a GPU too; try --accumulate fp32"
 
 
 def register(commands: Any) -> None:
@@ -54,15 +54,14 @@ def run(options: common.Options) -> None:
     and --b-scales are [1, N], [blocks, N] or [blocks, N / 128].
     """
     inputs = Inputs(options)
-    a_stored, b_stored = read_factors(inputs, options)
-    inputs.count("the result", shape := _shape(options, a_stored.values.shape, b_stored.values.shape))
+    a, b = read_operands(inputs)
+    inputs.count("the result", shape := _shape(options, a.shape, b.shape))
     scale = arguments.factor("scale", options.scale)
     profile, backend = profile_of(options.profile), common.backend_for(options)
-    c_stored, bias_stored = (getattr(options, name) and Tensor.of(inputs, options, name).numbers() for name in ADDENDS)
+    c_file, bias_file = (Tensor(inputs, name) if getattr(options, name) else None for name in ADDENDS)
     outputs = inputs.outputs()
-    matrices = [files.locate(each)[0] for each in (options.a, options.b, options.c) if each]
-    outputs.add_array("d", options.output, len(shape), successor_of=matrices)
-    recipe, scaled_output = _recipe(options, a_stored, b_stored), None
+    outputs.add_array("d", options.output, len(shape), successor_of=[x.location for x in (a, b, c_file) if x])
+    recipe, scaled_output = _recipe(options, a, b), None
     if to_recipe := result_recipe(FORMATS[options.to or FP32.name], options.to_recipe, recipe):
         scaled_output = ScaledOutput(
             outputs, "d", options.output, len(shape), options.to_scales, "--to-scales", to_recipe
@@ -72,23 +71,19 @@ def run(options: common.Options) -> None:
     common.add_trace_to(outputs, options)
     outputs.check()
 
-    a, b = factors_from(options, a_stored, b_stored)
-    if options.accumulate == FP16.name:
-        left, right = with_room_for_fp16(a.operand, b.operand)
-        a, b = dataclasses.replace(a, operand=left), dataclasses.replace(b, operand=right)
-    note_scales(options, a=a.operand, b=b.operand)
-    c = _addend(options.c, c_stored, a.operand) if options.c else None
-    bias = _bias(options.bias, bias_stored) if options.bias else None
-    stored, positions = compress(a.operand.codes) if options.sparse else (a.operand.codes, None)
+    round_operands(options, a, b)
+    note_scales(a, b)
+    c, bias = c_file and _addend(c_file, a), bias_file and _bias(bias_file)
+    stored, positions = compress(a.rounded.codes) if options.sparse else (a.rounded.codes, None)
     d = gemm(
-        Quantized(stored, a.scales, a.factor, recipe, None),
-        Quantized(b.operand.codes, b.scales, b.factor, recipe, None),
+        a.rounded.replace(codes=stored, recipe=recipe),
+        b.rounded,
         c,
         scale=scale,
-        rescue=True if a.operand.is_quantized or b.operand.is_quantized else None,  # Our scales spoil nothing.
+        rescue=None if a.exponent is None and b.exponent is None else True,  # Our scales spoil nothing.
         profile=profile,
-        a_format=a.operand.fmt.name,
-        b_format=b.operand.fmt.name,
+        a_format=a.fmt.name,
+        b_format=b.fmt.name,
         bias=bias,
         activation=options.activation,
         positions=positions,
@@ -99,10 +94,12 @@ def run(options: common.Options) -> None:
         backend=backend,
     )
 
-    error, accumulation_error = errors_of(options, d.dequantize() if scaled_output else d, a, b, c, bias)
-    advice = ": an fp16 sum of these codes does so on a GPU too; try --accumulate fp32" * (
-        options.accumulate == FP16.name
-    )
+    lay_out_scales(options, a, b)
+    result = d.dequantize() if scaled_output else d
+    formula = options.scale, [each for each in (c, bias) if each is not None], options.activation
+    error = product_error(result, a.given, b.given, *formula)
+    accumulation_error = product_error(result, a.as_read(), b.as_read(), *formula)
+    advice = FP16_ADVICE if options.accumulate == FP16.name else ""
     common.deliver(
         options,
         outputs,
@@ -110,8 +107,8 @@ def run(options: common.Options) -> None:
         backend,
         **({"recipe": d.recipe, **scaled_output.facts} if scaled_output else {}),
         **common.work_done(backend, math.prod(shape) * stored.shape[-1]),
-        a_scale=float(a.factor),
-        b_scale=float(b.factor),
+        a_scale=float(a.rounded.scale),
+        b_scale=float(b.rounded.scale),
         **accuracy(error, math.prod(shape), advice),
         accumulation_error=accumulation_error.relative,
     )
@@ -126,20 +123,19 @@ def _shape(options: common.Options, a: tuple[int, ...], b: tuple[int, ...]) -> t
         raise ValueError(f"{error}; {TRANSPOSED_HINT}") from None
 
 
-def _recipe(options: common.Options, a: Stored, b: Stored) -> str:
+def _recipe(options: common.Options, a: Operand, b: Operand) -> str:
     """The operands' recipe, or "" where only the shapes of their scales will tell."""
-    is_nvfp4 = a.scales is not None and a.scales.dtype == E4M3.dtype
-    return "nvfp4" if is_nvfp4 else options.recipe or a.recipe or b.recipe or ""
+    is_nvfp4 = a.given.scales is not None and a.given.scales.dtype == E4M3.dtype
+    return "nvfp4" if is_nvfp4 else options.recipe or a.given.recipe or b.given.recipe or ""
 
 
-def _bias(location: str, stored: np.ndarray) -> np.ndarray:
+def _bias(bias: Tensor) -> np.ndarray:
     """A table may hold it as a row or as a column."""
-    values = without_float64(location, as_floats(location, stored, None, "--bias-format"))
+    values = without_float64(bias.location, bias.floats())
     return values.reshape(-1) if values.size in values.shape else values
 
 
-def _addend(location: str, stored: np.ndarray, a: Operand) -> np.ndarray:
+def _addend(c: Tensor, a: Operand) -> np.ndarray:
     if a.fmt.is_integer:
-        return arguments.integers(location, stored, np.dtype(np.int32))
-    values = as_floats(location, stored, None, "--c-format")
-    return values if a.fmt == FP64 else without_float64(location, values)
+        return arguments.integers(c.location, c.numbers(), np.dtype(np.int32))
+    return c.floats() if a.fmt == FP64 else without_float64(c.location, c.floats())

@@ -20,7 +20,7 @@ from bwgmma.model.rounding import widen
 from bwgmma.progress import PIECE, blocks, pieces_of
 
 # No command holds more than 20 bytes for each, so 16 GiB serve this many.
-MOST_ELEMENTS = 2**29
+MAX_ELEMENTS = 2**29
 DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -81,7 +81,7 @@ def add_input_options(parser: Parser) -> None:
     parser.add_argument(
         "--max-elements",
         type=int,
-        default=MOST_ELEMENTS,
+        default=MAX_ELEMENTS,
         metavar="N",
         help="in the inputs and the result together (default: 2^29, which 16 GiB of memory serve)",
     )
@@ -95,22 +95,23 @@ class Inputs:
     """Reads a command's files, and counts their elements against its limit."""
 
     def __init__(self, options: Options) -> None:
-        self._options, self._elements = options, 0
+        self.options = options
+        self._elements = 0
         self._paths: list[Path] = []
 
     def count(self, name: str, shape: tuple[int, ...], replaces: int = 0) -> None:
         arguments.check_size(name, shape)
         self._elements += math.prod(shape) - replaces
-        if self._elements > self._options.max_elements:
+        if self._elements > self.options.max_elements:
             raise ValueError(
                 f"{name} has the shape {shape}, which takes the inputs and the result past the limit of "
-                f"{self._options.max_elements:,} elements; --max-elements raises it"
+                f"{self.options.max_elements:,} elements; --max-elements raises it"
             )
 
     def outputs(self) -> Outputs:
         """For use once all inputs are read."""
         for name in TABLE_OPTIONS:
-            for file, _ in getattr(self._options, name):
+            for file, _ in getattr(self.options, name):
                 if file and not any(is_same_file(Path(file), path) for path in self._paths):
                     raise ValueError(f"--{name.replace('_', '-')} names {file}, which is not an input")
         return Outputs(self._paths)
@@ -119,7 +120,7 @@ class Inputs:
         self._paths.append(path := files.locate(location)[0])
         table = TableOptions()
         for name in TABLE_OPTIONS:
-            for file, value in sorted(getattr(self._options, name), key=lambda pair: bool(pair[0])):
+            for file, value in sorted(getattr(self.options, name), key=lambda pair: bool(pair[0])):
                 if not file or is_same_file(Path(file), path):
                     table = dataclasses.replace(table, **{name: value})
         values = files.read(location, note, table, lambda shape: self.count("the array", shape))

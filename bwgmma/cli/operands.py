@@ -1,75 +1,90 @@
-"""Operands of products as the command line reads them, and the error of a result."""
+"""An operand of a product, which the command line rounds for the user, and the error of a result."""
 
+import math
 from collections.abc import Collection
-from typing import NamedTuple
+from fractions import Fraction
+from typing import Any, Self
 
 import numpy as np
 
-from bwgmma.accuracy.float64 import Error
+from bwgmma.accuracy import float64
+from bwgmma.accuracy.error import Error
+from bwgmma.api.convert import convert
 from bwgmma.api.operands import operand
-from bwgmma.api.scaled_operands import Operand
+from bwgmma.api.quantize import quantize
+from bwgmma.api.quantized import RECIPES, Quantized
 from bwgmma.backends.model import Model
-from bwgmma.checkpoints import ScaledTensor
 from bwgmma.cli import common
-from bwgmma.cli.inputs import Inputs, as_floats, count_of
+from bwgmma.cli.inputs import as_floats, count_of
 from bwgmma.cli.tensors import Tensor
-from bwgmma.model.formats import FORMATS, FP32, FP64, Format, format_of
+from bwgmma.model.formats import E4M3, FORMATS, FP32, FP64, INT8, Format, format_of
 
 
-class Given(NamedTuple):
-    """An operand that is `values * scale`, and the format that the user wants for it."""
+class Operand(Tensor):
+    """Once it is rounded, `rounded` is what the hardware gets, with codes in the format `fmt`."""
 
-    values: np.ndarray
-    wanted: str | None
-    scale: float = 1.0
+    rounded: Quantized
+    fmt: Format
+    exponent: int | None = None  # Of the scale that we gave it, if that is one power of two.
+
+    def apply_scales(self) -> None:
+        """On the host."""
+        if self.has_scales:
+            self.given, self.named_format = Quantized(self.given.dequantize()), self.wide_format
+
+    def in_one_scale(self) -> Self:
+        """Codes are kept if they have one positive scale."""
+        if not (self.given.recipe == "tensor" and self.given.scale > 0 and self.given.input_scales is None):
+            self.apply_scales()
+        return self
+
+    def round(self, quantised: Collection[Format] = (FP32, FP64)) -> None:
+        """Numbers in one of the formats `quantised` go to E4M3, unless the user names a format for them."""
+        values, wanted = self.given.codes, self.named_format
+        is_integer = FORMATS[wanted].is_integer if wanted else values.dtype == np.int8 and INT8 not in quantised
+        if not is_integer:
+            values = as_floats(self.location, values, wanted, self.format_option)
+            self.given = self.given.replace(codes=values)
+        if not wanted and format_of(values.dtype) in quantised:
+            codes, scale = quantize(values)
+            return self._set_e4m3(codes, math.frexp(scale)[1] - 1)
+        codes, fmt = operand(self.location, values, wanted, Model(), self.format_option)
+        if not is_integer and (clipped := count_of(lambda x: np.isfinite(x) & (np.abs(x) > fmt.largest), values)):
+            common.warn(f"{self.location}: {clipped:,} values are too large for {fmt.name}")
+        self.rounded, self.fmt = self.given.replace(codes=codes.view(fmt.dtype)), fmt
+
+    def round_in(self, recipe: str, axis: int) -> None:
+        self.given = Quantized(self.floats())
+        self.rounded, self.fmt = quantize(self.given.codes, recipe=recipe, axis=axis), RECIPES[recipe][0]
+        common.note(f"{self.location}: quantised to {self.fmt.name} in the recipe {recipe}")
+
+    def shrink(self, binades: int) -> None:
+        """Makes the codes smaller, if we chose their scale."""
+        if binades and self.exponent is not None:
+            scale: Any = Fraction(2) ** (self.exponent + binades)
+            self._set_e4m3(convert(self.given.codes, scale=scale), self.exponent + binades)
+
+    def as_read(self) -> Quantized:
+        return self.rounded.replace(codes=float64.as_read(self.rounded.codes, self.fmt))
+
+    def _set_e4m3(self, codes: np.ndarray, exponent: int) -> None:
+        self.rounded = self.given.replace(codes=codes, scale=Fraction(self.given.scale) * Fraction(2) ** exponent)
+        self.fmt, self.exponent = E4M3, exponent
 
 
-def in_one_scale(inputs: Inputs, options: common.Options, name: str) -> Given:
-    """Codes are kept if they have one positive scale. Any other scales are applied on the host."""
-    tensor = Tensor.of(inputs, options, name)
-    if not isinstance(found := tensor.read(), ScaledTensor):
-        return Given(found, tensor.fmt)
-    whole = found.quantized
-    if whole and whole.scales is None and whole.scale > 0 and found.input_scales is None:
-        return Given(whole.codes, tensor.fmt, whole.scale)
-    return Given(found.dequantize(), tensor.wide_format)
+def check_kinds(a: Operand, b: Operand) -> None:
+    if a.fmt.is_integer != b.fmt.is_integer:
+        left, right = (f"{each.location} is {common.format_name(each.given.codes)}" for each in (a, b))
+        raise ValueError(
+            f"{left} and {right}, but integers multiply only integers; --a-format bf16 --b-format bf16 makes both "
+            f"floats, and {(b if a.fmt.is_integer else a).format_option} int8 both integers"
+        )
 
 
-def operand_from(
-    options: common.Options,
-    name: str,
-    stored: np.ndarray,
-    wanted: str | None,
-    quantised: Collection[Format] = (FP32, FP64),
-) -> Operand:
-    """Numbers in one of the formats `quantised` go to E4M3, unless the user names a format for them."""
-    location, option = getattr(options, name), f"--{name}-format"
-    target = None if wanted is None else FORMATS[wanted]
-    is_integer = target.is_integer if target else stored.dtype == np.int8 and FORMATS["int8"] not in quantised
-    values = stored if is_integer else as_floats(location, stored, wanted, option)
-    if target is None and format_of(values.dtype) in quantised:
-        return Operand.quantized(values)
-    codes, fmt = operand(location, values, wanted, Model(), option)
-    if not is_integer and (clipped := count_of(lambda x: np.isfinite(x) & (np.abs(x) > fmt.largest), values)):
-        common.warn(f"{location}: {clipped:,} values are too large for {fmt.name}")
-    return Operand(values, codes.view(fmt.dtype), fmt)
-
-
-def check_kinds(options: common.Options, a: Operand, b: Operand) -> None:
-    if a.fmt.is_integer == b.fmt.is_integer:
-        return
-    other = "b" if a.fmt.is_integer else "a"
-    raise ValueError(
-        f"{options.a} is {common.format_name(a.given)} and {options.b} is {common.format_name(b.given)}, but integers "
-        "multiply only integers; --a-format bf16 --b-format bf16 makes both floats, "
-        f"and --{other}-format int8 both integers"
-    )
-
-
-def note_scales(options: common.Options, **operands: Operand) -> None:
-    for name, each in operands.items():
-        if each.is_quantized:
-            common.note(f"{getattr(options, name)}: quantised to e4m3 with a scale of 2^{each.exponent}")
+def note_scales(*operands: Operand) -> None:
+    for each in operands:
+        if each.exponent is not None:
+            common.note(f"{each.location}: quantised to e4m3 with a scale of 2^{each.exponent}")
 
 
 def accuracy(error: Error, results: int, advice: str = "") -> dict[str, object]:

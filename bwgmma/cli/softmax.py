@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from bwgmma import files
 from bwgmma.api.attention import softmax
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, add_input_options, without_float64
@@ -35,10 +34,10 @@ def register(commands: Any) -> None:
 def run(options: common.Options) -> None:
     """Softmax along the last axis."""
     inputs = Inputs(options)
-    scores = without_float64(options.scores, Tensor.of(inputs, options, SOURCE, options.scores).floats())
+    scores = without_float64(options.scores, Tensor(inputs, SOURCE, options.scores).floats())
     inputs.count("the result", scores.shape)
     outputs, backend = inputs.outputs(), common.backend_for(options)
-    outputs.add_array("p", options.output, scores.ndim, successor_of=[files.locate(options.scores)[0]])
+    outputs.add_array("p", options.output, scores.ndim, successor_of=[options.scores])
     outputs.check()
     p = softmax(scores, to=options.to, scale=options.scale, out_scale=options.out_scale, backend=backend)
     common.deliver(options, outputs, {"p": p}, backend, **_row_sums(options, scores, p))

@@ -1,13 +1,12 @@
 """An array that the command line names, with the format and the scales that say which numbers it stands for."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 
 from bwgmma import arguments, checkpoints, files
 from bwgmma.api.packing import unpack
-from bwgmma.checkpoints import ScaledTensor
+from bwgmma.api.quantized import Quantized
+from bwgmma.checkpoints import naming
+from bwgmma.checkpoints.scales import UnknownFormatError
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, as_floats, holds_codes
 from bwgmma.files.archives import Member
@@ -48,50 +47,61 @@ def as_number(text: str | None) -> float | None:
         return None
 
 
-@dataclass(frozen=True)
 class Tensor:
-    """A file argument, with the options that describe it."""
+    """A file argument, read with the options that describe it. `given` is what its files hold.
 
-    inputs: Inputs
-    name: str
-    location: str
-    fmt: str | None
-    is_packed: bool
-    named_scales: str | None
+    With `for_gemm`, a file of scales that an option names is left as it is, since `gemm` has its own shapes for those.
+    """
 
-    @classmethod
-    def of(cls, inputs: Inputs, options: common.Options, name: str, location: str | None = None) -> Self:
-        described = (getattr(options, f"{name}_{each}") for each in ("format", "packed", "scales"))
-        return cls(inputs, name, location or getattr(options, name), *described)
+    def __init__(self, inputs: Inputs, name: str, location: str = "", *, for_gemm: bool = False) -> None:
+        self.name, self.location = name, location or getattr(inputs.options, name)
+        self.format_option = _format_option(name)
+        self.named_format: str | None = getattr(inputs.options, f"{name}_format")
+        self.named_scales: str | None = getattr(inputs.options, f"{name}_scales")
+        self.member = files.member(self.location)
+        self._inputs = inputs
+
+        stored = self._stored()
+        scales = self._scales(stored)
+        self.has_second_scale = len(scales) > 1
+        is_named_file = self.named_scales and as_number(self.named_scales) is None
+        if not scales or (for_gemm and is_named_file and not self.has_second_scale):
+            self.given = Quantized(stored, *scales.values())
+        else:
+            self.given = self._with_scales(stored, scales)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.given.codes.shape
+
+    @property
+    def has_scales(self) -> bool:
+        return self.given.recipe is not None or self.given.scales is not None
 
     @property
     def wide_format(self) -> str | None:
         """The format to round to once the host has applied scales. A narrow one only named the codes."""
-        return self.fmt if self.fmt and FORMATS[self.fmt].bits > 8 else None
-
-    def read(self) -> np.ndarray | ScaledTensor:
-        stored = self.stored()
-        return self.with_scales(stored, self.scales(stored))
+        return self.named_format if self.named_format and FORMATS[self.named_format].bits > 8 else None
 
     def numbers(self) -> np.ndarray:
         """With any scales applied on the host."""
-        found = self.read()
-        return found.dequantize() if isinstance(found, ScaledTensor) else found
+        return self.given.dequantize() if self.has_scales else self.given.codes
 
     def floats(self) -> np.ndarray:
-        return as_floats(self.location, self.numbers(), None, _format_option(self.name))
+        return as_floats(self.location, self.numbers(), None, self.format_option)
 
-    def stored(self) -> np.ndarray:
+    def _stored(self) -> np.ndarray:
         """The array alone, in the format of its codes if that is known."""
-        stored, option = self.inputs.read(self.location), _format_option(self.name)
-        if self.fmt is None:
-            if self.is_packed and (holds_codes(stored) or stored.dtype == FP64.dtype):
+        stored, option = self._inputs.read(self.location), self.format_option
+        is_packed = getattr(self._inputs.options, f"{self.name}_packed")
+        if self.named_format is None:
+            if is_packed and (holds_codes(stored) or stored.dtype == FP64.dtype):
                 raise ValueError(f"--{self.name}-packed needs {option}")
             return stored
-        fmt = FORMATS[self.fmt]
-        if self.is_packed and (stored.dtype != fmt.dtype or fmt == FP64):  # Unless the file said so itself.
+        fmt = FORMATS[self.named_format]
+        if is_packed and (stored.dtype != fmt.dtype or fmt == FP64):  # Unless the file said so itself.
             values = unpack(arguments.integers(self.location, stored, np.dtype(np.uint8)), fmt.name)
-            self.inputs.count(self.location, values.shape, replaces=stored.size)
+            self._inputs.count(self.location, values.shape, replaces=stored.size)
             return values
         if stored.dtype == np.uint8 and (fmt.storage_bits > 8 or stored.max() >> fmt.bits):
             raise ValueError(
@@ -105,75 +115,67 @@ class Tensor:
             raise ValueError(f"{self.location} holds {held} numbers, not {fmt.name} codes; leave out {option}")
         return stored
 
-    def scales(self, stored: np.ndarray) -> dict[str, np.ndarray]:
+    def _scales(self, stored: np.ndarray) -> dict[str, np.ndarray]:
         """All that the array's values depend on, under the names that a checkpoint would give them."""
-        member = files.member(self.location)
-        first = checkpoints.scale_name(member.name if member else self.name)
+        member, inputs = self.member, self._inputs
+        first = naming.scale_name(member.name if member else self.name)
         if (number := as_number(self.named_scales)) is not None:
             return {} if number == 1 else {first: np.array(number)}
-        found = {name: self.inputs.read_beside(member, name) for name in self._beside(member, stored)} if member else {}
+        found = {name: inputs.read_beside(member, name) for name in self._beside(member, stored)} if member else {}
         if self.named_scales:
-            found[first] = self.inputs.read(self.named_scales)
+            found[first] = inputs.read(self.named_scales)
             named = files.member(self.named_scales)
-            if named and (second := f"{named.name}_2") in named.places and named.name.endswith(checkpoints.SCALE):
-                found[f"{first}_2"] = self.inputs.read_beside(named, second)
+            if named and (second := f"{named.name}_2") in named.places and named.name.endswith(naming.SCALE):
+                found[f"{first}_2"] = inputs.read_beside(named, second)
         return found
 
     def _beside(self, member: Member, stored: np.ndarray) -> list[str]:
         name, names = member.name, member.places
         may_be_codes = stored.itemsize == 1 or (stored.dtype.kind in "iu" and stored.itemsize < 8)
-        beside = checkpoints.companions(name, names)
+        roles = {each: naming.role_of(each, name, names) for each in naming.companions(name, names)}
         if not may_be_codes:  # A number needs no scale, so only what is meant for it raises a doubt.
-            beside = [
-                each
-                for each in beside
-                if checkpoints.owner(each, names) == name or checkpoints.role_of(each, name, names)
-            ]
+            roles = {each: role for each, role in roles.items() if role or naming.owner(each, names) == name}
         if self.named_scales:
-            named = files.member(self.named_scales)
-            roles = {each: checkpoints.role_of(each, name, names) for each in beside if not named or each != named.name}
+            if named := files.member(self.named_scales):
+                roles.pop(named.name, None)
+            is_weight = naming.is_weight(name)
             return [
-                each
-                for each, role in roles.items()
-                if role != "scales" and (role or checkpoints.is_weight(name) or checkpoints.owner(each, names))
+                x for x, role in roles.items() if role != "scales" and (role or is_weight or naming.owner(x, names))
             ]
-        if unknown := [each for each in beside if not checkpoints.role_of(each, name, names)]:
+        if unknown := [each for each, role in roles.items() if not role]:
             raise self._refusal(f"{unknown[0]} lies beside it, and it is not known how to apply that")
         if may_be_codes and member.lacks_shards:
             raise self._refusal("shards of its checkpoint are missing, and may hold its scales")
-        is_in_checkpoint = member.is_safetensors and checkpoints.is_weight(name) and ("." in name or len(names) > 1)
-        if may_be_codes and is_in_checkpoint and not beside:
-            raise self._refusal(f"it is a weight of codes, and there is no {checkpoints.scale_name(name)}")
-        return beside
+        is_in_checkpoint = member.is_safetensors and naming.is_weight(name) and ("." in name or len(names) > 1)
+        if may_be_codes and is_in_checkpoint and not roles:
+            raise self._refusal(f"it is a weight of codes, and there is no {naming.scale_name(name)}")
+        return list(roles)
 
-    def with_scales(self, stored: np.ndarray, scales: dict[str, np.ndarray]) -> np.ndarray | ScaledTensor:
-        if not scales:
-            return stored
-        member = files.member(self.location)
-        name = member.name if member else self.name
+    def _with_scales(self, stored: np.ndarray, scales: dict[str, np.ndarray]) -> Quantized:
+        name = self.member.name if self.member else self.name
         arrays = scales | {name: stored}
         try:
             found = checkpoints.read(
                 name,
                 arrays,
                 arrays.__getitem__,
-                metadata=member.metadata() if member else None,
-                block_sizes=member.block_sizes() if member else (),
+                metadata=self.member.metadata() if self.member else None,
+                block_sizes=self.member.block_sizes() if self.member else (),
                 may_be_wide=bool(self.named_scales),
             )
-        except checkpoints.UnknownFormatError as error:
-            raise ValueError(f"{self.location}: {error}; name it with {_format_option(self.name)}") from None
+        except UnknownFormatError as error:
+            raise ValueError(f"{self.location}: {error}; name it with {self.format_option}") from None
         except (ValueError, TypeError) as error:
             raise self._refusal(str(error)) from None
         assert found is not None
         held = common.format_name(found.codes)
-        if self.fmt not in (held, self.wide_format) and found.codes.itemsize == 1:
-            raise ValueError(f"{self.location} holds {held} codes with scales; leave out {_format_option(self.name)}")
+        if self.named_format not in (held, self.wide_format) and found.codes.itemsize == 1:
+            raise ValueError(f"{self.location} holds {held} codes with scales; leave out {self.format_option}")
         as_unpacked = f", and unpacked to {held}" * (found.codes.size > stored.size)
-        if not self.named_scales or len(scales) > 1:
+        if not self.named_scales or self.has_second_scale:
             used = " and ".join(each for each in scales if not each.endswith("_shape"))
             common.note(f"{self.location}: scaled by {used}{as_unpacked}")
-        self.inputs.count(self.location, found.codes.shape, replaces=stored.size)
+        self._inputs.count(self.location, found.codes.shape, replaces=stored.size)
         return found
 
     def _refusal(self, cause: str) -> ValueError:

@@ -1,16 +1,16 @@
 """Finding an array in an `.npz` or `.safetensors` file, or in the checkpoint of which that file is a shard."""
 
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from bwgmma import checkpoints
+from bwgmma.checkpoints import naming
+from bwgmma.checkpoints.libraries import stated_block_sizes
 from bwgmma.files import npy, safetensors
+from bwgmma.files.json_objects import read_index, read_object
 
 SHARD = re.compile(r"(.*)-\d+-of-(\d+)\.safetensors")
-MOST_PARTS = 8  # Of one array with its scales.
+MAX_PARTS = 8  # Of one array with its scales.
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Member:
     def block_sizes(self) -> list[int]:
         """Those that the checkpoint's configuration states."""
         config = self.path.with_name("config.json")
-        if not (self.is_safetensors and checkpoints.is_weight(self.name) and config.is_file()):
+        if not (self.is_safetensors and naming.is_weight(self.name) and config.is_file()):
             return []
-        return checkpoints.stated_block_sizes(_json_object(config).get("quantization_config"))
+        return stated_block_sizes(read_object(config, f"{config.name} beside it").get("quantization_config"))
 
 
 def members(path: Path) -> list[str]:
@@ -46,7 +46,7 @@ def find(path: Path, name: str | None) -> Member:
     own = members(path)
     others, lacks_shards = _shards(path) if path.suffix.lower() == ".safetensors" else ({}, False)
     places = others | dict.fromkeys(own, path)
-    found = _only_array(own) if name is None else checkpoints.stored_name(name, places)
+    found = _only_array(own) if name is None else naming.stored_name(name, places)
     if found is not None:
         return Member(found, places, lacks_shards)
     listed = ", ".join(own[:8]) + (f" and {len(own) - 8} more" if len(own) > 8 else "")
@@ -59,8 +59,8 @@ def find(path: Path, name: str | None) -> Member:
 
 def _only_array(names: list[str]) -> str | None:
     """One array with its scales counts as one."""
-    for name in names if len(names) <= MOST_PARTS else ():
-        if all(other == name or checkpoints.role_of(other, name, names) for other in names):
+    for name in names if len(names) <= MAX_PARTS else ():
+        if all(other == name or naming.role_of(other, name, names) for other in names):
             return name
     return None
 
@@ -68,9 +68,7 @@ def _only_array(names: list[str]) -> str | None:
 def _shards(path: Path) -> tuple[dict[str, Path], bool]:
     """Where the tensors of this file's checkpoint lie, and whether some may lie in a shard that is not here."""
     for index in sorted(path.parent.glob("*.safetensors.index*.json")):
-        files = _json_object(index).get("weight_map")
-        if not isinstance(files, dict) or not all(isinstance(x, str) and Path(x).name == x for x in files.values()):
-            raise ValueError(f"{index.name} needs a weight_map that names files beside it")
+        files = read_index(index, f"{index.name} beside it")
         if path.name in files.values():
             return {name: path.parent / file for name, file in files.items()}, False
     if not (own := SHARD.fullmatch(path.name)):
@@ -79,13 +77,3 @@ def _shards(path: Path) -> tuple[dict[str, Path], bool]:
         each for each in path.parent.iterdir() if (x := SHARD.fullmatch(each.name)) and x.groups() == own.groups()
     ]
     return {name: shard for shard in shards for name in members(shard)}, len(shards) < int(own[2])
-
-
-def _json_object(path: Path) -> dict[str, Any]:
-    try:
-        found = json.loads(path.read_bytes())
-    except (ValueError, RecursionError):
-        found = None
-    if not isinstance(found, dict):
-        raise ValueError(f"{path.name} beside it is not a JSON object")
-    return found

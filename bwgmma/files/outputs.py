@@ -30,14 +30,14 @@ class Outputs:
         self.packed: dict[str, str] = {}  # For each key whose array is bytes from `pack`, their format.
 
     def add_array(
-        self, key: str, location: str, ndim: int = 0, *, successor_of: Iterable[Path] = (), default_name: str = ""
+        self, key: str, location: str, ndim: int = 0, *, successor_of: Iterable[str] = (), default_name: str = ""
     ) -> None:
         """In an archive its name is the one that the location gives, or `default_name`, or `key`."""
         path, name = locate(location)
         if path.suffix.lower() in TABLES and ndim > 2:
             raise ValueError(f"cannot write {path}: CSV holds two axes, and the result has {ndim}")
         path = self._add(key, path, name or default_name or key, shares=path.suffix.lower() in CONTAINERS)
-        self._may_replace.setdefault(path, []).extend(successor_of)
+        self._may_replace.setdefault(path, []).extend(locate(each)[0] for each in successor_of)
         self._is_unnamed |= set() if name else {path}
 
     def add_file(self, key: str, path: Path) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 import torch  # pyright: ignore[reportMissingImports]
 
 from bwgmma import checkpoints
+from bwgmma.checkpoints import naming
+from bwgmma.checkpoints.libraries import stated_block_sizes
 from bwgmma.pytorch.operands import Weight
 from bwgmma.pytorch.tensors import to_numpy
 
@@ -30,25 +32,22 @@ class StoredWeight:
         """None unless it is a linear layer with codes."""
         held = _held(layer)
         is_linear = hasattr(layer, "in_features") or "Linear" in type(layer).__name__ or is_conv1d(layer)
-        name = checkpoints.stored_name("weight", held)
+        name = naming.stored_name("weight", held)
         if not is_linear or name is None or held[name].ndim != 2 or held[name].element_size() > 1:
             return None
-        return cls(
-            name, {each: torch.as_tensor(held[each]).dtype for each in (name, *checkpoints.companions(name, held))}
-        )
+        return cls(name, {each: torch.as_tensor(held[each]).dtype for each in (name, *naming.companions(name, held))})
 
     def read(self, layer: Any) -> Weight:
         def load(name: str) -> Any:
             return to_numpy(torch.as_tensor(getattr(layer, name)).detach().to(self.dtypes[name]))
 
         block = getattr(layer, "block_size", None)
-        sizes = checkpoints.stated_block_sizes({"block_size": list(block) if isinstance(block, tuple) else block})
+        sizes = stated_block_sizes({"block_size": list(block) if isinstance(block, tuple) else block})
         if (found := checkpoints.read(self.name, self.dtypes, load, block_sizes=sizes)) is None:
             raise ValueError("its weight has no scale beside it")
-        if (quantized := found.quantized) is None:
+        if found.recipe is None:
             raise ValueError(f"its {found.codes.dtype} codes, in blocks of {found.blocks}, fit no recipe")
-        if not is_conv1d(layer):
-            quantized = quantized.T
-        if quantized.axis == -1 or (is_conv1d(layer) and found.input_scales is not None):
+        weight = found if is_conv1d(layer) else found.T
+        if weight.axis == -1 or (is_conv1d(layer) and weight.input_scales is not None):
             raise ValueError("its scales are for a sum over its outputs")
-        return Weight(quantized, None if found.input_scales is None else found.input_scales[:, None])
+        return Weight(weight.replace(input_scales=None), weight.input_scales)

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import bwgmma
-from bwgmma import checkpoints, files
+from bwgmma import files
+from bwgmma.checkpoints.scales import with_scales
 from bwgmma.files import rows
 from bwgmma.files.csv import TableOptions
 from bwgmma.model.formats import BF16, E2M1, E4M3, E5M2, SCALE_DTYPE
@@ -280,7 +281,7 @@ def test_scales_that_are_taken_multiply_their_blocks(shape, code_type, scale_typ
     codes, scales = codes.astype("f4") if code_type == "f4" else codes, np.array(scales).astype(scale_type)
     if scale_type == "u1":
         scales = np.array(scales + np.uint8(110))
-    if not is_accepted(got := outcome(checkpoints.scaled_tensor, codes, scales, second)):
+    if not is_accepted(got := outcome(with_scales, codes, scales, second)):
         return
     values = got.codes.astype(float)
     if got.codes.shape != codes.shape:
@@ -295,9 +296,10 @@ def test_scales_that_are_taken_multiply_their_blocks(shape, code_type, scale_typ
             each = np.repeat(each, block, axis).take(range(size), axis)
     wanted = values * each * (1 if second is None else second.item())
     assert np.array_equal(got.dequantize(), wanted)
-    assert got.quantized is None or np.array_equal(got.quantized.dequantize(), wanted)
+    assert np.array_equal(got.T.dequantize(), wanted.T)
+    assert got.recipe is None or np.array_equal(got.replace(blocks=None).dequantize(), wanted)
 
 
 def test_an_empty_tensor_of_fp4_pairs_has_twice_the_columns():
-    got = checkpoints.scaled_tensor(np.zeros((0, 32), np.uint8), np.zeros((0, 2), SCALE_DTYPE)).quantized
+    got = with_scales(np.zeros((0, 32), np.uint8), np.zeros((0, 2), SCALE_DTYPE))
     assert (got.recipe, got.codes.shape, bwgmma.pack(got.codes).shape) == ("mxfp4", (0, 64), (0, 32))

@@ -9,7 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from bwgmma import checkpoints
+from bwgmma.api.quantized import Quantized, spread
+from bwgmma.checkpoints import naming
 from bwgmma.files import safetensors
+from bwgmma.files.json_objects import read_index
 from bwgmma.model.formats import BF16, E4M3, FP16, FP32, FP64
 from bwgmma.model.linear import BLOCK
 from bwgmma.networks.language.source import Source
@@ -34,7 +37,7 @@ class Checkpoint:
         self._by_layer = defaultdict[str, list[str]](list)
         self._metadata: dict[str, str] = {}
         for path in _shards(source):
-            with _naming(path):
+            with _blaming(path):
                 file = safetensors.File(path)
             self._metadata |= {PREFIX.sub("", key): text for key, text in file.metadata.items()}
             for stored in file.names:
@@ -46,7 +49,7 @@ class Checkpoint:
         self._rounds_again = False
 
     def has_weight(self, layer: str) -> bool:
-        return checkpoints.stored_name(f"{layer}.weight", self._places) is not None
+        return naming.stored_name(f"{layer}.weight", self._places) is not None
 
     def floats(self, name: str, *shape: int) -> np.ndarray:
         values = self._take(name, lambda found: _check_shape(name, found, shape))
@@ -59,14 +62,14 @@ class Checkpoint:
     def layer(self, layer: str, outputs: int, inputs: int, *, by_input: bool = False) -> Layer:
         """A layer's weights with all their scales applied. With `by_input` they are stored as [inputs, outputs]."""
         names = self._by_layer[layer]
-        name = checkpoints.stored_name(f"{layer}.weight", names)
+        name = naming.stored_name(f"{layer}.weight", names)
         if name is None:
             raise ValueError(f"{self._name} lacks the tensor {layer}.weight")
 
         def load(part: str) -> np.ndarray:
             return self._take(part).T if by_input else self._take(part)
 
-        with _naming(self._name):
+        with _blaming(self._name):
             scaled = checkpoints.read(name, names, load, metadata=self._metadata, block_sizes=self._block_sizes)
         if scaled is None:
             return Layer(self.floats(name, inputs, outputs).T if by_input else self.floats(name, outputs, inputs))
@@ -79,7 +82,7 @@ class Checkpoint:
     def finish(self) -> list[str]:
         """Refuses what was left over. Returns remarks on what is not used as it is."""
         leaves = {name: name.rpartition(".")[2] for name in sorted(self._left)}
-        if unknown := [x for x, leaf in leaves.items() if "bias" in leaf or not checkpoints.HARMLESS.fullmatch(leaf)]:
+        if unknown := [x for x, leaf in leaves.items() if "bias" in leaf or not naming.HARMLESS.fullmatch(leaf)]:
             more = f" and {len(unknown) - 1} more" * (len(unknown) > 1)
             raise ValueError(f"{self._name} has the tensor {unknown[0]}{more}, for which config.json has no use")
         notes = []
@@ -94,18 +97,20 @@ class Checkpoint:
             raise ValueError(f"{self._name} lacks the tensor {name}")
         file, stored = self._places[name]
         self._left.discard(name)
-        with _naming(file.path):
+        with _blaming(file.path):
             return file.read(stored, check_shape)
 
 
-def _scales_to_keep(scaled: checkpoints.ScaledTensor) -> np.ndarray | None:
+@np.errstate(over="ignore")
+def _scales_to_keep(stored: Quantized) -> np.ndarray | None:
     """[outputs, 1 or a column for each 128 inputs], if the tile can take the codes as they are."""
-    (outputs, inputs), (height, width) = scaled.codes.shape, scaled.blocks
-    is_plain = scaled.zero_points is None and scaled.input_scales is None
-    if scaled.codes.dtype != E4M3.dtype or not is_plain or (width < inputs and width != BLOCK):
+    scales = np.ones((1, 1)) if stored.scales is None else stored.scales
+    shape = len(stored.codes), scales.shape[1]
+    has_our_blocks = shape[1] == 1 or (stored.blocks and stored.blocks[1] == BLOCK)
+    is_plain = stored.zero_points is None and stored.input_scales is None
+    if stored.codes.dtype != E4M3.dtype or not is_plain or not has_our_blocks:
         return None
-    with np.errstate(over="ignore"):
-        return scaled.scales.astype(np.float32)[np.arange(outputs) // height] * np.float32(scaled.scale)
+    return np.broadcast_to(spread(scales, shape, stored.blocks), shape).astype(np.float32) * np.float32(stored.scale)
 
 
 def _check_shape(name: str, found: tuple[int, ...], wanted: tuple[int, ...]) -> None:
@@ -122,16 +127,13 @@ def _finite(name: str, values: np.ndarray) -> np.ndarray:
 def _shards(source: Source) -> list[Path]:
     if whole := source.find(WHOLE):
         return [whole]
-    if not source.find(INDEX):
+    if not (index := source.find(INDEX)):
         raise ValueError(f"{source.name} has neither {WHOLE} nor {INDEX}; other formats are not read")
-    places = source.json(INDEX).get("weight_map")
-    if not isinstance(places, dict) or not all(isinstance(x, str) and Path(x).name == x for x in places.values()):
-        raise ValueError(f"{INDEX} of {source.name} needs a weight_map that names files beside it")
-    return [source.path(file) for file in sorted(set(places.values()))]
+    return [source.path(file) for file in sorted(set(read_index(index, f"{INDEX} of {source.name}").values()))]
 
 
 @contextmanager
-def _naming(culprit: Path | str) -> Iterator[None]:
+def _blaming(culprit: Path | str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

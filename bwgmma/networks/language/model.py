@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from bwgmma import arguments
 from bwgmma.backends.model import Backend
 from bwgmma.backends.rtl import Simulator, backend_of
-from bwgmma.checkpoints import stated_block_sizes
+from bwgmma.checkpoints.libraries import stated_block_sizes
 from bwgmma.model.formats import E4M3, FP32
 from bwgmma.model.profiles import Product, Profile
 from bwgmma.networks.language.architecture import architecture_of

@@ -1,24 +1,24 @@
 """A checkpoint's files, in a folder or on the Hugging Face hub."""
 
 import importlib
-import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from bwgmma.tb.errors import ToolError
-from bwgmma.tb.toolchain.process import install_command
+from bwgmma.files.json_objects import read_object
 
 CONFIG = "config.json"
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-DEEPEST_JSON = 100  # So that a message can show any value within Python's limit on recursion.
 
 
 def extra(module: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        from bwgmma.tb.errors import ToolError  # The model backend loads nothing of the testbenches.
+        from bwgmma.tb.toolchain.process import install_command
+
         raise ToolError(f"{purpose} needs {error.name}: {install_command('language')}") from None
 
 
@@ -80,20 +80,4 @@ class Source:
         raise ValueError(f"{self.name} has no {file}")
 
     def json(self, file: str) -> dict[str, Any]:
-        text = self.path(file).read_bytes()
-        try:
-            content = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{file} of {self.name} is not JSON: {error}") from None
-        if not isinstance(content, dict):
-            raise ValueError(f"{file} of {self.name} is not a JSON object")
-        if _depth(content) > DEEPEST_JSON:
-            raise ValueError(f"{file} of {self.name} is nested more than {DEEPEST_JSON} deep")
-        return content
-
-
-def _depth(content: object) -> int:
-    depth, level = 0, [content]
-    while level := [each for each in level if isinstance(each, dict | list)]:
-        depth, level = depth + 1, [x for each in level for x in (each.values() if isinstance(each, dict) else each)]
-    return depth
+        return read_object(self.path(file), f"{file} of {self.name}")

@@ -1,7 +1,6 @@
-"""Codes with scales in blocks of any shape."""
+"""Which codes each stored scale belongs to, and the recipe in which they are, if any."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 
 import numpy as np
 
@@ -18,63 +17,7 @@ class UnknownFormatError(ValueError):
     """Nothing says what a tensor's bytes are."""
 
 
-@dataclass(frozen=True)
-class ScaledTensor:
-    """It stands for `(codes - zero_points) * scales * scale * input_scales`."""
-
-    codes: np.ndarray
-    scales: np.ndarray  # With as many axes as the codes.
-    blocks: tuple[int, ...]  # Along each axis, the codes that share a scale.
-    scale: float = 1.0
-    zero_points: np.ndarray | None = None
-    input_scales: np.ndarray | None = None  # float32 [K]. A layer multiplies its input by them before rounding it.
-
-    @property
-    def quantized(self) -> Quantized | None:
-        """The same codes and scales, without `input_scales`, if a recipe of ours can hold them."""
-        if self.zero_points is not None or format_of(self.codes.dtype) not in NARROW_FORMATS:
-            return None
-        scales, shape = self.scales, self.codes.shape
-        if block := NARROW_SCALES.get(scales.dtype):
-            for axis in (-1, -2)[: len(shape)]:
-                if self._has_blocks({axis: block}):
-                    return Quantized(self.codes, scales, self.scale, recipe_of(self.codes, scales, axis), axis)
-            scales = scales.astype(np.float32)  # Blocks of 128 may have E8M0 scales too.
-        if scales.size == 1:
-            return Quantized(self.codes, None, scales.item() * self.scale, "tensor", None)
-        layouts = [(axis, {axis: block}) for axis in (-1, -2)[: len(shape)] for block in (shape[axis], BLOCK)]
-        for axis, blocks in [*layouts, (None, {-2: BLOCK, -1: BLOCK})]:
-            if self._has_blocks(blocks):
-                return Quantized(self.codes, scales, self.scale, recipe_of(self.codes, scales, axis or -1), axis)
-        return None
-
-    def _has_blocks(self, wanted: Mapping[int, int]) -> bool:
-        shape = self.codes.shape
-        return all(
-            min(self.blocks[axis], shape[axis]) == min(wanted.get(axis, 1), shape[axis])
-            for axis in range(-len(shape), 0)
-        )
-
-    def dequantize(self) -> np.ndarray:
-        """The float32 numbers that it stands for, with `input_scales` applied."""
-        with np.errstate(all="ignore"):
-            values = self.codes.astype(np.float32)
-            if self.zero_points is not None:
-                values -= self._spread(self.zero_points)
-            values *= self._spread(self.scales)
-            values *= np.float32(self.scale)
-            if self.input_scales is not None:
-                values *= self.input_scales
-        return values
-
-    def _spread(self, grid: np.ndarray) -> np.ndarray:
-        for axis, (size, block) in enumerate(zip(self.codes.shape, self.blocks, strict=True)):
-            if 1 < block < size:
-                grid = grid.take(np.arange(size) // block, axis)
-        return grid.astype(np.float32, copy=False)
-
-
-def scaled_tensor(
+def with_scales(
     codes: np.ndarray,
     scales: np.ndarray,
     factor: np.ndarray | None = None,
@@ -83,7 +26,7 @@ def scaled_tensor(
     zero_points: np.ndarray | None = None,
     input_scales: np.ndarray | None = None,
     block_sizes: Collection[int] = (),
-) -> ScaledTensor:
+) -> Quantized:
     """It raises ValueError if the parts do not fit each other.
 
     Scales that are bytes are E8M0, as in MX. With a `factor` or a `divisor` they are E4M3, as in NVFP4.
@@ -96,17 +39,10 @@ def scaled_tensor(
     codes = arguments.numbers("the tensor", codes)[0]
     grid = _grid(scales if scales.dtype in NARROW_SCALES else _finite("a scale", scales), codes.shape)
     blocks = tuple(_block(size, count, block_sizes) for size, count in zip(codes.shape, grid.shape, strict=True))
-    is_too_fine = grid.dtype in NARROW_SCALES and any(
-        1 < block < min(size, SHORTEST_BLOCK) for block, size in zip(blocks, codes.shape, strict=True)
-    )
-    if not all(blocks) or is_too_fine:
+    lengths = {block for block, size in zip(blocks, codes.shape, strict=True) if 1 < block < size}
+    if not all(blocks) or (grid.dtype in NARROW_SCALES and any(length < SHORTEST_BLOCK for length in lengths)):
         raise ValueError(f"scales {scales.shape} do not fit a tensor {codes.shape}")
-
-    if (
-        has_bare_scales
-        and not is_nvfp4
-        and any(b == SHORTEST_BLOCK < n for b, n in zip(blocks, codes.shape, strict=True))
-    ):
+    if has_bare_scales and not is_nvfp4 and SHORTEST_BLOCK in lengths:
         raise ValueError("its scales are bytes for blocks of 16, which may be E4M3 or E8M0")
 
     if zero_points is not None and not zero_points.astype(bool).any():
@@ -119,9 +55,35 @@ def scaled_tensor(
         input_scales = _finite("a scale of the inputs", input_scales).reshape(-1)
         if input_scales.shape != codes.shape[-1:]:
             raise ValueError(f"{input_scales.size} scales of the inputs do not fit a tensor {codes.shape}")
+        input_scales = input_scales.reshape((1,) * (codes.ndim - 1) + (-1,))
     if not (below := _number(divisor)):
         raise ValueError("its global scale is zero")
-    return ScaledTensor(codes, grid, blocks, _number(factor) / below, zero_points, input_scales)
+    found = Quantized(
+        codes, grid, _number(factor) / below, blocks=blocks, zero_points=zero_points, input_scales=input_scales
+    )
+    return _in_a_recipe(found, blocks) if zero_points is None and format_of(codes.dtype) in NARROW_FORMATS else found
+
+
+def _in_a_recipe(found: Quantized, blocks: tuple[int, ...]) -> Quantized:
+    """With its recipe and its axis, if one has such blocks."""
+    codes, scales, shape = found.codes, found.scales, found.codes.shape
+
+    def has_blocks(wanted: dict[int, int]) -> bool:
+        return all(min(blocks[n], shape[n]) == min(wanted.get(n, 1), shape[n]) for n in range(-len(shape), 0))
+
+    axes = (-1, -2)[: len(shape)]
+    if length := NARROW_SCALES.get(scales.dtype):
+        for axis in axes:
+            if has_blocks({axis: length}):
+                return found.replace(recipe=recipe_of(codes, scales, axis), axis=axis)
+        scales = scales.astype(np.float32)  # Blocks of 128 may have E8M0 scales too.
+    if scales.size == 1:
+        return found.replace(scales=None, scale=scales.item() * found.scale, recipe="tensor")
+    layouts = [(axis, {axis: length}) for axis in axes for length in (shape[axis], BLOCK)]
+    for axis, wanted in [*layouts, (None, {-2: BLOCK, -1: BLOCK})]:
+        if has_blocks(wanted):
+            return found.replace(scales=scales, recipe=recipe_of(codes, scales, axis or -1), axis=axis)
+    return found
 
 
 def _is_bytes(values: np.ndarray) -> bool:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from bwgmma import checkpoints, files
+from bwgmma import files
 from bwgmma.api.quantized import Quantized
+from bwgmma.checkpoints import naming
 from bwgmma.files.locations import CONTAINERS
 from bwgmma.files.outputs import Outputs, is_same_file
 
@@ -24,13 +25,13 @@ class ScaledOutput:
         if not is_container and not wanted:
             raise ValueError(f"the result has scales: write to an .npz or .safetensors file, or name one with {option}")
         home, codes_name = files.locate(output)
-        beside = checkpoints.scale_name(codes_name or key)
+        beside = naming.scale_name(codes_name or key)
         name = name if wanted and name else beside if recipe else "scales"
         self._key, self.facts = key, {"scales": f"{path}:{name}" if is_container else str(path)}
         outputs.add_array("scales", wanted or f"{path}:{name}", ndim, default_name=name)
         if recipe == "nvfp4":
             outputs.add_array("the second scale", f"{path}:{name}_2")
-        is_found_there = is_same_file(path, home) and checkpoints.LIKE_A_SCALE.search(name)
+        is_found_there = is_same_file(path, home) and naming.LIKE_A_SCALE.search(name)
         if home.suffix.lower() in CONTAINERS and not is_found_there:
             outputs.add_array("their copy", f"{home}:{beside}")
             if recipe == "nvfp4":
