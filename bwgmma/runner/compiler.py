@@ -27,7 +27,7 @@ __attribute__((weak)) void _start(void) { bwgmma_exit(main()); }
 def compile_kernel(sources: Sequence[Path], output: Path, defines: Sequence[str] = ()) -> None:
     """The sources can include `bwgmma.h` and `bwgmma_driver.h`.
 
-    Warp 0 starts in `main`, whose result is the exit status.
+    A source that ends in `.ld` is the linker's script. Warp 0 starts in `main`, whose result is the exit status.
     """
     for source in sources:
         if not source.is_file():
@@ -41,7 +41,10 @@ def compile_kernel(sources: Sequence[Path], output: Path, defines: Sequence[str]
         driver = _driver([each for each in defines if each.startswith("BWGMMA_")])
         (folder / "bwgmma.h").write_text(c_header())
         (folder / "start.c").write_text(START)
-        files = [*(source.absolute() for source in sources), folder / "start.c", driver / "driver.a"]
+        files: list[str | Path] = []
+        for source in sources:
+            files += ["-T", source.absolute()] if source.suffix == ".ld" else [source.absolute()]
+        files += [folder / "start.c", driver / "driver.a"]
         options = [*FLAGS, f"-I{folder}", f"-I{driver}", *(f"-D{each}" for each in defines)]
         try:
             warnings = _zig("cc", *options, *files, "-o", folder / "kernel.elf").strip()

@@ -18,7 +18,7 @@ from bwgmma.tb.sim.system.cores import CORES
 from bwgmma.tb.sim.system.machine import End, Ending, Machine
 from bwgmma.tb.sim.tile.protocol import PATIENCE
 
-SYSTEM = Path(__file__).parents[1] / "system"
+SYSTEM = Path(__file__).parents[1] / "soc" / "cores"
 ECALL, EBREAK = 0x0000_0073, 0x0010_0073
 MISALIGNED_JUMP, MISALIGNED_ACCESSES = 0, (4, 6)
 
