@@ -1,68 +1,101 @@
-"""The bridge from the tile's `m_axi` to LiteDRAM.
+"""The bridge from the tile's `m_axi` to LiteDRAM. model/timing/ddr3.py is the account of its timing.
 
 LiteDRAM's own AXI front end answers OKAY to any address, loses data behind a controller wider than the bus, and turns
-the SDRAM round between reading and writing after every burst.
+the SDRAM round between reading and writing after every burst. A port of LiteDRAM also waits for one bank to finish
+before it may use the next. So this bridge has a port for each bank, and puts their beats back in order.
 """
 
 from typing import Any
 
 from litex.gen import LiteXModule
+from litex.gen.genlib.misc import WaitTimer
 from litex.soc.interconnect import stream
 from litex.soc.interconnect.axi import RESP_DECERR, RESP_OKAY
-from migen import Array, If, Mux, Replicate, Signal, log2_int
+from migen import Array, Cat, If, Memory, Mux, Replicate, Signal, log2_int
 
 from bwgmma.model.tile.constants import FRAGMENT, FRAGMENT_SIZE
+from bwgmma.model.timing.ddr3 import BANKS, FIGURES
 
 BEAT_BITS = 8 * FRAGMENT
-READS_IN_FLIGHT = 64  # In beats: well over the controller's latency.
-WRITES_IN_FLIGHT = 32
-BEATS_IN_A_TURN = 256  # The most that one direction moves while the other waits.
+IN_FLIGHT = FIGURES.reads_in_flight
+BEATS_IN_A_TURN = FIGURES.turn
+QUEUE_CYCLES = 3  # From a port to the head of its bank's queue.
+PATIENCE = 32  # The cycles that another user of the SDRAM waits for a bank, before the tile stands back.
 
 
 class _Module(LiteXModule):
-    """Migen makes these two on demand, which a type checker cannot see."""
+    """Migen makes these on demand, which a type checker cannot see."""
 
     comb: Any
     sync: Any
+    specials: Any
+    submodules: Any
 
 
 class SdramBridge(_Module):
-    """Serves the tile's `axi` from a new port of LiteDRAM's `crossbar`, as `size` bytes from the address `origin`.
+    """Serves the tile's `axi` from new ports of LiteDRAM's `crossbar`, as `size` bytes from the address `origin`.
 
     A burst that is not wholly within those gets DECERR, and never reaches the SDRAM. A write is answered once the
     controller has taken its data. Bursts must be as the tile makes them: of one ID, incrementing, and of whole beats.
     """
 
     def __init__(self, axi: Any, crossbar: Any, origin: int, size: int) -> None:
-        # LiteDRAM's converter serves narrower controllers well. With a wider one, each beat is a lane of a word.
-        controller_bits = crossbar.controller.data_width
-        if controller_bits < BEAT_BITS and BEAT_BITS % controller_bits:
-            raise ValueError(f"a controller of {controller_bits} bits does not divide the tile's beat of {BEAT_BITS}")
-        port = crossbar.get_port(data_width=max(controller_bits, BEAT_BITS))
-        lane_bits = (port.data_width // BEAT_BITS).bit_length() - 1  # LiteX too leaves out bits past a power of two.
-        size = min(size, FRAGMENT << (port.address_width + lane_bits))
+        # LiteDRAM's converter serves narrower controllers, through one port. In a wider one's word, a beat is a lane.
+        controller = crossbar.controller
+        is_narrow = controller.data_width < BEAT_BITS
+        if is_narrow and BEAT_BITS % controller.data_width:
+            raise ValueError(f"a controller of {controller.data_width} bits does not divide a beat of {BEAT_BITS}")
+        count = 1 if is_narrow else min(controller.nbanks, BANKS)
+        ports = [crossbar.get_port(data_width=max(controller.data_width, BEAT_BITS)) for _ in range(count)]
+        lane_bits = (ports[0].data_width // BEAT_BITS).bit_length() - 1  # LiteX too leaves out bits past a power of 2.
+        size = min(size, FRAGMENT << (ports[0].address_width + lane_bits))
+        self._crossbar, self._own_masters = crossbar, crossbar.masters[-count:]
+        self.stands_back = Signal()
 
-        self.reads = _Reads(axi, port, _Beats(axi.ar, origin, size, lane_bits))
-        self.writes = _Writes(axi, port, _Beats(axi.aw, origin, size, lane_bits))
-        self._take_turns(port.cmd)
+        self.reads = _Reads(axi, ports, _Beats(axi.ar, origin, size, lane_bits))
+        self.writes = _Writes(axi, ports, _Beats(axi.aw, origin, size, lane_bits))
+        self._ask(ports, *self._take_turns(), controller.settings.geom.colbits - controller.address_align)
 
-    def _take_turns(self, command: Any) -> None:
-        """Turning the SDRAM round takes many cycles, so a direction keeps its turn for as long as it has beats."""
+    def _take_turns(self) -> tuple[Any, Any]:
+        """Turning the SDRAM round takes many cycles, so a direction keeps its turn. Returns `is_writing` and `asks`."""
         reads, writes = self.reads, self.writes
-        is_writing, moved = Signal(), Signal(max=BEATS_IN_A_TURN)
-        self.comb += [
-            command.valid.eq(Mux(is_writing, writes.asks, reads.asks)),
-            command.addr.eq(Mux(is_writing, writes.beats.word, reads.beats.word)),
-            command.we.eq(is_writing),
-            reads.granted.eq(command.valid & command.ready & ~is_writing),
-            writes.granted.eq(command.valid & command.ready & is_writing),
-        ]
-        other_asks = Mux(is_writing, reads.asks, writes.asks)
-        turn_is_over = ~command.valid | (command.ready & (moved == BEATS_IN_A_TURN - 1))
+        is_writing, moved = Signal(), Signal(max=BEATS_IN_A_TURN + 1)
+        own_asks, other_asks = Mux(is_writing, writes.asks, reads.asks), Mux(is_writing, reads.asks, writes.asks)
+        has_had_its_turn = other_asks & (moved == BEATS_IN_A_TURN)
+        self.idle = WaitTimer(FIGURES.linger - 1)
+        self.comb += self.idle.wait.eq(~own_asks)
+        # The controller turns back and forth if its banks hold both kinds, so these beats must have left them.
+        reads_have_left = reads.asked <= self._crossbar.read_latency + QUEUE_CYCLES
+        writes_have_left = writes.asked <= self._crossbar.write_latency + QUEUE_CYCLES
+        turns = (has_had_its_turn | (other_asks & ~own_asks & self.idle.done)) & Mux(
+            is_writing, writes_have_left, reads_have_left
+        )
         self.sync += [
-            If(command.valid & command.ready, moved.eq(moved + 1)),
-            If(other_asks & turn_is_over, is_writing.eq(~is_writing), moved.eq(0)),
+            If(other_asks & (reads.granted | writes.granted), moved.eq(moved + 1)),
+            If(turns, is_writing.eq(~is_writing), moved.eq(0)),
         ]
+        return is_writing, own_asks & ~has_had_its_turn & ~self.stands_back
+
+    def _ask(self, ports: list[Any], is_writing: Any, asks: Any, column_bits: int) -> None:
+        word, granted = Signal(ports[0].address_width), Signal()
+        bank = (word >> column_bits) & (len(ports) - 1)
+        self.comb += [
+            word.eq(Mux(is_writing, self.writes.beats.word, self.reads.beats.word)),
+            granted.eq(Cat(port.cmd.valid & port.cmd.ready for port in ports) != 0),
+            self.reads.granted.eq(granted & ~is_writing),
+            self.writes.granted.eq(granted & is_writing),
+        ]
+        for n, port in enumerate(ports):
+            self.comb += [port.cmd.valid.eq(asks & (bank == n)), port.cmd.addr.eq(word), port.cmd.we.eq(is_writing)]
+
+    def do_finalize(self) -> None:
+        """A port keeps a bank for as long as it has beats there, which would starve the CPU. All ports exist by now."""
+        for master in self._crossbar.masters:
+            if master not in self._own_masters:
+                timer = WaitTimer(PATIENCE)
+                self.submodules += timer
+                self.comb += timer.wait.eq(master.cmd.valid & ~master.cmd.ready)
+                self.comb += If(timer.done, self.stands_back.eq(1))
 
 
 class _Beats(_Module):
@@ -89,89 +122,91 @@ class _Beats(_Module):
             remaining.eq(bursts.len),
         ).Elif(self.ready, place.eq(place + 1), remaining.eq(remaining - 1))
 
-    @property
-    def lane_layout(self) -> tuple[str, int]:
-        return "lane", max(1, log2_int(self.lanes))
 
+class _Direction(_Module):
+    """The controller cannot wait for data or for room, so each beat takes a slot before it `asks`.
 
-class _Reads(_Module):
-    """The controller cannot hold back read data, so a beat takes its place in `owed` before it `asks` for them."""
+    A port moves its own beats in order, and one port moves in a cycle: `moving` has that beat's slot and lane.
+    `oldest` offers the beats in the tile's order again, each once it has moved, from the slot `head`.
+    """
 
-    def __init__(self, axi: Any, port: Any, beats: _Beats) -> None:
+    def __init__(self, beats: _Beats, has_data: Any, ports: list[Any], channels: list[Any]) -> None:
         self.beats, self.asks, self.granted = beats, Signal(), Signal()
-        self.owed = owed = stream.SyncFIFO([("refused", 1)], READS_IN_FLIGHT)
-        self.asked = asked = stream.SyncFIFO([beats.lane_layout], READS_IN_FLIGHT)
-        self.arrived = arrived = stream.SyncFIFO([("data", BEAT_BITS)], READS_IN_FLIGHT, buffered=True)
-
-        can_go = beats.valid & owed.sink.ready
+        self.head, self.tail = Signal(max=IN_FLIGHT), Signal(max=IN_FLIGHT)
+        self.asked = Signal(max=IN_FLIGHT + 1)  # The beats that the controller has yet to move.
+        self.owed = owed = stream.SyncFIFO([("refused", 1)], IN_FLIGHT)
+        can_go = beats.valid & has_data & owed.sink.ready
         self.comb += [
             self.asks.eq(can_go & ~beats.refused),
             beats.ready.eq(self.granted | (can_go & beats.refused)),
             owed.sink.valid.eq(beats.ready),
             owed.sink.refused.eq(beats.refused),
             owed.sink.last.eq(beats.last),
-            asked.sink.valid.eq(self.granted),
-            asked.sink.lane.eq(beats.lane),
         ]
 
-        lanes = Array(port.rdata.data[n * BEAT_BITS : (n + 1) * BEAT_BITS] for n in range(beats.lanes))
-        self.comb += [
-            port.rdata.ready.eq(1),
-            asked.source.ready.eq(port.rdata.valid),
-            arrived.sink.valid.eq(port.rdata.valid),
-            arrived.sink.data.eq(lanes[asked.source.lane]),
+        layout = [("slot", len(self.tail)), ("lane", max(1, log2_int(beats.lanes)))]
+        self.moving = moving = stream.Endpoint(layout)
+        self.queues = [stream.SyncFIFO(layout, IN_FLIGHT) for _ in ports]
+        self.submodules += self.queues
+        self.comb += moving.payload.eq(self.queues[0].source.payload)  # A converter wants data before it takes them.
+        for port, channel, queue in zip(ports, channels, self.queues, strict=True):
+            self.comb += [
+                queue.sink.valid.eq(self.granted & port.cmd.valid),
+                queue.sink.slot.eq(self.tail),
+                queue.sink.lane.eq(beats.lane),
+                queue.source.ready.eq(channel.valid & channel.ready),
+                If(queue.source.ready, moving.valid.eq(1), moving.payload.eq(queue.source.payload)),
+            ]
+
+        self.oldest = oldest = stream.Endpoint([("refused", 1)])
+        has_moved = Array(Signal() for _ in range(IN_FLIGHT))
+        self.frees = frees = oldest.valid & oldest.ready & ~oldest.refused
+        self.comb += If(oldest.refused | has_moved[self.head], owed.source.connect(oldest, keep={"valid", "ready"}))
+        self.comb += owed.source.connect(oldest, omit={"valid", "ready"})
+        self.sync += [
+            self.asked.eq(self.asked + self.granted - moving.valid),
+            If(self.granted, self.tail.eq(self.tail + 1)),
+            If(moving.valid, has_moved[moving.slot].eq(1)),
+            If(frees, has_moved[self.head].eq(0), self.head.eq(self.head + 1)),
         ]
 
-        refused, answered = owed.source.refused, axi.r.valid & axi.r.ready
+    def _slots(self, value: Any, into: Any, when: Any, out_of: Any, *, at_once: bool) -> Any:
+        """A RAM with a word for each slot. Returns what it reads, which comes `at_once` or in the next cycle."""
+        memory = Memory(len(value), IN_FLIGHT)
+        write, read = memory.get_port(write_capable=True), memory.get_port(async_read=at_once)
+        self.specials += memory, write, read
+        self.comb += [write.dat_w.eq(value), write.adr.eq(into), write.we.eq(when), read.adr.eq(out_of)]
+        return read.dat_r
+
+
+class _Reads(_Direction):
+    def __init__(self, axi: Any, ports: list[Any], beats: _Beats) -> None:
+        super().__init__(beats, 1, ports, [port.rdata for port in ports])
+        word, oldest = ports[0].rdata.data, self.oldest  # All ports show the same word.
+        beat = Array(word[n * BEAT_BITS : (n + 1) * BEAT_BITS] for n in range(beats.lanes))[self.moving.lane]
+        data = self._slots(beat, self.moving.slot, self.moving.valid, self.head + self.frees, at_once=False)
         self.comb += [
-            axi.r.valid.eq(owed.source.valid & (refused | arrived.source.valid)),
-            axi.r.data.eq(Mux(refused, 0, arrived.source.data)),
-            axi.r.resp.eq(Mux(refused, RESP_DECERR, RESP_OKAY)),
-            axi.r.last.eq(owed.source.last),
-            owed.source.ready.eq(answered),
-            arrived.source.ready.eq(answered & ~refused),
+            *(port.rdata.ready.eq(1) for port in ports),
+            oldest.connect(axi.r, keep={"valid", "ready", "last"}),
+            axi.r.data.eq(Mux(oldest.refused, 0, data)),
+            axi.r.resp.eq(Mux(oldest.refused, RESP_DECERR, RESP_OKAY)),
         ]
 
 
-class _Writes(_Module):
-    """The controller takes write data when it chooses, valid or not, so a beat `asks` only once its data are here."""
-
-    def __init__(self, axi: Any, port: Any, beats: _Beats) -> None:
-        self.beats, self.asks, self.granted = beats, Signal(), Signal()
-        self.owed = owed = stream.SyncFIFO([("refused", 1)], WRITES_IN_FLIGHT)  # An entry for each burst.
-        # The buffer takes two cycles, and a command at least three to come through the controller.
-        layout = [("data", BEAT_BITS), ("strobes", FRAGMENT), beats.lane_layout]
-        self.asked = asked = stream.SyncFIFO(layout, WRITES_IN_FLIGHT, buffered=True)
-
-        can_go = beats.valid & axi.w.valid & asked.sink.ready & owed.sink.ready
+class _Writes(_Direction):
+    def __init__(self, axi: Any, ports: list[Any], beats: _Beats) -> None:
+        super().__init__(beats, axi.w.valid, ports, [port.wdata for port in ports])
+        beat = self._slots(Cat(axi.w.data, axi.w.strb), self.tail, self.granted, self.moving.slot, at_once=True)
+        enables = Cat(Mux(self.moving.lane == n, beat[BEAT_BITS:], 0) for n in range(beats.lanes))
+        for port, queue in zip(ports, self.queues, strict=True):
+            self.comb += [
+                port.wdata.valid.eq(queue.source.valid),
+                port.wdata.data.eq(Replicate(beat[:BEAT_BITS], beats.lanes)),
+                port.wdata.we.eq(enables),
+            ]
         self.comb += [
-            self.asks.eq(can_go & ~beats.refused),
-            beats.ready.eq(self.granted | (can_go & beats.refused)),
             axi.w.ready.eq(beats.ready),
-            owed.sink.valid.eq(beats.ready & beats.last),
-            owed.sink.refused.eq(beats.refused),
-            asked.sink.valid.eq(self.granted),
-            asked.sink.data.eq(axi.w.data),
-            asked.sink.strobes.eq(axi.w.strb),
-            asked.sink.lane.eq(beats.lane),
-            asked.sink.last.eq(beats.last),
-        ]
-
-        self.comb += [
-            port.wdata.valid.eq(asked.source.valid),
-            port.wdata.data.eq(Replicate(asked.source.data, beats.lanes)),
-            asked.source.ready.eq(port.wdata.ready),
-        ]
-        for n in range(beats.lanes):
-            enables = port.wdata.we[n * FRAGMENT : (n + 1) * FRAGMENT]
-            self.comb += enables.eq(Mux(asked.source.lane == n, asked.source.strobes, 0))
-
-        landed = Signal(max=WRITES_IN_FLIGHT + 1)  # Bursts that the controller has taken whole, and are unanswered.
-        lands = asked.source.valid & asked.source.ready & asked.source.last
-        refused, answered = owed.source.refused, axi.b.valid & axi.b.ready
-        self.sync += landed.eq(landed + lands - (answered & (refused == 0)))
-        self.comb += [
-            axi.b.valid.eq(owed.source.valid & (refused | (landed != 0))),
-            axi.b.resp.eq(Mux(refused, RESP_DECERR, RESP_OKAY)),
-            owed.source.ready.eq(answered),
+            axi.b.valid.eq(self.oldest.valid & self.oldest.last),
+            axi.b.resp.eq(Mux(self.oldest.refused, RESP_DECERR, RESP_OKAY)),
+            self.oldest.ready.eq(axi.b.ready | ~self.oldest.last),
         ]
