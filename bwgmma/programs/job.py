@@ -65,7 +65,7 @@ class Job:
         """
         self.tile.set_load_stride(stride)
         self._describe_block(rows, row_bytes, height_log, width_log)
-        self.tile.load_tiles(place, address, block or _whole(rows, row_bytes, height_log, width_log), keep=keep)
+        self.tile.load_tiles(place, address, _filled(block, rows, row_bytes, height_log, width_log), keep=keep)
 
     def store_block(
         self,
@@ -82,7 +82,7 @@ class Job:
         """The reverse of `load_block`."""
         self.tile.set_store_stride(stride)
         self._describe_block(rows, row_bytes, height_log, width_log)
-        self.tile.store_tiles(place, address, block or _whole(rows, row_bytes, height_log, width_log))
+        self.tile.store_tiles(place, address, _filled(block, rows, row_bytes, height_log, width_log))
 
     def _describe_block(self, rows: int, row_bytes: int, height_log: int, width_log: int) -> None:
         self.tile.set_tile_height(height_log)
@@ -127,5 +127,7 @@ def piece(total: int, start: int, size: int) -> int:
     return min(total - start, size)
 
 
-def _whole(rows: int, row_bytes: int, height_log: int, width_log: int) -> int:
-    return shape(round_up(rows, 1 << height_log), round_up(row_bytes, FRAGMENT << width_log))
+def _filled(block: int, rows: int, row_bytes: int, height_log: int, width_log: int) -> int:
+    if provably(not block):
+        return shape(round_up(rows, 1 << height_log), round_up(row_bytes, FRAGMENT << width_log))
+    return block

@@ -1,130 +1,146 @@
-"""A program for the sequencer, word by word, with labels and registers."""
+"""From blocks to the sequencer's words: their order, the jumps between them, and the constants."""
 
-import contextlib
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from bwgmma.model.tile import jobs
 from bwgmma.model.tile.jobs import Op
-from bwgmma.programs.compiler.allocation import Use, allocate
+from bwgmma.programs.compiler.blocks import Block, Line, Operand, loops
+from bwgmma.programs.compiler.pruning import skip_empty_blocks
 
 IMMEDIATE_BITS, CONSTANT_BITS = (len(jobs.FIELDS[name]) for name in ("immediate", "constant"))
+OPPOSITES = {Op.IF_EQUAL: Op.IF_UNEQUAL, Op.IF_LESS: Op.IF_NOT_LESS}
+SCRATCH_REGISTERS = 2  # For the constants that have none of their own.
+USUAL_REGISTERS = jobs.SEQUENCER_REGISTERS * 4 // 5  # Only a few constants may take a program past these.
+FEW_CONSTANTS = 12
+TURNS_OF_A_LOOP = 4  # A guess, for ranking constants.
 
 
-@dataclass(frozen=True)
-class Register:
-    number: int
+def _signed(value: int) -> int:
+    return (value + 2**31) % 2**32 - 2**31
 
 
-class Label:
-    """It stands among the words, and takes no room."""
+def _fits(value: Operand, bits: int) -> bool:
+    return isinstance(value, int) and -(2 ** (bits - 1)) <= _signed(value) < 2 ** (bits - 1)
 
 
-Operand = Register | int
-Word = tuple[int, dict[str, Operand], Label | None]
+def _in_order(blocks: Sequence[Block]) -> list[Block]:
+    """What only a rare branch leads to goes behind the program's end."""
+    usual = {blocks[0]}
+    for block in blocks:
+        if block in usual:
+            usual.update([each for each in block.targets if not each.is_rare] or block.targets)
+    return sorted(blocks, key=lambda block: block not in usual)
 
 
-def _fits(value: int, bits: int) -> bool:
-    return -(2 ** (bits - 1)) <= value < 2 ** (bits - 1)
+def _constants(line: Line) -> list[int]:
+    """Those that it needs in a register."""
+    operands = line.operands
+    if line.is_move and _fits(operands[0], CONSTANT_BITS):
+        return []
+    if line.written and not line.is_setting and _fits(operands[1], IMMEDIATE_BITS):
+        operands = operands[:1]
+    return [each for each in operands if isinstance(each, int)]
 
 
-def _use(word: Word, place: int, places: dict[Label, int]) -> Use:
-    op, fields, target = word
-    registers = {name: each.number for name, each in fields.items() if isinstance(each, Register)}
-    written, onward = registers.pop("d", None), [] if op in (Op.JUMP, Op.END) else [place + 1]
-    return Use(written, set(registers.values()), onward + ([] if target is None else [places[target]]))
+def _busiest_constants(blocks: Sequence[Block]) -> list[int]:
+    """Those that are needed more than once, the most often needed first."""
+    depths = Counter(block for places in loops(blocks).values() for block in blocks[places])
+    uses = Counter[int]()
+    for block in blocks:
+        for constant in (each for line in block.lines for each in _constants(line)):
+            uses[constant] += TURNS_OF_A_LOOP ** depths[block] * (1 if _fits(constant, CONSTANT_BITS) else 3)
+    return [each for each, count in uses.most_common() if count > (1 if _fits(each, CONSTANT_BITS) else 3)]
+
+
+@dataclasses.dataclass
+class _Word:
+    op: int
+    fields: dict[str, int]
+    target: Block | None = None
 
 
 class Assembly:
-    """There are as many registers as are asked for, and `words` lets them share the sequencer's.
+    """The registers of the variables come first, then the scratch ones, and then those that keep a constant."""
 
-    The first `record_words` lasting ones hold the record.
-    """
+    def __init__(self, blocks: Sequence[Block], registers: Mapping[str, int]) -> None:
+        self._variables, self._words, self._kept = registers, list[_Word](), dict[int, int]()
+        self._scratch = max(registers.values(), default=-1) + 1
+        self.registers = self._scratch + SCRATCH_REGISTERS
+        for block in blocks:
+            block.lines = [line for line in block.lines if not self._moves_nothing(line)]
+        spare = max(USUAL_REGISTERS - self.registers, min(FEW_CONSTANTS, jobs.SEQUENCER_REGISTERS - self.registers), 0)
+        for constant in sorted(_busiest_constants(blocks)[:spare]):
+            self._load(self.registers, constant)
+            self._kept[constant] = self.registers
+            self.registers += 1
+        self._places = dict[Block, int]()
+        order = _in_order(skip_empty_blocks(blocks))
+        for block, following in zip(order, [*order[1:], None], strict=True):
+            self._places[block] = len(self._words)
+            self._block(block, following)
 
-    def __init__(self, record_words: int) -> None:
-        self._lines: list[Word | Label] = []
-        self._sections = [self._lines]
-        self._record_words, self._lasting, self._temporary = record_words, 0, 0
-
-    def lasting_register(self) -> Register:
-        self._lasting += 1
-        return Register(self._lasting - 1)
-
-    def temporary(self) -> Register:
-        """It is free again when the present scope ends."""
-        self._temporary -= 1
-        return Register(self._temporary)
-
-    @contextlib.contextmanager
-    def scope(self) -> Iterator[None]:
-        before = self._temporary
-        yield
-        self._temporary = before
-
-    def emit(self, op: int, *, target: Label | None = None, **fields: Operand) -> None:
-        self._lines.append((op, fields, target))
-
-    def place(self, label: Label) -> None:
-        """A jump to the very next word is left out."""
-        last = next((n for n in reversed(range(len(self._lines))) if not isinstance(self._lines[n], Label)), None)
-        if last is not None and self._lines[last] == (Op.JUMP, {}, label):
-            del self._lines[last]
-        self._lines.append(label)
-
-    @contextlib.contextmanager
-    def aside(self) -> Iterator[None]:
-        """What is emitted meanwhile goes behind the program's end."""
-        before, self._lines = self._lines, []
-        self._sections.append(self._lines)
-        yield
-        self._lines = before
-
-    def move(self, target: Register, value: Operand) -> None:
-        if isinstance(value, Register):
-            if value != target:
-                self.compute(Op.ADD, target, value, 0)
-            return
-        value = (value + 2**31) % 2**32 - 2**31
-        if _fits(value, CONSTANT_BITS):
-            self.emit(Op.CONSTANT, d=target, constant=value)
-            return
-        high, low = divmod(value, 2 ** (32 - CONSTANT_BITS))
-        self.move(target, high)
-        self.compute(Op.SHIFT_LEFT, target, target, 32 - CONSTANT_BITS)
-        if low:
-            self.compute(Op.OR, target, target, low)
-
-    def in_register(self, value: Operand) -> Register:
-        if isinstance(value, Register):
-            return value
-        self.move(register := self.temporary(), value)
-        return register
-
-    def compute(self, op: Op, target: Register, a: Register, b: Operand) -> Register:
-        if isinstance(b, int) and _fits(b, IMMEDIATE_BITS):
-            self.emit(op + jobs.IMMEDIATE, d=target, a=a, immediate=b)
-        else:
-            self.emit(op, d=target, a=a, b=self.in_register(b))
-        return target
+    def __len__(self) -> int:
+        return len(self._words)
 
     def words(self) -> tuple[int, ...]:
-        words, places = list[Word](), dict[Label, int]()
-        for line in itertools.chain(*self._sections):
-            if isinstance(line, Label):
-                places[line] = len(words)
-            else:
-                words.append(line)
-        if len(words) > jobs.PROGRAM_WORDS:
-            raise ValueError(f"the program has {len(words):,} words, past the limit of {jobs.PROGRAM_WORDS:,}")
-        numbers = allocate([_use(word, place, places) for place, word in enumerate(words)], self._record_words)
-        if (needed := max(numbers.values()) + 1) > jobs.SEQUENCER_REGISTERS:
-            raise ValueError(f"the program needs {needed} registers, past the limit of {jobs.SEQUENCER_REGISTERS}")
         return tuple(
-            jobs.encode(
-                op,
-                target=None if target is None else places[target],
-                **{name: numbers[each.number] if isinstance(each, Register) else each for name, each in fields.items()},
-            )
-            for op, fields, target in words
+            jobs.encode(word.op, target=word.target and self._places[word.target], **word.fields)
+            for word in self._words
         )
+
+    def _moves_nothing(self, line: Line) -> bool:
+        source = line.operands[0] if line.is_move else 0
+        return isinstance(source, str) and self._variables[source] == self._variables[line.written or ""]
+
+    def _emit(self, op: int, target: Block | None = None, **fields: int) -> None:
+        self._words.append(_Word(op, fields, target))
+
+    def _block(self, block: Block, following: Block | None) -> None:
+        onward = block.targets[-1] if block.targets else following
+        for line in block.lines:
+            if line.op in OPPOSITES:
+                op, taken = Op(line.op), block.targets[0]
+                # Where neither way follows, the usual one should take a single jump.
+                if taken is following or (taken.is_rare and onward is not following):
+                    op, taken, onward = OPPOSITES[op], onward, taken
+                self._emit(op, taken, **self._sources(line.operands))
+            else:
+                self._line(line)
+        if onward is not following:
+            self._emit(Op.JUMP, onward)
+
+    def _line(self, line: Line) -> None:
+        op, (a, *rest) = Op(line.op), line.operands
+        if line.written is None or line.is_setting:
+            self._emit(op, d=line.funct7, **self._sources(line.operands))
+            return
+        d, b = self._variables[line.written], rest[0]
+        if line.is_move and isinstance(a, int):
+            self._load(d, a)
+        elif isinstance(b, int) and _fits(b, IMMEDIATE_BITS):
+            self._emit(op + jobs.IMMEDIATE, d=d, immediate=_signed(b), **self._sources([a]))
+        else:
+            self._emit(op, d=d, **self._sources(line.operands))
+
+    def _sources(self, operands: Sequence[Operand]) -> dict[str, int]:
+        fields = {}
+        for scratch, (name, operand) in enumerate(zip("ab", operands, strict=False), self._scratch):
+            fields[name] = self._variables[operand] if isinstance(operand, str) else self._kept.get(operand, scratch)
+            if isinstance(operand, int) and operand not in self._kept:
+                self._load(scratch, operand)
+        return fields
+
+    def _load(self, register: int, value: int) -> None:
+        near = next((each for each in self._kept if _fits(value - each, IMMEDIATE_BITS)), None)
+        if _fits(value, CONSTANT_BITS):
+            self._emit(Op.CONSTANT, d=register, constant=_signed(value))
+        elif near is not None:
+            self._emit(Op.ADD + jobs.IMMEDIATE, d=register, a=self._kept[near], immediate=_signed(value - near))
+        else:
+            high, low = divmod(_signed(value), 2 ** (32 - CONSTANT_BITS))
+            self._emit(Op.CONSTANT, d=register, constant=high)
+            self._emit(Op.SHIFT_LEFT + jobs.IMMEDIATE, d=register, a=register, immediate=32 - CONSTANT_BITS)
+            if low:
+                self._emit(Op.OR + jobs.IMMEDIATE, d=register, a=register, immediate=low)

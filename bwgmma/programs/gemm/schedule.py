@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from bwgmma.model.config import TILE_K
 from bwgmma.model.tile.constants import FRAGMENT_SIZE, MOST_TILES, SMEM_BASE
 from bwgmma.model.tile.requests import shape
-from bwgmma.programs.job import Job, address_of, pieces, rarely
+from bwgmma.programs.job import Address, Job, address_of, pieces, rarely
 
 STRIP_LOG, STEP_LOG = 4, 5  # Of a tile's 16 rows or columns, and of its 32 of K.
 STRIP = 1 << STRIP_LOG
@@ -42,10 +42,10 @@ class Gemm(Job):
     """`d = a @ b + c` for each member of a batch. Sizes are at least 1, and strides count bytes."""
 
     # The C driver relies on the order of the addresses and strides.
-    a: int
-    b: int
-    c: int  # 0 starts from +0.
-    d: int
+    a: Address
+    b: Address
+    c: Address  # 0 starts from +0.
+    d: Address
     a_stride: int
     b_stride: int
     c_stride: int
@@ -71,9 +71,9 @@ class Gemm(Job):
     smem_bytes: int
     short_bursts: int  # 1 if memory serves those as fast as long ones. Smaller pieces then start and end sooner.
     # Each 0, or dense: [batch, blocks of K, M or N up to whole tiles], and [batch, strips, tiles of K, 128 bytes].
-    a_scales: int = 0
-    b_scales: int = 0
-    positions: int = 0
+    a_scales: Address = 0
+    b_scales: Address = 0
+    positions: Address = 0
 
     def run(self) -> None:
         self._measure()
