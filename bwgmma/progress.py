@@ -1,7 +1,7 @@
 """Work in pieces, which bounds memory and lets a long run show its progress."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from tqdm import tqdm
@@ -52,13 +52,20 @@ class Progress:
 
     def pieces(self, count: int, size: int) -> Iterator[slice]:
         """Slices of `range(count)`. Calls may be nested."""
-        start, share = self._start, self._share
-        for part in slices(count, size):
-            self._start, self._share = (start + share * part.start / count, share * (part.stop - part.start) / count)
-            yield part
+        parts = slices(count, size)
+        return (parts[number] for number in self.shares([part.stop - part.start for part in parts]))
+
+    def shares(self, sizes: Sequence[int]) -> Iterator[int]:
+        """The numbers of pieces of work that have these sizes."""
+        start, share, total, done = self._start, self._share, sum(sizes), 0
+        for number, size in enumerate(sizes):
+            self._start, self._share = start + share * done / total, share * size / total
+            yield number
             self.report(1.0)
+            done += size
         self._start, self._share = start, share
 
     def report(self, fraction: float) -> None:
         """How much of the present piece is done."""
-        self._bar.update(min(self._start + self._share * fraction, 1.0) - self._bar.n)
+        reached = min(self._start + self._share * min(fraction, 1.0), 1.0)
+        self._bar.update(max(reached - self._bar.n, 0))

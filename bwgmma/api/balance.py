@@ -16,15 +16,15 @@ from bwgmma.model.matrices import Matrices
 LOWEST, HIGHEST = FP32.min_exponent, FP32.max_exponent
 
 
-def balanced(job: Linear) -> Linear:
-    """`job.scale` may have any exponent."""
+def balanced(job: Linear, sums: tuple[int, int] | None = None) -> Linear:
+    """`job.scale` may have any exponent. `sums` bounds the exponents of sums that are yet to be computed."""
     (m, n), (half, exponent) = job.sums_shape, math.frexp(job.scale)
     exponent -= 1
     if job.a_scales is None and job.b_scales is None and LOWEST <= exponent < HIGHEST:
         return job
     a = np.ones((1, m), np.float32) if job.a_scales is None else job.a_scales
     b = np.ones((1, n), np.float32) if job.b_scales is None else job.b_scales
-    (a_low, a_high), (b_low, b_high), (low, high) = _exponents(a), _exponents(b), _sum_exponents(job)
+    (a_low, a_high), (b_low, b_high), (low, high) = _exponents(a), _exponents(b), sums or _sum_exponents(job)
     reach = abs(exponent) + int(np.abs([a_low, a_high]).max() + np.abs([b_low, b_high]).max()) + 3
     if min(low, 0) - reach >= LOWEST and max(high, 0) + reach <= HIGHEST:
         return job

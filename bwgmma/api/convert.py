@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bwgmma import arguments
-from bwgmma.backends.model import Backend, Converted
-from bwgmma.backends.rtl import backend_of
+from bwgmma.api.quantized import spread
+from bwgmma.backends import Backend, backend_of
+from bwgmma.graph.jobs import Convert
 from bwgmma.model.convert import Conversion
 from bwgmma.model.formats import (
     BF16,
@@ -49,7 +50,7 @@ def convert(
     always `all`. `scale`, a power of two or an E8M0 array that broadcasts, multiplies on the way to a wider format
     and otherwise divides.
     """
-    engine = backend_of(backend)
+    backend = backend_of(backend)
     values, source = arguments.floats("x", x)
     fmt = arguments.named_format("to", to, CONVERTER_FORMATS)
     how = checked_conversion(fmt, rounding, saturate, random, seed, offset, values.size)
@@ -64,7 +65,7 @@ def convert(
         shifts = exponent if fmt.bits > source.bits else -exponent
     codes = None if scales is None else scales.reshape(-1).view(np.uint8)
     return (
-        _run(engine, _Source(values.reshape(-1), source, how, shifts), words, codes)[0]
+        _run(backend, _Source(values.reshape(-1), source, how, shifts), words, codes)[0]
         .view(fmt.dtype)
         .reshape(values.shape)
     )
@@ -124,11 +125,11 @@ def checked_conversion(
     return dataclasses.replace(how, seed=seed, offset=offset)
 
 
-def _run(engine: Backend, source: _Source, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
+def _run(backend: Backend, source: _Source, random: np.ndarray | None, scales: np.ndarray | None) -> list[np.ndarray]:
     if not len(source):
-        return np.empty(0, source.how.fmt.code_dtype), np.empty(0, np.uint8)
+        return [np.empty(0, source.how.fmt.code_dtype), np.empty(0, np.uint8)]
     how = dataclasses.replace(source.how, source=FP32 if source.is_prepared else source.fmt)
-    return engine.convert(source, how, random, scales)
+    return backend.compute(Convert(source, how, random, scales))
 
 
 def _scale_codes(scale: ArrayLike | None, shape: tuple[int, ...]) -> tuple[np.ndarray | None, int]:
@@ -172,7 +173,7 @@ def quantize(
     they are all zero. The other arguments are `convert`'s.
     """
     fmt = arguments.named_format("to", to, (*NARROW_FORMATS, FP16, BF16))
-    engine, (values, source) = backend_of(backend), arguments.floats("x", x)
+    backend, (values, source) = backend_of(backend), arguments.floats("x", x)
     how = checked_conversion(fmt, rounding, "finite", random, seed, offset, values.size)
     words = None if random is None else _random_words(random, values.shape)
     largest = 0.0
@@ -185,7 +186,7 @@ def quantize(
     if largest:
         (size, size_exponent), (limit, limit_exponent) = math.frexp(largest), math.frexp(fmt.largest)
         exponent = max(size_exponent - limit_exponent + (size > limit), FP64.tiny_exponent)
-    codes, _ = _run(engine, _Source(values.reshape(-1), source, how, -exponent), words, None)
+    codes = _run(backend, _Source(values.reshape(-1), source, how, -exponent), words, None)[0]
     return codes.view(fmt.dtype).reshape(values.shape), math.ldexp(1, exponent)
 
 
@@ -206,7 +207,7 @@ def quantize_mx(
     `scale_rounding` is `floor`, OCP's rule, under which the largest values may saturate, or `up`. With a seed,
     indices count from `offset` along `axis` first, with a short last block filled up.
     """
-    engine = backend_of(backend)
+    backend = backend_of(backend)
     values, source = arguments.floats("x", x)
     fmt = arguments.named_format("to", to, NARROW_FORMATS)
     scaling = BlockScaling[arguments.one_of("scale_rounding", scale_rounding, ("floor", "up")).upper()]
@@ -218,8 +219,7 @@ def quantize_mx(
     how = dataclasses.replace(
         checked_conversion(fmt, rounding, "finite", None, seed, offset, blocks.size), blocks=scaling
     )
-    codes, scales = _run(engine, _Source(blocks.reshape(-1), source, how), None, None)
-    assert scales is not None
+    codes, scales = _run(backend, _Source(blocks.reshape(-1), source, how), None, None)
     codes = codes.view(fmt.dtype).reshape(blocks.shape)[..., : rows.shape[-1]]
     scales = scales.view(SCALE_DTYPE).reshape(*rows.shape[:-1], blocks.shape[-1] // SCALE_BLOCK)
     return np.moveaxis(codes, -1, axis), np.moveaxis(scales, -1, axis)
@@ -232,8 +232,8 @@ def dequantize_mx(
     values, fmt = arguments.floats("codes", codes)
     if fmt not in NARROW_FORMATS:
         raise TypeError(f"codes must have a format of 8 bits or fewer, not {fmt.name}")
-    spread = spread_scales(arguments.array("scales", scales), values.shape, axis)
-    return convert(values, FP32.name, saturate="none", scale=spread, backend=backend)
+    each = spread_scales(arguments.array("scales", scales), values.shape, axis)
+    return convert(values, FP32.name, saturate="none", scale=each, backend=backend)
 
 
 def spread_scales(scales: np.ndarray, shape: tuple[int, ...], axis: int) -> np.ndarray:
@@ -242,8 +242,7 @@ def spread_scales(scales: np.ndarray, shape: tuple[int, ...], axis: int) -> np.n
     wanted[axis] = -(-shape[checked_axis(axis, len(shape))] // SCALE_BLOCK)
     if scales.shape != tuple(wanted):
         raise ValueError(f"the scales of an array {shape} must have the shape {tuple(wanted)}, not {scales.shape}")
-    spread = np.repeat(scales, min(SCALE_BLOCK, shape[axis]), axis)
-    return spread[tuple(map(slice, shape))]
+    return spread(scales, shape)
 
 
 def checked_axis(axis: int, ndim: int) -> int:

@@ -1,24 +1,16 @@
-"""What the vector unit does to a product's sums: FP32 scales, a bias, an addend and an activation."""
-
-import dataclasses
-from dataclasses import dataclass
+"""`gemm`'s FP32 scales, bias and activation, as linear layers."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bwgmma import arguments
-from bwgmma.api.balance import balanced
-from bwgmma.api.operands import in_format, stacked
-from bwgmma.api.quantized import FP8, spread
-from bwgmma.backends.model import Backend
-from bwgmma.model.formats import BF16, FP32
+from bwgmma.api.operands import stacked
+from bwgmma.api.quantized import spread
+from bwgmma.graph.jobs import Gemm
+from bwgmma.model.formats import BF16
 from bwgmma.model.linear import BLOCK, Linear
-from bwgmma.model.matrices import Matrices
-from bwgmma.model.profiles import Product
 from bwgmma.model.vector_constants import ACTIVATIONS, Function
-from bwgmma.progress import slices
 
-RESULTS_AT_ONCE = 1 << 22
 Shape = tuple[int, ...]
 
 
@@ -47,61 +39,46 @@ def fp32_scales(name: str, value: ArrayLike | None, shape: Shape) -> np.ndarray 
     raise ValueError(f"float32 {name} for {name[0]} {shape} must be one number or {wanted}, not {given.shape}")
 
 
-@dataclass(frozen=True)
-class Epilogue:
-    scale: float
-    a_scales: np.ndarray | None  # [batch, M, 1 or blocks], for the batch of `operands.batched`.
-    b_scales: np.ndarray | None  # [batch, as many, N or, if coarse, one for each 128]
-    is_coarse: bool
-    bias: np.ndarray | None
-    activation: Function
-
-    @classmethod
-    def of(
-        cls,
-        a: Shape,
-        b: Shape,
-        scale: float,
-        scales: tuple[np.ndarray | None, np.ndarray | None],
-        bias: ArrayLike | None,
-        activation: str | None,
-    ) -> "Epilogue":
-        """For operands of these shapes, each with two axes or more, and `scales` from `fp32_scales`."""
-        (left, right), n, is_coarse = scales, b[-1], False
-        count = max(1 if left is None else left.shape[-1], 1 if right is None else right.shape[-2])
-        if not b[-2]:  # There is nothing to scale.
-            left = right = None
-        elif count > 1:
-            left, right = (np.ones((1, 1), np.float32) if each is None else each for each in scales)
-            is_coarse = right.shape[-1] != n
-        if left is not None:
-            left = np.broadcast_to(spread(left, (*a[:-1], count)), (*a[:-1], count))
-            left = stacked(left, a, b, is_a=True) if left.size else None
-        if right is not None:
-            shape = (*b[:-2], count, -(-n // BLOCK) if is_coarse else n)
-            right = np.broadcast_to(spread(right, shape), shape)
-            right = stacked(right, a, b, is_a=False) if right.size else None
-        gate = None if activation is None else ACTIVATIONS[arguments.one_of("activation", activation, ACTIVATIONS)]
-        return cls(scale, left, right, is_coarse, _bias(bias, n), gate or Function.NONE)
-
-    def apply(self, engine: Backend, operands: Matrices, product: Product, c: np.ndarray | None, d: np.ndarray) -> None:
-        """Fills d. It and c are [batch, M, N]."""
-        fmt = arguments.floats("the result", d[:0])[1]
-        for member in range(len(d)):
-            for rows in slices(d.shape[1], RESULTS_AT_ONCE // d.shape[2]):
-                job = Linear(
-                    operands.part(slice(member, member + 1), rows),
-                    product,
-                    None if self.a_scales is None else self.a_scales[member, rows].T,
-                    None if self.b_scales is None else self.b_scales[member],
-                    self.is_coarse,
-                    self.scale,
-                    self.bias,
-                    None if c is None else _addend(c[member, rows]),
-                    self.activation,
-                    result=fmt if fmt == BF16 else FP32,
-                )
-                d[member, rows] = in_format(_run(engine, job), fmt, engine)
+def layers_of(
+    job: Gemm,
+    a: Shape,
+    b: Shape,
+    scale: float,
+    scales: tuple[np.ndarray | None, np.ndarray | None],
+    bias: ArrayLike | None,
+    activation: str | None,
+) -> list[Linear]:
+    """One for each member of the job's batch. The user's operands had the shapes a and b, with two axes or more."""
+    (left, right), n, is_coarse = scales, b[-1], False
+    count = max(1 if left is None else left.shape[-1], 1 if right is None else right.shape[-2])
+    if not b[-2]:  # There is nothing to scale.
+        left = right = None
+    elif count > 1:
+        left, right = (np.ones((1, 1), np.float32) if each is None else each for each in scales)
+        is_coarse = right.shape[-1] != n
+    if left is not None:
+        left = np.broadcast_to(spread(left, (*a[:-1], count)), (*a[:-1], count))
+        left = stacked(left, a, b, is_a=True) if left.size else None
+    if right is not None:
+        shape = (*b[:-2], count, -(-n // BLOCK) if is_coarse else n)
+        right = np.broadcast_to(spread(right, shape), shape)
+        right = stacked(right, a, b, is_a=False) if right.size else None
+    gate = Function.NONE if activation is None else ACTIVATIONS[arguments.one_of("activation", activation, ACTIVATIONS)]
+    bias = _bias(bias, n)
+    return [
+        Linear(
+            job.operands.part(slice(member, member + 1)),
+            job.product,
+            a_scales=None if left is None else left[member].T,
+            b_scales=None if right is None else right[member],
+            is_coarse=is_coarse,
+            scale=scale,
+            bias=bias,
+            c=None if job.c is None else _addend(job.c[member]),
+            activation=gate,
+        )
+        for member in range(job.shape[0] if np.prod(job.shape) else 0)
+    ]
 
 
 def _bias(value: ArrayLike | None, n: int) -> np.ndarray | None:
@@ -115,30 +92,3 @@ def _bias(value: ArrayLike | None, n: int) -> np.ndarray | None:
 
 def _addend(c: np.ndarray) -> np.ndarray:
     return c if c.dtype == BF16.dtype else arguments.float32s("c", c)
-
-
-def _run(engine: Backend, job: Linear) -> np.ndarray:
-    """One job serves dense FP8. Anything else is summed first, each 128 of K by itself if those have scales."""
-    operands, product = job.source, job.product
-    assert isinstance(operands, Matrices)
-    length = operands.a.shape[-1]
-    is_plain = operands.scales is None and operands.positions is None and length > 0
-    if is_plain and product.a in FP8 and product.b in FP8 and product.c == FP32:
-        return engine.linear(balanced(job))
-
-    def on_sums(some: Matrices, **changes: object) -> np.ndarray:
-        sums = engine.gemm(some, None, product)[0] if length else np.zeros(job.sums_shape, np.float32)
-        source = arguments.float32s("the sums", sums)
-        return engine.linear(balanced(dataclasses.replace(job, source=source, product=Product(), **changes)))
-
-    if not job.is_blocked:
-        return on_sums(operands)
-    assert job.a_scales is not None and job.b_scales is not None
-    b_scales = spread(job.b_scales, (len(job.b_scales), job.sums_shape[1]))
-    spans, total = slices(length, BLOCK if operands.positions is None else BLOCK // 2), job.c
-    for n, span in enumerate(spans):
-        part = {"a_scales": job.a_scales[n, None], "b_scales": np.broadcast_to(b_scales[n], (1, job.sums_shape[1]))}
-        unfinished = {} if span is spans[-1] else {"bias": None, "activation": Function.NONE, "result": FP32}
-        total = on_sums(operands.span(span.start, span.stop), c=total, is_coarse=False, **part, **unfinished)
-    assert total is not None
-    return total

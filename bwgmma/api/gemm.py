@@ -1,4 +1,4 @@
-"""Dot products and matrix products."""
+"""`gemm`: its arguments. `gemm_routes` makes its graph."""
 
 from fractions import Fraction
 from typing import Any
@@ -7,56 +7,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bwgmma import arguments
-from bwgmma.api.epilogue import Epilogue, fp32_scales
-from bwgmma.api.operands import batched, block_scales, in_format, operand, product_shape, sparse_positions
-from bwgmma.api.quantize import quantize
-from bwgmma.api.quantized import FP8, RECIPES, Quantized, recipe_of
-from bwgmma.api.rescue import ScaledProduct
-from bwgmma.backends.model import Backend
-from bwgmma.backends.rtl import backend_of
-from bwgmma.model.formats import BF16, E2M1, FP16, FP32, FP64, INT32, SCALE_BLOCK, SCALE_DTYPE, Format
-from bwgmma.model.matrices import Matrices
-from bwgmma.model.profiles import FP4, Product, Profile, profile_of
-from bwgmma.progress import blocks
+from bwgmma.api.epilogue import fp32_scales, layers_of
+from bwgmma.api.gemm_routes import Multiplication, Route, add_to, route_of
+from bwgmma.api.operands import batched, block_scales, in_format, operand, product_of, product_shape, sparse_positions
+from bwgmma.api.quantize import quantize, run_and_quantize
+from bwgmma.api.quantized import FP8, FP32_RECIPES, RECIPES, Quantized, recipe_of
+from bwgmma.api.rescue import on_host
+from bwgmma.backends import Backend, backend_of
+from bwgmma.graph.graph import Graph
+from bwgmma.graph.jobs import Gemm
+from bwgmma.model.formats import BF16, E2M1, FP16, FP32, FP64, INT32, SCALE_BLOCK, Format
+from bwgmma.model.profiles import Profile
 
 RESULT_FORMATS = (FP32, FP16, BF16)
 ALL_RESULTS = (*RESULT_FORMATS, *FP8, E2M1)
-RESULTS_AT_ONCE = 1 << 24
-MOST_SCALE = 2**1000  # A float holds it, and it overflows any result.
-
-
-def dot(
-    a: ArrayLike,
-    b: ArrayLike,
-    c: ArrayLike,
-    *,
-    profile: str | Profile = "exact",
-    a_format: str | None = None,
-    b_format: str | None = None,
-    a_scales: ArrayLike | None = None,
-    b_scales: ArrayLike | None = None,
-    saturate: bool = False,
-    backend: str | Backend = "model",
-) -> np.ndarray:
-    """n dot products, `c[i] + a[i] . b[i]`, for a, b [n, K] and c [n]. The result has c's dtype.
-
-    Scales are [n, blocks]. The other arguments are `gemm`'s.
-    """
-    engine = backend_of(backend)
-    (left, a_fmt), (right, b_fmt) = operand("a", a, a_format, engine), operand("b", b, b_format, engine)
-    given, c_fmt = arguments.numbers("c", c)
-    if left.ndim != 2 or left.shape != right.shape or given.shape != left.shape[:1]:
-        shapes = f"{left.shape}, {right.shape} and {given.shape}"
-        raise ValueError(f"a, b and c must have the shapes (n, K), (n, K) and (n,), not {shapes}")
-    scales, block = block_scales(a_scales, b_scales, left.shape, left.shape, -1)
-    product = _product(profile, a_fmt, b_fmt, c_fmt, saturate, scales, block)
-    if not left.size:
-        return given.copy()
-    operands = Matrices(
-        left[:, None], right[..., None], scales and (scales[0][:, None], scales[1][..., None]), None, block
-    )
-    d = engine.dot(operands, in_format(given, product.c, engine)[:, None, None], product)
-    return in_format(d[:, 0, 0], c_fmt, engine)
+MAX_SCALE = 2**1000  # A float holds it, and it overflows any result.
 
 
 def gemm(
@@ -100,7 +65,7 @@ def gemm(
     and rounded once. `rescue` is on unless `scale` is 1 or `accumulate` is fp16, where a GPU overflows too.
     Every other call sums from zero, in FP32 or in `accumulate`, with no rescue, and the vector unit does the rest.
     """
-    engine, factor = backend_of(backend), arguments.factor("scale", scale)
+    backend, factor = backend_of(backend), arguments.factor("scale", scale)
     named_recipe = a.recipe if isinstance(a, Quantized) else None
     (a, a_scales, a_factor), (b, b_scales, b_factor) = _parts("a", a, a_scales), _parts("b", b, b_scales)
     factor *= a_factor * b_factor
@@ -108,7 +73,7 @@ def gemm(
     rescue = None if rescue is None else arguments.truth("rescue", rescue)
     places = None if positions is None else sparse_positions(positions, a.shape)
     shape = product_shape(a.shape, b.shape, sparse=places is not None)
-    (left, a_fmt), (right, b_fmt) = operand("a", a, a_format, engine), operand("b", b, b_format, engine)
+    (left, a_fmt), (right, b_fmt) = operand("a", a, a_format, backend), operand("b", b, b_format, backend)
     if a_fmt.is_integer != b_fmt.is_integer:
         raise ValueError(f"gemm cannot multiply {a_fmt.name} by {b_fmt.name}: both must be integers, or both floats")
     left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
@@ -134,29 +99,35 @@ def gemm(
         )
     if (INT32 in (c_fmt, kept) and (exponent or to or accumulate)) or (c_fmt == FP64 and (to or accumulate)):
         raise ValueError(f"a sum in {c_fmt.name} takes no {'scale, ' * c_fmt.is_integer}`accumulate` or `to`")
-    product = _product(profile, a_fmt, b_fmt, kept, saturate, scales, block)
+    product = product_of(profile, a_fmt, b_fmt, kept, saturate, scales, block)
     arguments.broadcast("c", given, shape)
     recipe = result_recipe(result_fmt, to_recipe, named_recipe or _implied_recipe(left, right, scales, wide))
     fmt = FP32 if recipe else result_fmt
 
     operands = batched(left, right, scales, places, block)
-    d = np.empty((*operands.a.shape[:2], operands.b.shape[2]), fmt.dtype)
-    addend = None if c is None else np.broadcast_to(given, shape).reshape(d.shape)
-    if exponent is None or has_epilogue:
-        number = float(min(max(factor, -MOST_SCALE), MOST_SCALE))
-        epilogue = Epilogue.of(left.shape, right.shape, number, wide, bias, activation)
-        if d.size:
-            epilogue.apply(engine, operands, product, addend, d)
-    elif not d.size or not left.shape[-1]:
-        d.reshape(shape)[...] = in_format(given, fmt, engine)
+    addend = None if c is None else np.broadcast_to(given, shape).reshape(Gemm(operands, None, product).shape)
+    job, layers = Gemm(operands, addend, product), None
+    if has_epilogue:
+        number = float(min(max(factor, -MAX_SCALE), MAX_SCALE))
+        layers = layers_of(job, left.shape, right.shape, number, wide, bias, activation)
+    if rescue is None:
+        rescue = exponent != 0 and accumulate != FP16.name
+    call = Multiplication(job, exponent or 0, layers, fmt, rescue and kept != INT32)
+
+    route, graph = route_of(call, backend), Graph("gemm")
+    if route is Route.NOTHING:
+        d = np.broadcast_to(in_format(given, fmt, backend), shape).copy()
+    elif route is Route.HOST:
+        d = on_host(job, call.exponent, fmt, backend, rescue=call.rescue)
     else:
-        rescue = kept != INT32 and (exponent != 0 and accumulate != FP16.name if rescue is None else rescue)
-        for part in blocks(d.shape, RESULTS_AT_ONCE):
-            scaled = ScaledProduct(engine, operands.part(*part), product, exponent)
-            d[part] = scaled.plus(None if addend is None else addend[part], fmt, rescue=rescue)
+        result = add_to(graph, call, route, backend)
+        if recipe in FP32_RECIPES and result.dtype == FP32.dtype and b.ndim > 1:
+            return run_and_quantize(graph, result, shape, result_fmt, recipe, backend)
+        graph.outputs.append(result)
+        d = in_format(backend.run(graph)[0], fmt, backend)
     if recipe is None:
         return d.reshape(shape)
-    return quantize(d.reshape(shape), result_fmt.name, recipe=recipe if shape else "tensor", backend=engine)
+    return quantize(d.reshape(shape), result_fmt.name, recipe=recipe if shape else "tensor", backend=backend)
 
 
 def _parts(name: str, value: Any, scales: ArrayLike | None) -> tuple[np.ndarray, ArrayLike | None, Fraction]:
@@ -199,24 +170,3 @@ def result_recipe(fmt: Format, wanted: str | None, inputs: str) -> str | None:
         return arguments.one_of(f"to_recipe, for {fmt.name},", wanted, possible)
     nearest = (inputs, "mxfp8" if inputs.startswith("mx") else "tensor", *possible)
     return next((each for each in nearest if each in possible), None)
-
-
-def _product(
-    profile: str | Profile,
-    a: Format,
-    b: Format,
-    c: Format,
-    saturate: bool,
-    scales: tuple[np.ndarray, ...] | None,
-    block: int,
-) -> Product:
-    chosen = profile_of(profile)
-    is_nvfp4 = scales is not None and (block != SCALE_BLOCK or scales[0].dtype != SCALE_DTYPE)
-    if is_nvfp4 and chosen.name == "b200":
-        chosen = profile_of(FP4.name)
-    product = Product.of(chosen, a, b, FP32 if c == BF16 else c, arguments.truth("saturate", saturate))
-    if scales and (not product.rule.takes_scales or FP64 in (a, b)):
-        raise ValueError(f"{a.name} operands under {chosen.name} take no block scales")
-    if is_nvfp4 and not (product.rule == FP4 or (product.rule.name == "exact" and a.bits + b.bits <= 16)):
-        raise ValueError("scales in E4M3, or for blocks of 16, need narrow operands and the profile fp4, b200 or exact")
-    return product

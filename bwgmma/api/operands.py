@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from bwgmma import arguments
 from bwgmma.api.convert import convert
-from bwgmma.backends.model import Backend
-from bwgmma.model.formats import E4M3, FP32, FP64, OPERAND_FORMATS, SCALE_BLOCK, SCALE_DTYPE, TF32, Format
+from bwgmma.backends import Backend
+from bwgmma.model.formats import BF16, E4M3, FP32, FP64, OPERAND_FORMATS, SCALE_BLOCK, SCALE_DTYPE, TF32, Format
 from bwgmma.model.matrices import Matrices
-from bwgmma.model.profiles import Runs
+from bwgmma.model.profiles import FP4, Product, Profile, Runs, profile_of
 from bwgmma.model.rounding import widen
 
 
@@ -58,7 +58,7 @@ def batched(
 
 
 def operand(
-    name: str, value: ArrayLike, wanted: str | None, engine: Backend, option: str = ""
+    name: str, value: ArrayLike, wanted: str | None, backend: Backend, option: str = ""
 ) -> tuple[np.ndarray, Format]:
     """Its codes and their format."""
     option = option or f"{name}_format"
@@ -71,11 +71,11 @@ def operand(
     elif target == TF32:
         values = arguments.as_float32(values, fmt)
     elif target == FP32:
-        values = in_format(values, FP32, engine)
+        values = in_format(values, FP32, backend)
     elif target and target != fmt:
         if target.nan_code is None and not np.isfinite(values).all():
             raise ValueError(f"{name} holds Inf or NaN, which {target.name} cannot represent")
-        values = convert(values, target.name, backend=engine)
+        values = convert(values, target.name, backend=backend)
     fmt = target or fmt
     if fmt not in OPERAND_FORMATS:
         raise TypeError(f"{name} is {fmt.name}, which is not an operand format; {option} converts it to one")
@@ -114,10 +114,31 @@ def block_scales(
     ), block
 
 
-def in_format(values: np.ndarray, fmt: Format, engine: Backend) -> np.ndarray:
+def in_format(values: np.ndarray, fmt: Format, backend: Backend) -> np.ndarray:
     if values.dtype == fmt.dtype:
         return values
     if values.dtype == FP64.dtype and fmt == FP32:
         with np.errstate(over="ignore", invalid="ignore"):
             return values.astype(np.float32)
-    return convert(values, fmt.name, saturate="none", backend=engine)
+    return convert(values, fmt.name, saturate="none", backend=backend)
+
+
+def product_of(
+    profile: str | Profile,
+    a: Format,
+    b: Format,
+    c: Format,
+    saturate: bool,
+    scales: tuple[np.ndarray, ...] | None,
+    block: int,
+) -> Product:
+    chosen = profile_of(profile)
+    is_nvfp4 = scales is not None and (block != SCALE_BLOCK or scales[0].dtype != SCALE_DTYPE)
+    if is_nvfp4 and chosen.name == "b200":
+        chosen = profile_of(FP4.name)
+    product = Product.of(chosen, a, b, FP32 if c == BF16 else c, arguments.truth("saturate", saturate))
+    if scales and (not product.rule.takes_scales or FP64 in (a, b)):
+        raise ValueError(f"{a.name} operands under {chosen.name} take no block scales")
+    if is_nvfp4 and not (product.rule == FP4 or (product.rule.name == "exact" and a.bits + b.bits <= 16)):
+        raise ValueError("scales in E4M3, or for blocks of 16, need narrow operands and the profile fp4, b200 or exact")
+    return product

@@ -1,4 +1,4 @@
-"""Quantising an array in one of the recipes that checkpoints and GPUs use."""
+"""`quantize`: an array as codes with scales, in one of the recipes that checkpoints and GPUs use."""
 
 import dataclasses
 import math
@@ -12,11 +12,12 @@ from bwgmma import arguments
 from bwgmma.api import convert as conversion
 from bwgmma.api.balance import balanced
 from bwgmma.api.quantized import RECIPES, Quantized
-from bwgmma.backends.model import Backend
-from bwgmma.backends.rtl import backend_of
+from bwgmma.backends import Backend, backend_of
+from bwgmma.graph.graph import Graph
+from bwgmma.graph.jobs import Convert
 from bwgmma.model.config import TILE_K
 from bwgmma.model.convert import Conversion
-from bwgmma.model.formats import BF16, E2M1, E4M3, FP32, FP64
+from bwgmma.model.formats import BF16, E2M1, E4M3, FP32, FP64, Format
 from bwgmma.model.linear import BLOCK, Linear
 from bwgmma.model.matrices import pad
 from bwgmma.model.profiles import Runs
@@ -25,7 +26,8 @@ from bwgmma.model.rounding import widen
 from bwgmma.model.vector import SMALLEST
 from bwgmma.progress import PIECE, pieces_of, slices
 
-AT_ONCE = 1 << 16  # Elements in one job.
+LONGEST_ROW = 1 << 16  # A longer one is cut up like a whole tensor.
+NV_BLOCKS_AT_ONCE = 1 << 12
 SHARED_WIDTH = 256  # Of the rows into which elements that share one scale are cut.
 SQUARE = (BLOCK, BLOCK)
 BLOCK_AXES = {(1, BLOCK): -1, (BLOCK, 1): -2, SQUARE: None}
@@ -73,7 +75,7 @@ def quantize(
             raise ValueError("axis needs a recipe")
         return conversion.quantize(x, E4M3.name if to is None else to, random=random, **settings)
 
-    engine, (values, _) = backend_of(backend), arguments.floats("x", x)
+    backend, (values, _) = backend_of(backend), arguments.floats("x", x)
     fmt = RECIPES[recipe][0] if to is None else arguments.named_format(f"to, under {recipe},", to, RECIPES[recipe])
     if random is not None:
         raise ValueError("a recipe takes a seed, not random")
@@ -94,15 +96,15 @@ def quantize(
         return Quantized(codes, scales, 1.0, recipe, along)
 
     if recipe == "tensor":
-        codes, scale = _with_one_scale(engine, values.reshape(-1), how)
+        codes, scale = _with_one_scale(backend, values.reshape(-1), how)
         return Quantized(codes.reshape(values.shape), None, scale, recipe, None)
     rows, scale = np.moveaxis(values, along, -1), 1.0
     length = BLOCK if recipe == "block128" else Runs.run if recipe == "nvfp4" else max(rows.shape[-1], 1)
     blocks = _Blocks(rows.shape, BLOCK if is_square else 1, length)
     if recipe == "nvfp4":
-        codes, scales, scale = _nvfp4(engine, blocks.cut(rows), how)
+        codes, scales, scale = _nvfp4(backend, blocks.cut(rows), how)
     else:
-        codes, scales = _with_a_scale_each(engine, blocks.cut(rows), how)
+        codes, scales = _with_a_scale_each(backend, blocks.cut(rows), how)
     scales = blocks.in_place(scales) if rows.size or recipe != "rowwise" else np.ones((*rows.shape[:-1], 1), np.float32)
     codes, scales = (np.moveaxis(each, -1, along) for each in (blocks.joined(codes), scales))
     return Quantized(codes, scales, scale, recipe, None if is_square else along)
@@ -158,45 +160,51 @@ def _largest(values: np.ndarray) -> float:
     return max((float(each.max(where=np.isfinite(each), initial=0)) for each in sizes), default=0.0)
 
 
-def _from(how: Conversion, index: int) -> Conversion:
-    return dataclasses.replace(how, offset=how.offset + index)
-
-
-def _with_a_scale_each(engine: Backend, rows: np.ndarray, how: Conversion) -> tuple[np.ndarray, np.ndarray]:
-    codes, scales = np.empty(rows.shape, how.fmt.dtype), np.empty(len(rows), np.float32)
+def _with_a_scale_each(backend: Backend, rows: np.ndarray, how: Conversion) -> tuple[np.ndarray, np.ndarray]:
     stride = -(-rows.shape[1] // TILE_K) * TILE_K
-    for part in slices(len(rows), AT_ONCE // stride):
-        moved = _from(how, part.start * stride)
-        if stride > AT_ONCE:
-            codes[part], scales[part] = _with_one_scale(engine, rows[part.start], moved)
-        else:
-            codes[part], [scales[part]] = engine.quantize(Quantization(_for_the_tile(rows[part]), moved))
+    if len(rows) and stride <= LONGEST_ROW:
+        codes, [scales] = backend.compute(Quantization(_for_the_tile(rows), how))
+        return codes, scales
+    codes, scales = np.empty(rows.shape, how.fmt.dtype), np.empty(len(rows), np.float32)
+    for n, row in enumerate(rows):
+        codes[n], scales[n] = _with_one_scale(backend, row, dataclasses.replace(how, offset=how.offset + n * stride))
     return codes, scales
 
 
-def _with_one_scale(engine: Backend, values: np.ndarray, how: Conversion) -> tuple[np.ndarray, float]:
-    """For a flat array. If it takes several jobs, each also gets its largest element, and so finds the same scale."""
-    codes, scale = np.empty(len(values), how.fmt.dtype), 1.0
-    largest = np.array([_largest(values)] if len(values) > AT_ONCE else [], values.dtype)
-    for part in slices(len(values), AT_ONCE):
-        rows = pad(_for_the_tile(np.concatenate([values[part], largest])), SHARED_WIDTH).reshape(-1, SHARED_WIDTH)
-        found, scales = engine.quantize(Quantization(rows, _from(how, part.start), is_shared=True))
-        codes[part], scale = found.reshape(-1)[: part.stop - part.start], float(scales[0, 0])
-    return codes, scale
+def _with_one_scale(backend: Backend, values: np.ndarray, how: Conversion) -> tuple[np.ndarray, float]:
+    """For a flat array."""
+    if not len(values):
+        return np.empty(0, how.fmt.dtype), 1.0
+    rows = pad(_for_the_tile(values), SHARED_WIDTH).reshape(-1, SHARED_WIDTH)
+    codes, scales = backend.compute(Quantization(rows, how, is_shared=True))
+    return codes.reshape(-1)[: len(values)], float(scales[0, 0])
 
 
-def _nvfp4(engine: Backend, blocks: np.ndarray, how: Conversion) -> tuple[np.ndarray, np.ndarray, float]:
+def run_and_quantize(
+    graph: Graph, rows: Any, shape: tuple[int, ...], fmt: Format, recipe: str, backend: Backend
+) -> Quantized:
+    """`quantize` of a graph's result in a recipe with FP32 scales, as the last job of its chain."""
+    job = Quantization(rows, Conversion(fmt), BLOCK if recipe == "block128" else None, recipe == "tensor")
+    graph.outputs += graph.add("quantize", job)
+    codes, scales = backend.run(graph)
+    if job.is_shared:
+        return Quantized(codes.reshape(shape), None, float(scales[0, 0]), recipe, None)
+    return Quantized(codes.reshape(shape), scales.T.reshape(*shape[:-1], -1).copy(), 1.0, recipe, -1)
+
+
+def _nvfp4(backend: Backend, blocks: np.ndarray, how: Conversion) -> tuple[np.ndarray, np.ndarray, float]:
     """The tensor's scale gives the largest block the largest E4M3 scale. A block with an Inf or a NaN gets NaN."""
     scale = float(np.float32(_largest(blocks) / (E2M1.largest * E4M3.largest))) or 1.0
     codes, scales = np.empty(blocks.shape, E2M1.dtype), np.empty(len(blocks), E4M3.dtype)
-    for part in slices(len(blocks), AT_ONCE // Runs.run):
+    for part in slices(len(blocks), NV_BLOCKS_AT_ONCE):
         x = arguments.as_float32(*arguments.floats("x", blocks[part]))
         with np.errstate(invalid="ignore"):
             sizes = np.abs(x).max(axis=1)[None]
-        wanted = engine.linear(balanced(Linear(sizes, scale=1 / (E2M1.largest * scale))))
-        scales[part] = conversion.convert(wanted[0], E4M3.name, backend=engine)
+        [wanted] = backend.compute(balanced(Linear(sizes, scale=1 / (E2M1.largest * scale))))
+        scales[part] = conversion.convert(wanted[0], E4M3.name, backend=backend)
         factors = NV_RECIPROCALS[scales[part].view(np.uint8)][None]
-        scaled = engine.linear(balanced(Linear(x, a_scales=factors, scale=1 / scale)))
-        found, _ = engine.convert(scaled.reshape(-1).view(np.uint32), _from(how, part.start * x.shape[1]), None, None)
+        [scaled] = backend.compute(balanced(Linear(x, a_scales=factors, scale=1 / scale)))
+        moved = dataclasses.replace(how, offset=how.offset + part.start * x.shape[1])
+        [found] = backend.compute(Convert(scaled.reshape(-1).view(np.uint32), moved))
         codes[part] = found.view(E2M1.dtype).reshape(x.shape)
     return codes, scales, scale

@@ -1,4 +1,4 @@
-"""`gemm`'s power-of-two scale, applied so that it never costs a result that the format could hold.
+"""`gemm`'s power-of-two scale on the host, applied so that it never costs a result that the format could hold.
 
 The usual way is a GPU's: `c / scale` enters the accumulator, and the sum is scaled at the end. An element for which
 that leaves the accumulator's range is summed again, in FP32 from zero. Each element is judged by itself.
@@ -12,17 +12,29 @@ from functools import cached_property
 import numpy as np
 
 from bwgmma.api.operands import in_format
-from bwgmma.backends.model import Backend
+from bwgmma.api.ranges import exponent_range, product_range
+from bwgmma.backends import Backend
+from bwgmma.graph.jobs import Gemm
 from bwgmma.model.formats import FP32, FP64, SCALE_BIAS, SCALE_DTYPE, SCALE_NAN, Format, format_of
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Aligned, Product
-from bwgmma.model.rounding import decode, round_to_odd, widen
-from bwgmma.progress import PIECE, pieces_of
+from bwgmma.model.rounding import round_to_odd, widen
+from bwgmma.progress import blocks
+
+RESULTS_AT_ONCE = 1 << 24
+
+
+def on_host(job: Gemm, exponent: int, fmt: Format, backend: Backend, *, rescue: bool) -> np.ndarray:
+    d = np.empty(job.shape, fmt.dtype)
+    for part in blocks(d.shape, RESULTS_AT_ONCE):
+        scaled = _ScaledProduct(backend, job.operands.part(*part), job.product, exponent)
+        d[part] = scaled.plus(None if job.c is None else job.c[part], fmt, rescue=rescue)
+    return d
 
 
 @dataclass(frozen=True)
-class ScaledProduct:
-    engine: Backend
+class _ScaledProduct:
+    backend: Backend
     operands: Matrices
     product: Product
     exponent: int
@@ -30,7 +42,7 @@ class ScaledProduct:
     def plus(self, c: np.ndarray | None, fmt: Format, *, rescue: bool) -> np.ndarray:
         """`2^exponent * (a @ b) + c` in `fmt`, for c [batch, M, N]."""
         addend = None if c is None else self._scaled_into(self.product.c, c, -self.exponent)
-        total = self.engine.gemm(self.operands, addend, self.product)
+        total = self._sums(self.operands, addend)
         result = self._scaled_into(fmt, total, self.exponent)
         if not rescue:
             return result
@@ -44,10 +56,10 @@ class ScaledProduct:
 
         wide = dataclasses.replace(self, product=dataclasses.replace(self.product, c=self._wide))
         is_done = c is None and wide.product == self.product
-        sums = wide._from_zero(total if is_done else self.engine.gemm(self.operands, None, wide.product), lost)
+        sums = wide._from_zero(total if is_done else wide._sums(self.operands), lost)
         exact = sums if c is None else _sum_to_odd(sums, widen(c[lost]), fmt)
         better = overflowed[lost] | self._differs_by_underflow(exact, total[lost])
-        rounded = in_format(exact, fmt, self.engine)
+        rounded = in_format(exact, fmt, self.backend)
         rounded.view(fmt.code_dtype)[np.isnan(exact)] = fmt.nan_code or 0
         result[lost] = np.where(better, rounded, result[lost])
         return result
@@ -60,8 +72,8 @@ class ScaledProduct:
         """The scaling happens in whichever of the two formats has the wider range."""
         source = format_of(values.dtype)
         if source and fmt.tiny_exponent < source.tiny_exponent:
-            return _scaled(in_format(values, fmt, self.engine), exponent)
-        return in_format(_scaled(values, exponent), fmt, self.engine)
+            return _scaled(in_format(values, fmt, self.backend), exponent)
+        return in_format(_scaled(values, exponent), fmt, self.backend)
 
     def _is_tiny(self, total: np.ndarray) -> np.ndarray:
         """Only a scale above 1 can make what underflow took visible."""
@@ -73,7 +85,7 @@ class ScaledProduct:
         fmt, overflowed, underflowed = self.product.c, ~np.isfinite(total), self._is_tiny(total)
         if overflowed.any():
             largest_sum = self._product_range[1] + self.operands.a.shape[-1].bit_length()
-            largest_c = -math.inf if addend is None else _exponent_range(addend.view(fmt.code_dtype), fmt)[1]
+            largest_c = -math.inf if addend is None else exponent_range(addend.view(fmt.code_dtype), fmt)[1]
             overflowed &= max(largest_sum, largest_c) >= fmt.max_exponent
         if underflowed.any():
             underflowed &= self._product_range[0] < self._last_place
@@ -81,10 +93,10 @@ class ScaledProduct:
 
     @cached_property
     def _product_range(self) -> tuple[float, float]:
-        """Each finite product is a multiple of 2 to the first, and less than 2 to the second."""
-        factors = [(self.operands.a, self.product.a), (self.operands.b, self.product.b)]
-        ranges = [_exponent_range(*each) for each in (*factors, *((x, None) for x in self.operands.scales or ()))]
-        return sum(low for low, _ in ranges), sum(high for _, high in ranges)
+        return product_range(Gemm(self.operands, None, self.product))
+
+    def _sums(self, operands: Matrices, c: np.ndarray | None = None) -> np.ndarray:
+        return self.backend.compute(Gemm(operands, c, self.product))[0]
 
     @property
     def _last_place(self) -> int:
@@ -109,7 +121,7 @@ class ScaledProduct:
         if self.exponent > 0:
             overflowed, shift = np.zeros_like(overflowed), min(self.exponent + fmt.frac_bits, 11 * fmt.bias // 8)
         if (overflowed | underflowed).any() and (shifted := _shifted(self.operands, self.product, shift)):
-            again = _scaled(widen(self.engine.gemm(shifted, None, self.product)[wanted]), self.exponent - shift)
+            again = _scaled(widen(self._sums(shifted)[wanted]), self.exponent - shift)
             better = (overflowed & np.isfinite(again)) | (
                 underflowed & self._differs_by_underflow(again, total[wanted])
             )
@@ -131,19 +143,6 @@ def _sum_to_odd(x: np.ndarray, y: np.ndarray, fmt: Format) -> np.ndarray:
         nearest = x + y
         from_y = nearest - x
         return nearest if fmt == FP64 else round_to_odd(nearest, (x - (nearest - from_y)) + (y - from_y))
-
-
-def _exponent_range(codes: np.ndarray, fmt: Format | None) -> tuple[float, float]:
-    """Of the finite values but zero: the last place of the smallest, and the place above the largest.
-
-    Block scales come without a format, and have at most three bits of fraction.
-    """
-    low, high = math.inf, -math.inf
-    for piece in pieces_of(codes, PIECE):
-        values = widen(piece) if fmt is None else decode(piece, fmt)
-        if (exponents := np.frexp(values[np.isfinite(values) & (values != 0)])[1]).size:
-            low, high = min(low, int(exponents.min())), max(high, int(exponents.max()))
-    return low - 4 if fmt is None else max(low - 1 - fmt.frac_bits, fmt.tiny_exponent), high
 
 
 def _shifted(operands: Matrices, product: Product, shift: int) -> Matrices | None:

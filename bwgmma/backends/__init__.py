@@ -1,1 +1,20 @@
-"""What runs a graph."""
+"""What runs a graph: the golden model, the RTL in a simulator, or the golden model with an estimate of the cycles."""
+
+from bwgmma.arguments import one_of
+from bwgmma.backends.backend import Backend
+from bwgmma.backends.model import Model
+
+__all__ = ["BACKENDS", "SIMULATORS", "Backend", "Model", "backend_of"]
+
+SIMULATORS = ("verilator", "icarus")
+BACKENDS = (Model.name, *SIMULATORS)
+
+
+def backend_of(backend: str | Backend) -> Backend:
+    if isinstance(backend, Backend):
+        return backend
+    if one_of("backend", backend, BACKENDS) == Model.name:
+        return Model()
+    from bwgmma.backends.rtl import Simulator  # Only this one needs the testbenches' tools.
+
+    return Simulator(backend)

@@ -1,26 +1,29 @@
-"""What computes a result. Arguments arrive here checked, and never empty."""
+"""The golden model as a backend. It works in pieces, which bounds its memory and lets it use several cores."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bwgmma.arguments import integer, truth
-from bwgmma.model import attention, dot, linear, quantization, softmax
+from bwgmma.arguments import integer
+from bwgmma.backends.backend import ArraySession, Backend, Session, convert_in_pieces
+from bwgmma.graph.graph import Graph
+from bwgmma.graph.jobs import AnyJob, Convert, Gemm, Softmax
+from bwgmma.model import attention, dot, linear, quantization, softmax, vector
 from bwgmma.model.attention import Attention
-from bwgmma.model.config import TILE_M
-from bwgmma.model.convert import Conversion, convert_codes
-from bwgmma.model.formats import SCALE_BLOCK, Format
+from bwgmma.model.config import TILE_K, TILE_M
+from bwgmma.model.convert import convert_codes
+from bwgmma.model.formats import BF16, SCALE_BLOCK
 from bwgmma.model.linear import Linear
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Product
 from bwgmma.model.quantization import Quantization
+from bwgmma.model.vector_constants import Reduction
 from bwgmma.progress import PIECE, Progress, slices
 
 OPERAND_PIECE = 1 << 19
@@ -28,64 +31,6 @@ ATTENTION_PIECE = 1 << 21  # Scores, or elements of K and V.
 COLUMNS = 256
 RESULTS_AT_ONCE = 1 << 22
 WORTH_THREADS = 1 << 24  # MACs.
-Converted = tuple[np.ndarray, np.ndarray | None]
-
-
-class Codes(Protocol):
-    """A flat array, or something that makes each piece of one when it is asked for."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, part: slice, /) -> np.ndarray: ...
-
-
-class Backend(ABC):
-    """Pass one as `backend` in place of its name to set its options or read its counters."""
-
-    name: str
-
-    def __init__(self, *, progress: bool = True) -> None:
-        self._shows_progress = truth("progress", progress)
-
-    def _progress(self, operation: str) -> Progress:
-        return Progress(f"{operation} on {self.name}", shown=self._shows_progress)
-
-    @abstractmethod
-    def convert(self, codes: Codes, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
-        """As `model.convert.convert_codes`."""
-
-    @abstractmethod
-    def softmax(self, scores: np.ndarray, fmt: Format, scale: float, out_exponent: int) -> np.ndarray:
-        """The codes for float32 [rows, length]."""
-
-    @abstractmethod
-    def dot(self, operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
-        """A batch of products with one result each."""
-
-    @abstractmethod
-    def gemm(self, operands: Matrices, c: np.ndarray | None, product: Product) -> np.ndarray:
-        """c is [batch, M, N], or None for +0."""
-
-    @abstractmethod
-    def attention(self, job: Attention) -> np.ndarray: ...
-
-    def linear(self, job: Linear) -> np.ndarray:
-        raise ValueError(f"the backend {self.name} applies no FP32 scales, bias or activation")
-
-    def quantize(self, job: Quantization) -> tuple[np.ndarray, np.ndarray]:
-        """As `model.quantization.quantize`."""
-        raise ValueError(f"the backend {self.name} finds no FP32 scales")
-
-
-def convert_in_pieces(
-    convert: Callable[..., Converted], pieces: Iterable[slice], codes: Codes, how: Conversion, *each: np.ndarray | None
-) -> Converted:
-    result, scales = np.empty(len(codes), how.fmt.code_dtype), np.empty(len(codes) // SCALE_BLOCK, np.uint8)
-    for part in pieces:
-        moved = dataclasses.replace(how, offset=how.offset + part.start)
-        result[part], found = convert(codes[part], moved, *(None if x is None else x[part] for x in each))
-        if found is not None:
-            scales[part.start // SCALE_BLOCK : part.stop // SCALE_BLOCK] = found
-    return result, scales if how.blocks else None
 
 
 class Model(Backend):
@@ -98,23 +43,29 @@ class Model(Backend):
         available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self._threads = integer("threads", threads, 1, 2**16) if threads else available or 1
 
-    def convert(self, codes: Codes, how: Conversion, random: np.ndarray | None, scales: np.ndarray | None) -> Converted:
-        with self._progress("convert") as progress:
-            return convert_in_pieces(convert_codes, progress.pieces(len(codes), PIECE), codes, how, random, scales)
+    def load(self, *graphs: Graph) -> contextlib.AbstractContextManager[Session]:
+        return contextlib.nullcontext(ArraySession(graphs, self._evaluate))
 
-    def softmax(self, scores: np.ndarray, fmt: Format, scale: float, out_exponent: int) -> np.ndarray:
-        codes = np.empty(scores.shape, fmt.code_dtype)
-        with self._progress("softmax") as progress:
-            for rows in progress.pieces(len(scores), PIECE // scores.shape[1]):
-                codes[rows] = softmax.softmax(scores[rows], fmt, scale, out_exponent)
-        return codes
+    def _evaluate(self, job: AnyJob, results: list[np.ndarray], progress: Progress) -> None:
+        match job:
+            case Gemm():
+                self._gemm(job, results[0], progress)
+            case Linear():
+                self._linear(job, results, progress)
+            case Quantization():
+                _quantize(job, results, progress)
+            case Attention():
+                self._attention(job, results[0], progress)
+            case Softmax():
+                for rows in progress.pieces(len(job.scores), PIECE // job.scores.shape[1]):
+                    codes = softmax.softmax(job.scores[rows], job.fmt, job.scale, job.out_exponent)
+                    results[0][rows] = codes.view(job.fmt.dtype)
+            case Convert():
+                convert_in_pieces(convert_codes, job, progress.pieces(len(job.codes), PIECE), results)
 
-    def dot(self, operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
-        return self.gemm(operands, c, product)
-
-    def gemm(self, operands: Matrices, c: np.ndarray | None, product: Product) -> np.ndarray:
-        (batch, m, k), n = operands.a.shape, operands.b.shape[2]
-        d = np.zeros((batch, m, n), product.c.dtype) if c is None else c.copy()
+    def _gemm(self, job: Gemm, d: np.ndarray, progress: Progress) -> None:
+        operands, product = job.operands, job.product
+        (batch, m, n), k = d.shape, operands.a.shape[2]
         width = min(n, COLUMNS)
         height = min(m, PIECE // width)
         count = min(batch, max(PIECE // (height * width), 1))
@@ -124,51 +75,68 @@ class Model(Backend):
         depth = int(max(OPERAND_PIECE // per_product // whole, 1) * whole)
 
         def compute(part: tuple[slice, slice, slice]) -> None:
-            some = operands.part(*part)
+            some, sums = operands.part(*part), np.zeros_like(d[part]) if job.c is None else job.c[part].copy()
             for start in range(0, k, depth):
-                d[part] = dot.gemm(some.span(start, start + depth), np.ascontiguousarray(d[part]), product)
+                sums = dot.gemm(some.span(start, start + depth), np.ascontiguousarray(sums), product)
+            d[part] = sums
 
         parts = list(itertools.product(slices(batch, count), slices(m, height), slices(n, width)))
-        self._for_each("gemm", compute, parts, d.size * k)
-        return d
+        self._for_each(compute, parts, d.size * k, progress)
 
-    def attention(self, job: Attention) -> np.ndarray:
+    def _attention(self, job: Attention, out: np.ndarray, progress: Progress) -> None:
         heads, queries, _ = job.q.shape
-        out = np.empty((heads, queries, job.v.shape[2]), np.float32)
         block = min(job.block, job.k.shape[1])
         height = max(min(256, ATTENTION_PIECE // block), TILE_M) // TILE_M * TILE_M
         together = min(height // queries, ATTENTION_PIECE // (block * (job.q.shape[2] + out.shape[2])))
 
         def compute(part: tuple[slice, slice]) -> None:
-            out[part] = attention.attention(job.part(*part))
+            values = attention.attention(job.part(*part))
+            out[part] = vector.narrowed(values) if out.dtype == BF16.dtype else values
 
         parts = list(itertools.product(slices(heads, together), slices(queries, height)))
-        self._for_each("attention", compute, parts, out.size * job.k.shape[1])
-        return out
+        self._for_each(compute, parts, out.size * job.k.shape[1], progress)
 
-    def linear(self, job: Linear) -> np.ndarray:
-        y = np.empty(job.shape, job.result.dtype)
-        width = job.sums_shape[1]
-        for rows in slices(len(y), RESULTS_AT_ONCE // width):
-            some, results = job.rows(rows), y[rows]
+    def _linear(self, job: Linear, results: list[np.ndarray], progress: Progress) -> None:
+        def sums(operands: Matrices, c: None, product: Product) -> np.ndarray:
+            gemm = Gemm(operands, c, product)
+            self._gemm(gemm, d := np.empty(gemm.shape, np.float32), progress)
+            return d
+
+        height, width = job.sums_shape
+        for rows in progress.pieces(height, RESULTS_AT_ONCE // width):
+            some = job.rows(rows)
+            if some.c is not None and some.c.shape[1] < width:
+                some = dataclasses.replace(some, c=some.c[:, np.arange(width) % some.c.shape[1]])
             if isinstance(some.source, Matrices) and not some.is_blocked:
-                some = dataclasses.replace(some, source=self.gemm(some.source, None, some.product)[0])
+                some = dataclasses.replace(some, source=sums(some.source, None, some.product)[0])
             # Products want many rows at once, and what follows them wants to stay in the cache.
-            for few in slices(len(results), len(results) if some.is_blocked else 2 * PIECE // width):
-                results[few] = linear.linear(some.rows(few), self.gemm)
-        return y
+            for few in slices(rows.stop - rows.start, height if some.is_blocked else 2 * PIECE // width):
+                y = linear.linear(some.rows(few), sums)
+                for result, columns in zip(results, np.hsplit(y, [results[0].shape[1]]), strict=False):
+                    result[rows][few] = columns
 
-    def quantize(self, job: Quantization) -> tuple[np.ndarray, np.ndarray]:
-        return quantization.quantize(job)
-
-    def _for_each(self, operation: str, compute: Callable[..., None], parts: list, macs: int) -> None:
+    def _for_each(self, compute: Callable[..., None], parts: list, macs: int, progress: Progress) -> None:
         if len(parts) == 1 and macs < WORTH_THREADS:
             return compute(parts[0])
         pool = ThreadPoolExecutor(self._threads)
-        # The matrices are too small for a BLAS' own threads to help.
-        with self._progress(operation) as progress, threadpool_limits(1, "blas"):
+        with threadpool_limits(1, "blas"):  # The matrices are too small for a BLAS' own threads to help.
             try:
                 for done, _ in enumerate((pool.map if self._threads > 1 else map)(compute, parts), 1):
                     progress.report(done / len(parts))
             finally:
                 pool.shutdown(cancel_futures=True)
+
+
+def _quantize(job: Quantization, results: list[np.ndarray], progress: Progress) -> None:
+    """Where all rows share a scale, each piece also gets the row that decides it."""
+    (codes, scales), (height, width), deciding = results, job.x.shape, job.x[:0]
+    rows_at_once = height if job.is_shared and job.norm else 2 * PIECE // width
+    if job.is_shared and height > rows_at_once:
+        sizes = [vector.reduced(Reduction.MAGNITUDE, job.x[rows]) for rows in slices(height, rows_at_once)]
+        deciding = job.x[np.concatenate(sizes).argmax(), None]
+    for rows in progress.pieces(height, rows_at_once):
+        how = dataclasses.replace(job.how, offset=job.how.offset + rows.start * -(-width // TILE_K) * TILE_K)
+        x = np.concatenate([job.x[rows], deciding]) if len(deciding) else job.x[rows]
+        found_codes, found_scales = quantization.quantize(dataclasses.replace(job, x=x, how=how))
+        count = rows.stop - rows.start
+        codes[rows], scales[:, rows] = found_codes[:count], found_scales[:, :count]

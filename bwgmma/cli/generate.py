@@ -7,8 +7,9 @@ from collections import Counter
 from typing import Any
 
 from bwgmma import arguments
+from bwgmma.backends import BACKENDS
 from bwgmma.backends.model import Model
-from bwgmma.backends.rtl import BACKENDS, Simulator
+from bwgmma.backends.rtl import Simulator
 from bwgmma.cli import common
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of
@@ -110,10 +111,9 @@ def _costs(passes: list[Pass], backend: Simulator) -> dict[str, Any]:
         facts["decoding_bytes_per_cycle"] = sum(each.bytes_read for each in passes[1:]) / decoding
         counts = {name: sum(each.counters[name] for each in timings[1:]) for name in timings[0].counters}
         facts["decoding_counters_per_token"] = common.ForPrograms({x: n // len(timings[1:]) for x, n in counts.items()})
-    if all(timing.jobs for timing in timings):
-        facts["cycles_by_step"] = by_step = Counter[str]()
-        for job in (job for timing in timings for job in timing.jobs):
-            by_step[job.task.step.name] += job.cycles
+    facts["cycles_by_step"] = by_step = Counter[str]()
+    for job in (job for timing in timings for job in timing.jobs):
+        by_step[job.operation.name] += job.cycles
     return facts
 
 

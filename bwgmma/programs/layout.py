@@ -1,17 +1,50 @@
-"""A job with its data in global memory."""
+"""An image: what global memory holds before the tile starts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bwgmma.model.matrices import pad
-from bwgmma.model.tile.isa import FRAGMENT
+from bwgmma.graph.buffers import Buffer, View
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.constants import FRAGMENT, SMEM_BASE
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
 from bwgmma.model.tile.requests import Request, issue
-from bwgmma.programs.compiler import program_of
-from bwgmma.programs.job import Job
+from bwgmma.model.timing.memories import Timing
+from bwgmma.programs.compiler import Program, program_of
+from bwgmma.programs.job import Job, round_up
+
+PADDING = 0xFF  # NaNs between the rows of a constant, which the tile must not read.
+
+
+class Target(NamedTuple):
+    """What the jobs will run on."""
+
+    tile: TileConfig
+    memory: Timing
+
+
+class Matrix(NamedTuple):
+    """Where a batch of row-major matrices lies. Each row starts on a fragment."""
+
+    address: int
+    shape: tuple[int, ...]  # The batch, the rows, and the bytes of a row.
+    stride: int
+    batch_stride: int
+
+    def within(self, memory: GlobalMemory) -> np.ndarray:
+        return np.ndarray(self.shape, np.uint8, memory.bytes, self.address, (self.batch_stride, self.stride, 1))
+
+    def read(self, memory: GlobalMemory) -> np.ndarray:
+        return self.within(memory).copy()
+
+    def fields(self, name: str) -> dict[str, int]:
+        """As a record has them."""
+        return {name: self.address, f"{name}_stride": self.stride}
+
+
+ABSENT = Matrix(0, (0, 0, 0), 0, 0)
 
 
 def fp32_bits(value: float) -> int:
@@ -19,83 +52,72 @@ def fp32_bits(value: float) -> int:
     return int(np.float32(value).view(np.uint32))
 
 
-class Matrix(NamedTuple):
-    """A batch of row-major matrices, each row of which starts on a fragment."""
-
-    address: int
-    shape: tuple[int, ...]  # Batch, rows, and bytes from one row to the next.
-
-    @property
-    def stride(self) -> int:
-        return self.shape[2]
-
-    @property
-    def batch_stride(self) -> int:
-        return self.shape[1] * self.shape[2]
-
-    def read(self, memory: GlobalMemory) -> np.ndarray:
-        return memory.read(self.address, int(np.prod(self.shape))).reshape(self.shape)
+def pitch_of(buffer: Buffer) -> int:
+    return round_up(buffer.row_bytes, FRAGMENT)
 
 
 @dataclass
 class Image:
-    """What global memory holds before a job starts."""
+    """Nothing is copied or packed before `load`, so an image that is only timed takes no memory."""
 
-    contents: dict[int, np.ndarray] = field(default_factory=dict)
     end: int = PAGE
-    programs: dict[type[Job], int] = field(default_factory=dict)
+    buffers: dict[Buffer, int] = field(default_factory=dict)  # Their addresses, from the memory plan.
+    _contents: list[tuple[Matrix, Callable[[], np.ndarray]]] = field(default_factory=list)
+    _placed: dict[Hashable, Matrix] = field(default_factory=dict)
 
     def reserve(self, shape: tuple[int, ...]) -> Matrix:
         """Room for bytes [batch, rows, bytes]."""
-        matrix = Matrix(self.end, (*shape[:2], -(-shape[2] // FRAGMENT) * FRAGMENT))
-        self.end += -(-int(np.prod(matrix.shape)) // PAGE) * PAGE
+        stride = round_up(shape[2], FRAGMENT)
+        matrix = Matrix(round_up(self.end, PAGE), shape, stride, shape[1] * stride)
+        self.end = matrix.address + shape[0] * matrix.batch_stride
         return matrix
 
-    def place(self, data: np.ndarray) -> Matrix:
-        matrix = self.reserve(data.shape)
-        self.contents[matrix.address] = pad(data, FRAGMENT, fill=0xFF)  # NaNs, which the tile must not read.
-        return matrix
+    def place(self, array: np.ndarray | View | None) -> Matrix:
+        """Where a row, a matrix or a batch of them lies. A constant is placed once, however often it is asked for."""
+        if array is None:
+            return ABSENT
+        shape = (1, 1, *array.shape[:-1], array.shape[-1] * array.dtype.itemsize)[-3:]
+        if not isinstance(array, View):
+            return self.place_packed(array, shape, np.asarray)
+        offset, strides = array.in_bytes(pitch_of(array.buffer))
+        batch_stride, stride = (0, 0, *strides)[-3:-1]
+        return Matrix(self.buffers[array.buffer] + offset, shape, stride, batch_stride)
 
-    def place_numbers(self, values: np.ndarray) -> Matrix:
-        """One row of any dtype, or one matrix."""
-        return self.place(np.ascontiguousarray(values).reshape(1, -1, values.shape[-1]).view(np.uint8))
+    def place_packed(
+        self, array: np.ndarray, shape: tuple[int, ...], pack: Callable[..., np.ndarray], *how: Any
+    ) -> Matrix:
+        """The same for a constant that lies as `pack(array, *how)`, which has bytes [batch, rows, bytes]."""
+        key = array.ctypes.data, array.shape, array.strides, array.dtype, pack, how
+        if key not in self._placed:
+            self._placed[key] = self.reserve(shape)
+            self._contents.append((self._placed[key], lambda: pack(array, *how)))
+        return self._placed[key]
+
+    def place_words(self, address: int, words: list[int]) -> None:
+        size = 4 * len(words)
+        self._contents.append((Matrix(address, (1, 1, size), size, size), lambda: np.array(words, "<u4")))
+
+    def place_program(self, program: Program) -> int:
+        if program.words not in self._placed:
+            self._placed[program.words] = self.place(np.array(program.words, "<u4"))
+        return self._placed[program.words].address
 
     def place_job(self, job: Job) -> Request:
-        """Its record and its program. Returns the instruction that starts it."""
+        """A job by itself, with its record and its program. Returns the instruction that starts it."""
         program = program_of(type(job))
-        at = self.place_numbers(np.array(program.record(job), "<u4")).address
-        return issue("run_job", at, self.place_program(type(job)), program.sizes)
-
-    def place_program(self, kind: type[Job]) -> int:
-        if kind not in self.programs:
-            self.programs[kind] = self.place_numbers(np.array(program_of(kind).words, "<u4")).address
-        return self.programs[kind]
-
-    def place_chain(self, jobs: Sequence[Job]) -> Request:
-        """Each goes on to the next by itself."""
-        start = self.place_job(jobs[-1])
-        for job in reversed(jobs[:-1]):
-            start = self.place_job(replace(job, next_record=start.rs1, next_program=start.rs2_0, next_sizes=start.rd))
-        return start
+        record = self.place(np.array(program.record(job), "<u4"))
+        return issue("run_job", record.address, self.place_program(program), program.sizes)
 
     def load(self) -> GlobalMemory:
-        memory = GlobalMemory([range(PAGE, self.end)])
-        for address, data in self.contents.items():
-            memory.write(address, data)
+        if self.end > SMEM_BASE:
+            raise ValueError(f"this run needs {self.end:,} bytes, past the {SMEM_BASE:,} that the tile reaches")
+        self.write(memory := GlobalMemory([range(PAGE, round_up(self.end, PAGE))]))
         return memory
 
-
-class Program(NamedTuple):
-    start: Request
-    image: Image
-    result: Matrix
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    @property
-    def requests(self) -> list[Request]:
-        """With a wait, which answers when the job has ended."""
-        return [self.start, issue("tcgen05_cp_wait")]
-
-    def read_result(self, memory: GlobalMemory) -> np.ndarray:
-        return self.result.read(memory).view(self.dtype)[:, :, : self.shape[2]]
+    def write(self, memory: GlobalMemory) -> None:
+        for matrix, make in self._contents:
+            whole_rows = matrix._replace(shape=(*matrix.shape[:2], matrix.stride)).within(memory)
+            whole_rows[..., matrix.shape[2] :] = PADDING
+            values = make()
+            rows = matrix.within(memory).view(values.dtype)
+            rows[...] = values.reshape(rows.shape)

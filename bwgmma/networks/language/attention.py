@@ -20,11 +20,17 @@ MARGIN = 1.125  # Rounding to E4M3 can raise an input by a sixteenth, and the re
 
 class AttentionWeights(NamedTuple):
     norm: Norm
-    products: dict[str, tuple[Weights, dict[str, Any]]]  # Those that make Q, K and V, with their fields of `Project`.
+    products: dict[str, tuple[Weights, dict[str, Any]]]  # Those that make Q, K and V, each with its options.
     output: Weights
     key_size: int  # With its padding, like the next.
     value_size: int
     score_unit: float  # What a product of Q's and K's codes counts in.
+
+
+def element_orders(shape: Architecture) -> tuple[np.ndarray, np.ndarray]:
+    """Where a head's elements lie in K and in V, so that every head starts on a fragment and RoPE finds its pairs."""
+    elements = np.arange(shape.head_size)
+    return padded(elements, FRAGMENT) if shape.frequencies is None else paired(elements), padded(elements, FRAGMENT)
 
 
 class AttentionBuilder:
@@ -33,10 +39,7 @@ class AttentionBuilder:
     def __init__(self, shape: Architecture, recipe: str, positions: int) -> None:
         self._shape, self._recipe, self._positions = shape, recipe, positions
         self._tables: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
-        # Where each element of a head lies, so that every head starts on a fragment and RoPE finds its pairs.
-        elements = np.arange(shape.head_size)
-        self._value_order = padded(elements, FRAGMENT)
-        self._key_order = self._value_order if shape.frequencies is None else paired(elements)
+        self._key_order, self._value_order = element_orders(shape)
 
     def weights(self, norm: Norm, q: Layer, k: Layer, v: Layer, output: Layer) -> AttentionWeights:
         """Raises OverflowError if a scale leaves FP32's range."""
@@ -112,7 +115,7 @@ class AttentionBuilder:
         return 1 if self._shape.frequencies is None else math.sqrt(2)
 
     def _rotary(self, pairs: np.ndarray, *rotated: int) -> list[dict[str, Any]]:
-        """The fields of `Project` that turn so many columns by Q's table, and so many by K's."""
+        """The fields of `Linear` that turn so many columns by Q's table, and so many by K's."""
         if (frequencies := self._shape.frequencies) is None:
             return [{}, {}]
         if (key := tuple(pairs.tolist())) not in self._tables:

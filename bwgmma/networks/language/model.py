@@ -1,6 +1,5 @@
 """What users call."""
 
-import contextlib
 import os
 import warnings
 from collections.abc import Collection
@@ -10,20 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bwgmma import arguments
-from bwgmma.backends.model import Backend
-from bwgmma.backends.rtl import Simulator, backend_of
+from bwgmma.backends import Backend, backend_of
+from bwgmma.backends.backend import RunTime
 from bwgmma.checkpoints.libraries import stated_block_sizes
+from bwgmma.graph.graph import Graph
 from bwgmma.model.formats import E4M3, FP32
 from bwgmma.model.profiles import Product, Profile
 from bwgmma.networks.language.architecture import architecture_of
-from bwgmma.networks.language.calls import Calls
 from bwgmma.networks.language.checkpoint import Checkpoint
 from bwgmma.networks.language.decoding import Settings
+from bwgmma.networks.language.forward import Sequence, graphs_to_generate
 from bwgmma.networks.language.network import Builder
-from bwgmma.networks.language.on_tile import OnTile
 from bwgmma.networks.language.source import CONFIG, Source
-from bwgmma.networks.language.steps import Task
-from bwgmma.networks.language.timeline import Timing
 from bwgmma.networks.language.weights import RECIPES
 from bwgmma.progress import Progress
 
@@ -33,9 +30,10 @@ MAX_TOKENS = 1 << 16
 class Pass(NamedTuple):
     """One forward pass."""
 
-    tasks: list[Task]
+    graph: Graph
+    position: int  # Of its first token.
     logits: np.ndarray
-    timing: Timing | None  # On the RTL.
+    timing: RunTime | None  # Unless it ran on the golden model.
     scores: np.ndarray  # For the next token: the last logits, in `generate` after the checkpoint's settings.
 
     @property
@@ -46,11 +44,11 @@ class Pass(NamedTuple):
 
     @property
     def macs(self) -> int:
-        return sum(step.macs(tokens) for step, tokens, _ in self.tasks)
+        return sum(operation.at(self.position).macs for operation in self.graph.operations)
 
     @property
     def bytes_read(self) -> int:
-        return sum(step.bytes_read(tokens) for step, tokens, _ in self.tasks)
+        return sum(operation.at(self.position).bytes_read for operation in self.graph.operations)
 
 
 class LanguageModel:
@@ -68,9 +66,9 @@ class LanguageModel:
         self.positions = min(self.architecture.positions, MAX_TOKENS)
         self._settings = Settings(source, self.architecture.vocabulary)
         tensors = Checkpoint(source, stated_block_sizes(config.get("quantization_config")))
-        builder = Builder(self.architecture, tensors, recipe, self.positions)
+        builder = Builder(self.architecture, tensors, recipe, product, self.positions)
         with Progress("quantising the weights", shown=arguments.truth("progress", progress)) as bar:
-            self.network = builder.network(product, bar)
+            self.network = builder.network(bar)
         self.notes = builder.notes
 
     @property
@@ -98,12 +96,12 @@ class LanguageModel:
 
     def forward(self, token_ids: ArrayLike, backend: str | Backend = "model") -> Pass:
         """`logits`, with what they cost."""
-        ids, engine = self._checked(token_ids, 1), backend_of(backend)
+        ids, backend = self._checked(token_ids, 1), backend_of(backend)
         arguments.check_size("the array of logits", (len(ids), self.architecture.vocabulary))
-        tasks = self.network.tasks(range(len(ids)), len(ids))
-        with self._interpreter(engine, tasks, ids, len(ids)) as interpreter, engine._progress("logits") as progress:
-            logits, timing = interpreter.run(tasks, self.network.embedding[ids], progress)
-        return Pass(tasks, logits, timing, logits[-1])
+        graph = Sequence(self.network, len(ids)).graph(len(ids), len(ids))
+        with backend.load(graph) as session, backend.progress("logits") as progress:
+            [logits], timing = session.run(graph, progress, [self.network.embedding[ids]])
+        return Pass(graph, 0, logits, timing, logits[-1])
 
     def passes(
         self,
@@ -115,34 +113,23 @@ class LanguageModel:
     ) -> list[Pass]:
         """`generate`'s: one for the prompt, and one for each new token but the last. Each has one row of logits."""
         count = arguments.integer("new_tokens", new_tokens, 0, MAX_TOKENS)
-        ids, engine, rules = self._checked(token_ids, count), backend_of(backend), self._settings.rules()
+        ids, backend, rules = self._checked(token_ids, count), backend_of(backend), self._settings.rules()
         stop = self.end_tokens if stop is None else stop
         ends = {arguments.integer("a token in stop", each, -1, 2**31) for each in stop}
         prompt, new, done = ids.tolist(), list[int](), list[Pass]()
         if not count:
             return done
-        tasks = self.network.tasks(range(len(prompt)), 1)
-        with (
-            self._interpreter(engine, tasks, ids, len(prompt) + count - 1) as interpreter,
-            engine._progress("generate") as progress,
-        ):
-            for _ in progress.pieces(count, 1):
-                logits, timing = interpreter.run(tasks, self.network.embedding[new[-1:] or prompt], progress)
-                scores = rules.scores(logits[-1], prompt, new, is_last=len(new) == count - 1)
-                done.append(Pass(tasks, logits, timing, scores))
+        graphs = graphs_to_generate(self.network, len(prompt), count)
+        with backend.load(*graphs) as session, backend.progress("generate") as progress:
+            for number in progress.shares([1] * count):
+                graph, position = (graphs[1], len(prompt) + number - 1) if number else (graphs[0], 0)
+                [logits], timing = session.run(graph, progress, [self.network.embedding[new[-1:] or prompt]], position)
+                scores = rules.scores(logits[-1], prompt, new, is_last=number == count - 1)
+                done.append(Pass(graph, position, logits, timing, scores))
                 new.append(done[-1].token)
                 if new[-1] in ends:
                     break
-                length = len(prompt) + len(new)
-                tasks = self.network.tasks(range(length - 1, length), 1)
         return done
-
-    def _interpreter(
-        self, engine: Backend, first: list[Task], ids: np.ndarray, capacity: int
-    ) -> contextlib.AbstractContextManager[Calls | OnTile]:
-        if isinstance(engine, Simulator):
-            return OnTile.opened(engine, self.network.product, first, self.network.embedding[ids], capacity)
-        return contextlib.nullcontext(Calls(engine, self.network.product, capacity))
 
     def _checked(self, token_ids: ArrayLike, new_tokens: int) -> np.ndarray:
         ids, vocabulary = arguments.array("token_ids", token_ids), self.architecture.vocabulary

@@ -1,4 +1,4 @@
-"""From a checkpoint to steps: the one description of both families."""
+"""From a checkpoint to a network: the one description of both families."""
 
 import contextlib
 import dataclasses
@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bwgmma.api.attention import softmax_scale
+from bwgmma.api.softmax import softmax_scale
 from bwgmma.model.formats import BF16, E4M3, FP32
-from bwgmma.model.linear import BLOCK, PAIR, Pairing
+from bwgmma.model.linear import BLOCK, PAIR, Linear, Pairing
 from bwgmma.model.profiles import Product
 from bwgmma.model.quantization import Norm
 from bwgmma.model.vector_constants import ACTIVATIONS
@@ -17,8 +17,8 @@ from bwgmma.networks.language import outliers
 from bwgmma.networks.language.architecture import Architecture
 from bwgmma.networks.language.attention import AttentionBuilder
 from bwgmma.networks.language.checkpoint import Checkpoint
+from bwgmma.networks.language.forward import NO_SUMS, Block, Heads, Network, Projection, Stage
 from bwgmma.networks.language.places import paired
-from bwgmma.networks.language.steps import EMBEDDED, LOGITS, AddPositions, Attend, Network, Project, Quantize, Step
 from bwgmma.networks.language.weights import Layer, Weights
 from bwgmma.progress import Progress
 
@@ -46,65 +46,50 @@ LLAMA = Names(
 class Builder:
     """`notes` gathers what the user should know about the result."""
 
-    def __init__(self, shape: Architecture, tensors: Checkpoint, recipe: str, positions: int) -> None:
+    def __init__(self, shape: Architecture, tensors: Checkpoint, recipe: str, product: Product, positions: int) -> None:
+        self._product = product
         self._shape, self._tensors, self._recipe, self._positions = shape, tensors, recipe, positions
         self._is_gpt2 = shape.family == "gpt2"
         self._names = GPT2 if self._is_gpt2 else LLAMA
         self._attention_builder = AttentionBuilder(shape, recipe, positions)
         self.notes: list[str] = []
 
-    def network(self, product: Product, progress: Progress) -> Network:
+    def network(self, progress: Progress) -> Network:
         shape, tensors, names = self._shape, self._tensors, self._names
         # A tied pair is saved under either name, or under both.
         tables = [name for name in (names.embedding, "lm_head") if tensors.has_weight(name)]
         table, head = (tables[0], tables[-1]) if shape.is_tied and tables else (names.embedding, "lm_head")
         embedding = tensors.floats(f"{table}.weight", shape.vocabulary, shape.width)
-        body: list[Step] = []
+        positions = None
         if self._is_gpt2:
-            rows = tensors.floats("wpe.weight", shape.positions, shape.width)[: self._positions]
-            body.append(AddPositions(name="positions", layer=None, source=EMBEDDED, target="stream", table=rows))
+            positions = tensors.floats("wpe.weight", shape.positions, shape.width)[: self._positions]
         else:
             embedding = embedding.astype(BF16.dtype)
             if not np.isfinite(embedding).all():
                 raise ValueError(f"the tensor {table}.weight holds values beyond the range of BF16")
-        for layer in range(shape.layers):
+        blocks: list[Block] = []
+        for layer in progress.shares([1] * shape.layers):
             with _within_fp32(f"{names.layer}.{layer}"):
-                body += self._attention(layer, body[-1].target if body else EMBEDDED) + self._mlp(layer)
-            progress.report(layer / shape.layers)
+                blocks.append(Block(*self._attention(layer), *self._mlp(layer)))
         with _within_fp32(head):
-            final_norm, projections = self._head(head)
+            last = self._head(head)
         self.notes += tensors.finish()
-        return Network(embedding, tuple(body), final_norm, projections, product)
+        return Network(embedding, positions, tuple(blocks), last, self._product)
 
-    def _attention(self, layer: int, source: str) -> list[Step]:
+    def _attention(self, layer: int) -> tuple[Stage, Heads, Stage]:
         shape, at = self._shape, f"{self._names.layer}.{layer}."
         norm, (q, k, v) = self._norm(at + self._names.norms[0]), self._qkv(at)
         output = self._layer(at + self._names.output, shape.width, shape.heads * shape.head_size, shape.output_bias)
         weights = self._attention_builder.weights(norm, q, k, v, output)
         if not 2.0**FP32.min_exponent <= (scale := shape.score_scales[layer] * weights.score_unit) <= FP32.largest:
             raise OverflowError
-        queries = f"queries of {weights.key_size}"  # Layers share a buffer only if it has the same size for them.
-        normed = self._quantize("qkv", layer, source, weights.norm, *(each for each, _ in weights.products.values()))
-        products = [
-            _project(name, normed, queries, each, result=E4M3, **fields)
-            for name, (each, fields) in weights.products.items()
-        ]
-        attend = Attend(
-            name="attention",
-            layer=layer,
-            source=queries,
-            target="attended",
-            heads=shape.heads,
-            key_heads=shape.key_heads,
-            head_size=shape.head_size,
-            key_size=weights.key_size,
-            value_size=weights.value_size,
-            scale=softmax_scale(scale),
-            window=shape.windows[layer],
+        sizes = shape.heads, shape.key_heads, shape.head_size, weights.key_size, weights.value_size
+        products = {name: (each, options | {"result": E4M3}) for name, (each, options) in weights.products.items()}
+        return (
+            self._stage("qkv", weights.norm, products),
+            Heads(*sizes, softmax_scale(scale), shape.windows[layer]),
+            self._stage("output", None, {"output": (weights.output, {"parameters": output.values.size})}),
         )
-        attended = self._quantize("output", layer, attend.target, None, weights.output)
-        joined = _project("output", attended, "midstream", weights.output, output.values.size, residual=source)
-        return [normed, *products, attend, attended, joined]
 
     def _qkv(self, at: str) -> list[Layer]:
         shape, width = self._shape, self._shape.width
@@ -116,7 +101,7 @@ class Builder:
             for letter, heads in zip("qkv", (shape.heads, shape.key_heads, shape.key_heads), strict=True)
         ]
 
-    def _mlp(self, layer: int) -> list[Step]:
+    def _mlp(self, layer: int) -> tuple[Stage, Stage]:
         shape, names, at = self._shape, self._names, f"{self._names.layer}.{layer}."
         ups = [self._layer(at + name, shape.inner_width, shape.width, shape.mlp_bias) for name in names.up]
         down = self._layer(at + names.down, shape.width, shape.inner_width, shape.mlp_bias)
@@ -125,21 +110,16 @@ class Builder:
             ups[-1], down = outliers.even_inner(ups[-1], down, norm)
         norm, ups = outliers.even_norm(norm, ups)
         up_weights = Weights.stacked([each.quantized(self._recipe) for each in ups])
-        down_weights = down.quantized(self._recipe)
-        fields: dict[str, Any] = {"parameters": up_weights.codes.size, "activation": shape.activation}
+        options: dict[str, Any] = {"parameters": up_weights.codes.size, "activation": shape.activation}
         if is_gated:
             up_weights = up_weights.outputs(paired(np.arange(2 * shape.inner_width)))
-            fields["pairing"] = Pairing.GATED
-        normed = self._quantize("up", layer, "midstream", norm, up_weights)
-        inner = self._quantize("down", layer, "inner", None, down_weights)
-        return [
-            normed,
-            _project("up", normed, "inner", up_weights, **fields),
-            inner,
-            _project("down", inner, "stream", down_weights, down.values.size, residual="midstream"),
-        ]
+            options["pairing"] = Pairing.GATED
+        return (
+            self._stage("up", norm, {"up": (up_weights, options)}),
+            self._stage("down", None, {"down": (down.quantized(self._recipe), {})}),
+        )
 
-    def _head(self, name: str) -> tuple[Quantize, tuple[Project, ...]]:
+    def _head(self, name: str) -> Stage:
         """The head's rows may have much in common, which adds one large number to all of a token's logits.
 
         Rounded anew in each row it would be noise. So the mean row has a product of its own, which the head adds.
@@ -147,33 +127,42 @@ class Builder:
         stored = self._tensors.layer(name, self._shape.vocabulary, self._shape.width)
         norm, [head] = outliers.even_norm(self._norm(self._names.norms[2]), [stored])
         if head.scales is not None or not outliers.has_large_mean(stored):  # An FP8 head is rounded already.
-            weights = head.quantized(self._recipe)
-            normed = self._quantize("head", None, "stream", norm, weights)
-            return normed, (_project("head", normed, LOGITS, weights, weights.codes.size, result=FP32),)
+            return self._stage("head", norm, {"head": (head.quantized(self._recipe), {"result": FP32})})
         mean = Layer(head.values.mean(axis=0, dtype=np.float64).astype(np.float32)[None]).quantized(self._recipe)
         rest = Layer(head.values - mean.values().astype(np.float32)).quantized(self._recipe)
-        normed = self._quantize("head", None, "stream", norm, rest)
-        shared = _project("mean of head", normed, "mean logit", mean.outputs(np.zeros(PAIR, int)), parameters=0)
-        fields = {"residual": shared.target, "residual_columns": PAIR, "result": FP32}
-        return normed, (shared, _project("head", normed, LOGITS, rest, rest.codes.size, **fields))
+        shared = mean.outputs(np.zeros(PAIR, int)), {"parameters": 0}
+        return self._stage("head", norm, {"mean of head": shared, "head": (rest, {"result": FP32})})
 
-    def _quantize(self, name: str, layer: int | None, source: str, norm: Norm | None, *readers: Weights) -> Quantize:
-        """The step that prepares the input of these layers."""
+    def _stage(self, name: str, norm: Norm | None, products: dict[str, tuple[Weights, dict[str, Any]]]) -> Stage:
+        """The layers that read one input, each with the options of `_projection`."""
+        readers = [weights for weights, _ in products.values()]
         columns = readers[0].codes.shape[1]
         is_blocked = columns > BLOCK and (self._recipe == "block128" or any(each.blocks > 1 for each in readers))
         if is_blocked and self._recipe != "block128" and not self.notes:
             self.notes.append("the checkpoint has scales for blocks of 128, so those layers run as block128")
         if norm:
             _require_finite(norm.weight, norm.bias)
-        return Quantize(
-            name=f"{'norm' if norm else 'quantize'} for {name}",
-            layer=layer,
-            source=source,
-            target=f"codes for {name}",
-            columns=columns,
-            norm=norm,
-            group=BLOCK if is_blocked else None,
-            is_shared=self._recipe == "tensor" and not is_blocked,
+        blocks = -(-columns // BLOCK) if is_blocked else 1
+        projections = tuple(
+            self._projection(each, weights.in_blocks(blocks), **options)
+            for each, (weights, options) in products.items()
+        )
+        return Stage(
+            name, norm, BLOCK if is_blocked else None, self._recipe == "tensor" and not is_blocked, projections
+        )
+
+    def _projection(
+        self, name: str, weights: Weights, parameters: int | None = None, cached_from: int | None = None, **fields: Any
+    ) -> Projection:
+        """`fields` are `Linear`'s."""
+        _require_finite(scales := weights.scales, weights.bias)
+        is_coarse = weights.blocks > 1 and np.array_equal(
+            np.repeat(scales[::BLOCK], BLOCK, axis=0)[: len(scales)], scales
+        )
+        fields |= {"b_scales": np.ascontiguousarray(scales[:: BLOCK if is_coarse else 1].T), "is_coarse": is_coarse}
+        layer = Linear(NO_SUMS, self._product, bias=weights.bias, **{"result": BF16} | fields)
+        return Projection(
+            name, weights.codes, layer, weights.codes.size if parameters is None else parameters, cached_from
         )
 
     def _norm(self, name: str) -> Norm:
@@ -184,25 +173,6 @@ class Builder:
     def _layer(self, name: str, outputs: int, inputs: int, is_biased: bool) -> Layer:
         layer = self._tensors.layer(name, outputs, inputs, by_input=self._is_gpt2)
         return dataclasses.replace(layer, bias=self._tensors.floats(f"{name}.bias", outputs)) if is_biased else layer
-
-
-def _project(name: str, source: Quantize, target: str, weights: Weights, parameters: int, **fields: Any) -> Project:
-    _require_finite(weights.scales, weights.bias)
-    scales = weights.in_blocks(-(-source.columns // BLOCK) if source.group else 1).scales
-    shared_by_blocks = np.repeat(scales[::BLOCK], BLOCK, axis=0)[: len(scales)]
-    is_coarse = source.group is not None and np.array_equal(shared_by_blocks, scales)
-    return Project(
-        name=name,
-        layer=source.layer,
-        source=source.target,
-        target=target,
-        codes=weights.codes,
-        scales=np.ascontiguousarray(scales[:: BLOCK if is_coarse else 1].T),
-        is_coarse=is_coarse,
-        bias=weights.bias,
-        parameters=parameters,
-        **fields,
-    )
 
 
 def _require_finite(*arrays: np.ndarray | None) -> None:

@@ -1,25 +1,30 @@
-"""Attention as a job for the tile."""
+"""The record of attention."""
 
 from typing import Any
 
 import numpy as np
 
+from bwgmma.graph.graph import Operation
 from bwgmma.model.attention import Attention, Bias
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N
+from bwgmma.model.formats import BF16
 from bwgmma.model.matrices import pack, pad
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.isa import FRAGMENT, MOST_KEYS, STATE_BYTES
 from bwgmma.programs.attention import schedule as attention_schedule
 from bwgmma.programs.attention.schedule import FEW_QUERIES
 from bwgmma.programs.attention.variants import BiasedAttention, MaskedAttention, MaskedBiasedAttention
-from bwgmma.programs.layout import Image, Program
+from bwgmma.programs.layout import Image, Target, fp32_bits
 
 OPERAND, C_TILE, MASK_KEYS, BIAS_KEYS = TILE_M * TILE_K, 4 * TILE_M * TILE_N, 8 * FRAGMENT, FRAGMENT // 4
+ZEROS = np.zeros(FRAGMENT, np.uint8)
 SCHEDULES = ((attention_schedule.Attention, BiasedAttention), (MaskedAttention, MaskedBiasedAttention))
 
 
-def attention_program(config: TileConfig, job: Attention) -> Program:
-    (heads, queries, head_size), (_, keys, value_size), image = job.q.shape, job.v.shape, Image()
+def attention_records(
+    job: Attention, operation: Operation, image: Image, target: Target
+) -> list[attention_schedule.Attention]:
+    (heads, queries, head_size), (_, keys, value_size), config = job.q.shape, job.v.shape, target.tile
     block, members = min(job.block, keys), np.bincount(job.key_heads)
     if block > MOST_KEYS:
         raise ValueError(f"the tile takes blocks of up to {MOST_KEYS} keys, not {job.block}")
@@ -28,15 +33,14 @@ def attention_program(config: TileConfig, job: Attention) -> Program:
     group = int(members.max())
     shares_strips = group > 1 and queries <= FEW_QUERIES
     _check_room(config, job, block, has_mask=shares_strips or job.mask is not None)
-    q, k, v = map(image.place, (job.q, job.k, job.v))
-    out = image.reserve((heads, queries, 4 * value_size))
+    q, k, v, out = map(image.place, (job.q, job.k, job.v, operation.results[0]))
     fields: dict[str, Any] = {"batch": 1, "heads": heads, "group": group, "in_group": group - int(members[0])}
     if job.mask is not None:
         visible = job.mask & job.in_reach(np.arange(queries), np.arange(keys)) if shares_strips else job.mask
         mask = image.place(pack(_in_blocks(visible, block, MASK_KEYS), 1))
         fields |= {"mask": mask.address, "mask_stride": mask.stride}
     if job.window:
-        zeros = image.place(np.zeros((1, 1, FRAGMENT), np.uint8))
+        zeros = image.place(ZEROS)
         fields |= {"window": job.window, "zeros": zeros.address, "earlier_queries": job.earlier_queries}
     if job.bias:
         fields |= _place_bias(image, job.bias, block, group if members.min() == group else heads)
@@ -51,14 +55,15 @@ def attention_program(config: TileConfig, job: Attention) -> Program:
         q_format=job.scores.a.port_code,
         k_format=job.scores.b.port_code,
         v_format=job.values.b.port_code,
-        scale=int(np.float32(job.scale).view(np.uint32)),
+        scale=fp32_bits(job.scale),
         diagonal=keys if job.diagonal is None else job.diagonal,
-        block=block,
+        block=min(job.block, MOST_KEYS),
+        out_bf16=int(operation.results[0].dtype == BF16.dtype),
         tmem_bytes=config.tmem_bytes,
         smem_bytes=config.smem_bytes,
         **fields,
     )
-    return Program(image.place_job(record), image, out, (heads, queries, value_size), np.dtype(np.float32))
+    return [record]
 
 
 def _in_blocks(rows: np.ndarray, block: int, multiple: int) -> np.ndarray:

@@ -1,32 +1,34 @@
-"""A batch of matrix products as a job for the tile."""
+"""The record of a batch of matrix products."""
 
 import dataclasses
 
 import numpy as np
 
+from bwgmma.graph import jobs
+from bwgmma.graph.graph import Operation
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N
 from bwgmma.model.dot.scales import scale_codes
 from bwgmma.model.matrices import Matrices, pack, pad
 from bwgmma.model.profiles import Product, ScaleFormat
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import FRAGMENT, log2
+from bwgmma.model.timing.memories import IDEAL
 from bwgmma.programs.gemm.schedule import POSITIONS_LOG, Gemm, GemmOfRuns
-from bwgmma.programs.layout import Image, Program
+from bwgmma.programs.layout import Image, Target
 
 
-def gemm_program(
-    config: TileConfig, operands: Matrices, c: np.ndarray | None, product: Product, *, short_bursts: bool = False
-) -> Program:
-    (batch, m, k), n, image = operands.a.shape, operands.b.shape[2], Image()
+def gemm_records(gemm: jobs.Gemm, operation: Operation, image: Image, target: Target) -> list[Gemm]:
+    operands, product, config = gemm.operands, gemm.product, target.tile
+    (batch, m, n), k = gemm.shape, operands.a.shape[2]
     _check_room(config, operands, product)
     tile_k = config.dot.tile_k(product.a)
     together = tile_k // TILE_K  # The elements that the schedule takes for one.
     # B stays as the caller has it, unless a row of its tile would be less than a fragment.
     is_by_columns = abs(operands.b.strides[1]) < abs(operands.b.strides[2])
     transposed = is_by_columns or TILE_N * product.b.storage_bits // 8 < FRAGMENT
-    a = image.place(pack(operands.a, product.a.storage_bits))
-    b = image.place(pack(operands.b.mT if transposed else operands.b, product.b.storage_bits))
-    d = image.reserve((batch, m, n * product.c.bits // 8))
+    a = image.place(_packed(operands.a, product.a.storage_bits))
+    b = image.place(_packed(operands.b.mT if transposed else operands.b, product.b.storage_bits))
+    c, d = image.place(gemm.c), image.place(operation.results[0])
     job = Gemm(
         batch=batch,
         m=m,
@@ -34,15 +36,15 @@ def gemm_program(
         k=-(-k // together),
         a=a.address,
         b=b.address,
-        c=0 if c is None else image.place(pack(c.view(product.c.code_dtype), product.c.bits)).address,
+        c=c.address,
         d=d.address,
         a_stride=a.stride,
         b_stride=b.stride,
-        c_stride=d.stride,
+        c_stride=c.stride,
         d_stride=d.stride,
         a_batch_stride=a.batch_stride,
         b_batch_stride=b.batch_stride,
-        c_batch_stride=d.batch_stride,
+        c_batch_stride=c.batch_stride,
         d_batch_stride=d.batch_stride,
         a_format=product.a.port_code,
         b_format=product.b.port_code,
@@ -54,7 +56,7 @@ def gemm_program(
         saturate=int(product.saturate),
         tmem_bytes=config.tmem_bytes,
         smem_bytes=config.smem_bytes,
-        short_bursts=int(short_bursts),
+        short_bursts=int(target.memory.name == IDEAL.name),
     )
     count = config.dot.scale_count(product.a)
     if operands.scales:
@@ -70,7 +72,11 @@ def gemm_program(
             scales_log=log2(count),
             positions_log=POSITIONS_LOG + log2(together),
         )
-    return Program(image.place_job(job), image, d, (batch, m, n), product.c.dtype)
+    return [job]
+
+
+def _packed(codes: np.ndarray, bits: int) -> np.ndarray:
+    return codes if bits >= 8 else pack(codes, bits)
 
 
 def _by_step(scales: np.ndarray, count: int) -> np.ndarray:

@@ -33,7 +33,8 @@ class Host:
         self._sink = StreamSink(dut, "o", ["o_data"], pauses(rng, traffic.stall), pauses(rng, traffic.wait))
         self._received, self._guard = Arrivals(), Guard()
         self._listener = None
-        self._activity = self._sent = 0
+        self._watched = range(*setup["watched"])
+        self._activity = self._asked = self._sent = 0
         self._contents = axi_memory.Contents(setup["memory"], setup["ranges"])
         self._lite: Any = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk, dut.rst)
         if traffic.stall:
@@ -57,7 +58,7 @@ class Host:
         await self._dut.clk.falling_edge
 
     async def serve(self, order: Order, requests: list[Request]) -> list[int]:
-        transfers, changes, dut = [], [], self._dut
+        transfers, changes, fetches, dut = [], [], [], self._dut
         self._sent = 0
         self._guard.start(self._send(requests, transfers))
         cycles, moved, last_move = 0, 0, 0
@@ -71,6 +72,11 @@ class Host:
             if self._traces and read(dut.activity) != self._activity:
                 self._activity = read(dut.activity)
                 changes += [cycles, self._activity]
+            if self._watched:
+                address = read(dut.m_axi_arvalid) and read(dut.m_axi_araddr)
+                if address != self._asked and address in self._watched:
+                    fetches += [cycles, address]
+                self._asked = address
             cycles += 1
             if (count := self._sent + len(self._received) + self._contents.transfers) != moved:
                 moved, last_move = count, cycles
@@ -81,10 +87,10 @@ class Host:
         answers = []
         for answer, cycle in zip(self._received, self._received.cycles, strict=True):
             answers += [*(answer["o_data"] >> 32 * lane & 2**32 - 1 for lane in range(4)), cycle]
-        counts = len(self._received), len(transfers) // 3, len(changes) // 2
+        counts = len(self._received), len(transfers) // 3, len(changes) // 2, len(fetches) // 2
         outcome = Outcome(cycles, this_cycle(), read(dut.irq), read(dut.busy), *counts)
         self._received.clear()
-        return [*outcome, *answers, *transfers, *changes]
+        return [*outcome, *answers, *transfers, *changes, *fetches]
 
     async def _send(self, requests: list[Request], transfers: list[int]) -> None:
         for request in requests:

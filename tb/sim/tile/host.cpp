@@ -1,6 +1,8 @@
 // Drives the tile with no Python in the loop: a host that offers one request a cycle, and global memory.
-// Arguments: the order and outcome pipes, the patience, whether to trace, the chance of a stall in 256ths, a seed,
-// and then the memory's. See protocol.py.
+// Arguments: the order and outcome pipes, the patience, whether to trace, the start and the end of the watched
+// addresses, the chance of a stall in 256ths, a seed, and then the memory's. See protocol.py.
+#include <utility>
+
 #include "../waves.h"
 #include "Vtop.h"
 #include "axi_memory.h"
@@ -20,6 +22,7 @@ class Host {
     Memory memory;
     uint64_t patience;
     bool traces;
+    uint32_t watched_start, watched_end;
     TracedClock clock{top};
 
     void reset() {
@@ -35,7 +38,7 @@ class Host {
     }
 
     Words serve(const Order& order, const std::vector<Request>& requests) {
-        Words answers, transfers, changes;
+        Words answers, transfers, changes, fetches;
         size_t done = 0;
         uint32_t cycles = 0;
         bool offered = false;
@@ -64,16 +67,18 @@ class Host {
             top.i_valid &= !issued;
             top.s_axil_awvalid &= !aw, top.s_axil_wvalid &= !w, top.s_axil_arvalid &= !ar;
             if (traces && top.activity != activity) changes.insert(changes.end(), {cycles, activity = top.activity});
+            uint32_t address = top.m_axi_arvalid && top.m_axi_araddr >= watched_start && top.m_axi_araddr < watched_end ? top.m_axi_araddr : 0;
+            if (std::exchange(asked, address) != address && address) fetches.insert(fetches.end(), {cycles, address});
             if (clock.cycle - last_transfer > patience) fail("the tile hangs at cycle " + std::to_string(last_transfer));
             if (order.most && cycles >= order.most) fail("the tile takes more than " + std::to_string(order.most) + " cycles");
         }
-        Words outcome = {cycles, uint32_t(clock.cycle), top.irq, top.busy, count(answers, 5), count(transfers, 3), count(changes, 2)};
-        for (const Words* part : {&answers, &transfers, &changes}) outcome.insert(outcome.end(), part->begin(), part->end());
+        Words outcome = {cycles, uint32_t(clock.cycle), top.irq, top.busy, count(answers, 5), count(transfers, 3), count(changes, 2), count(fetches, 2)};
+        for (const Words* part : {&answers, &transfers, &changes, &fetches}) outcome.insert(outcome.end(), part->begin(), part->end());
         return outcome;
     }
 
     uint64_t now = 0;
-    uint32_t activity = 0, settled = 0;
+    uint32_t activity = 0, asked = 0, settled = 0;
     Pauses pauses[3] = {};
 
   private:
@@ -115,9 +120,10 @@ int main(int argc, char** argv) {
     if (!orders || !outcomes) fail("cannot open the pipes");
     uint64_t patience = arguments.number();
     bool traces = arguments.number();
+    uint32_t watched_start = arguments.number(), watched_end = arguments.number();
     Pauses::usual = arguments.number();
     Pauses::random.seed(arguments.number() + 1);
-    Host host{top, Memory(arguments), patience, traces};
+    Host host{top, Memory(arguments), patience, traces, watched_start, watched_end};
     host.reset();
 
     for (Order order; std::fread(&order, sizeof order, 1, orders) == 1;) {

@@ -30,6 +30,7 @@ EXIT_SECONDS = 60
 
 class TileLink:
     """A context manager. `activity` gathers (cycle, a bit for each engine at work) at each change, if `traces`.
+    `fetches` gathers (cycle, address) whenever the tile begins to ask for a read from a `watched` address.
 
     cocotb drives the tile on Icarus, or with `cocotb`; otherwise a C++ loop does. Without
     `traffic`, memory keeps to its `timing` and nothing else ever waits. After `patience` cycles without a transfer,
@@ -50,6 +51,7 @@ class TileLink:
         language: str = "2005",
         probes: Probes = Probes(),  # noqa: B008
         traces: bool = False,
+        watched: range = range(0),
         design: Design | None = None,
         timing: Timing = IDEAL,
         patience: int = PATIENCE,
@@ -59,6 +61,8 @@ class TileLink:
         self.answer_cycles: list[int] = []
         self.bus_cycles: list[int] = []
         self.activity: list[tuple[int, int]] = []
+        self.fetches: list[tuple[int, int]] = []
+        self._watched = [watched.start, watched.stop]
         self.design = design or design_of(config)
         self._memory, self._traffic, self._traces = memory, traffic, traces
         self._timing, self._patience = timing, patience
@@ -102,10 +106,10 @@ class TileLink:
         traffic, ranges = self._traffic, [[each.start, each.stop] for each in self._memory.ranges]
         if self._launch.main:
             stalls = [round(256 * traffic.stall), traffic.seed % 2**30]
-            words = [orders, outcomes, self._patience, int(self._traces), *stalls]
+            words = [orders, outcomes, self._patience, int(self._traces), *self._watched, *stalls]
             return [*map(str, words), *memory_arguments(self._memory, self._timing)]
         setup = {"orders": orders, "outcomes": outcomes, "memory": self._memory.path, "ranges": ranges}
-        options = {"traces": self._traces, "patience": self._patience}
+        options = {"traces": self._traces, "watched": self._watched, "patience": self._patience}
         options |= {"traffic": dataclasses.asdict(traffic), "timing": dataclasses.asdict(self._timing)}
         (self._folder / "host.json").write_text(json.dumps(setup | options))
         return []
@@ -131,6 +135,7 @@ class TileLink:
             busy=bool(outcome.busy),
         )
         self.activity += [(self.cycles + cycle, bits) for cycle, bits in self._read(outcome.changes, 2)]
+        self.fetches += [(self.cycles + cycle, address) for cycle, address in self._read(outcome.fetches, 2)]
         self.cycles += outcome.cycles
         return reply
 

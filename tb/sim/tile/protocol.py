@@ -21,10 +21,10 @@ class Order(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """There follow the answers, the bus transfers and the changes of activity.
+    """There follow the answers, the bus transfers, the changes of activity and the fetches.
 
-    An answer is four words and its cycle, a transfer is (ok, data, cycle), and a change is (cycle, activity). A
-    change's cycle counts from the order's start; the others, and `now`, count from power-up.
+    An answer is four words and its cycle, and a transfer is (ok, data, cycle). Those, and `now`, count from power-up. A
+    change is (cycle, activity) and a fetch is (cycle, address), both counted from the order's start.
     """
 
     cycles: int
@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
     answers: int
     transfers: int
     changes: int
+    fetches: int
 
 
 def memory_arguments(memory: GlobalMemory, timing: Timing) -> list[str]:
