@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bwgmma.api.attention import attention, softmax_scale
+from bwgmma.api.attention import attention
+from bwgmma.api.softmax import softmax_scale
 from bwgmma.model.formats import FP32
 
 

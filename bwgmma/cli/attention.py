@@ -7,8 +7,9 @@ import numpy as np
 from bwgmma import files
 from bwgmma.accuracy import float64
 from bwgmma.accuracy.error import Error
-from bwgmma.api.attention import attention_shape, softmax_scale
+from bwgmma.api.attention import attention_shape
 from bwgmma.api.scaled_operands import attention_with_exponent
+from bwgmma.api.softmax import softmax_scale
 from bwgmma.api.visibility import Visibility
 from bwgmma.checkpoints import naming
 from bwgmma.cli import common

@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from bwgmma.backends.model import Backend, Model
-from bwgmma.backends.rtl import BACKENDS, Simulator
+from bwgmma.backends import BACKENDS, Backend
+from bwgmma.backends.model import Model
+from bwgmma.backends.rtl import Simulator
 from bwgmma.cli import memories
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of

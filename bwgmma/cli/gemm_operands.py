@@ -8,7 +8,7 @@ from bwgmma.accuracy import float64
 from bwgmma.api.epilogue import fp32_scales
 from bwgmma.api.operands import block_scales
 from bwgmma.api.quantized import FP32_RECIPES, NARROW_SCALES, Quantized
-from bwgmma.backends.rtl import smallest_dot
+from bwgmma.backends.tile import smallest_dot
 from bwgmma.checkpoints import naming
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, as_floats, as_powers_of_two, holds_codes, without_float64

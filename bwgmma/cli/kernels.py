@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bwgmma import arguments
-from bwgmma.backends.rtl import BACKENDS
+from bwgmma.backends import BACKENDS
 from bwgmma.cli import builds, common, memories
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of

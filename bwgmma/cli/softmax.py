@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bwgmma.api.attention import softmax
+from bwgmma.api.softmax import softmax
 from bwgmma.cli import common
 from bwgmma.cli.inputs import Inputs, add_input_options, without_float64
 from bwgmma.cli.tensors import SOURCE, Tensor, add_tensor_options

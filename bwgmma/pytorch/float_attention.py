@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
 
-from bwgmma.api.attention import attention_shape, softmax_scale
+from bwgmma.api.attention import attention_shape
 from bwgmma.api.convert import convert
 from bwgmma.api.scaled_operands import attention_with_exponent
+from bwgmma.api.softmax import softmax_scale
 from bwgmma.api.visibility import Visibility, zeroed
 from bwgmma.model.formats import E4M3
 from bwgmma.pytorch import macs

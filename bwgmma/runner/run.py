@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bwgmma.arguments import integer, one_of, truth
-from bwgmma.backends.rtl import BACKENDS, counters_at
+from bwgmma.backends import BACKENDS
+from bwgmma.backends.tile import counters_at
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.memory import GlobalMemory

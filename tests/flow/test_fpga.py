@@ -8,7 +8,7 @@ import pytest
 
 import bwgmma
 from bwgmma import PRESETS, ConvertConfig, DotConfig, MmaConfig, Simulator, SoftmaxConfig
-from bwgmma.backends.rtl import FULL_CONVERTER
+from bwgmma.backends.tile import FULL_CONVERTER
 from bwgmma.model.formats import E2M1, E4M3, E5M2, FP16, FP32
 from bwgmma.model.tile.requests import issue
 from bwgmma.tb.benches import convert, products, softmax, tile

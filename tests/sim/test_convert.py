@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bwgmma
-from bwgmma.backends.rtl import FULL_CONVERTER
+from bwgmma.backends.tile import FULL_CONVERTER
 from bwgmma.model.config import ConvertConfig
 from bwgmma.model.formats import E4M3, NARROW_FORMATS
 from bwgmma.model.modes import Rounding

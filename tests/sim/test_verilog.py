@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from amaranth.lib.wiring import In, Out
 
-from bwgmma.backends.rtl import FULL_CONVERTER
+from bwgmma.backends.tile import FULL_CONVERTER
 from bwgmma.cli import builds
 from bwgmma.cli.common import Parser
 from bwgmma.firmware.bundle import companions
