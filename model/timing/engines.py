@@ -1,0 +1,203 @@
+"""The engines in time. Each takes its commands in order, and finds out when each one is done."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from math import inf
+from typing import Any
+
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.memory import PAGE
+from bwgmma.model.timing.banks import Traffic, banked_speed, narrow_speed
+from bwgmma.model.timing.bursts import bursts_of
+from bwgmma.model.timing.bus import Bus, Copy
+from bwgmma.model.timing.work import Work
+
+TO_NOTICE = 2  # From an instruction's end until one that waited for it can start.
+SLICE = 32  # The cycles for which a walk keeps its speed before it looks at the other engines again.
+TURNS_KEPT = 12
+
+
+class Entry:
+    """An instruction in the scoreboard. `touches` and `writes` have a bit for each fragment of TMEM and SMEM."""
+
+    __slots__ = ("blockers", "done", "engine", "ready", "rows", "sums", "touches", "waiters", "work", "writes")
+
+    def __init__(self, engine: "Engine", work: Work, touches: int, writes: int, sums: int) -> None:
+        self.engine, self.work, self.touches, self.writes = engine, work, touches, writes
+        self.sums = sums  # It names the format of a product's C, and is 0 for other instructions.
+        self.rows = (0, 0)  # The start and the end of a copy's bytes in global memory.
+        self.ready = self.blockers = 0
+        self.done: Any = None  # Its last cycle, once that is known.
+        self.waiters: list[Entry] = []
+
+
+class Engine(ABC):
+    """`recent` are its last `depth` entries, done or not. `busy`, `working` and `moved` add up over all."""
+
+    keeps_order = False  # Whether it need not wait for itself.
+
+    def __init__(self, config: TileConfig, depth: int) -> None:
+        self.recent: deque[Entry] = deque(maxlen=depth)
+        self.waiting: deque[Entry] = deque()
+        self.busy = self.working = self.moved = self.last_done = 0
+        self._turns: deque[list[Any]] = deque(maxlen=TURNS_KEPT)  # From when to when it makes which traffic.
+        self._is_paced, self._last_start = config.fpga, 0
+
+    def launch(self) -> None:
+        """Begins those entries whose start is known by now. In the FPGA style a start takes three cycles."""
+        waiting = self.waiting
+        while waiting and not waiting[0].blockers:
+            entry = waiting.popleft()
+            entry.ready = self._last_start = max(
+                entry.ready + self._is_paced, self._last_start + 1 + 2 * self._is_paced
+            )
+            self._begin(entry)
+
+    @abstractmethod
+    def _begin(self, entry: Entry) -> None: ...
+
+    def _finish(self, entry: Entry, done: int) -> None:
+        self.busy += done - max(entry.ready, self.last_done)
+        entry.done = self.last_done = done
+        for waiter in entry.waiters:
+            waiter.ready = max(waiter.ready, done + TO_NOTICE)
+            waiter.blockers -= 1
+            waiter.engine.launch()
+        entry.waiters.clear()
+
+    def traffic_at(self, cycle: float) -> Traffic | None:
+        for start, end, traffic in reversed(self._turns):
+            if start <= cycle:
+                return traffic if cycle < end else None
+        return None
+
+
+class Array(Engine):
+    """Its ports come first, so nothing holds it up once it has begun."""
+
+    def _begin(self, entry: Entry) -> None:
+        work = entry.work
+        done = max(entry.ready + work.latency - 1, self.last_done) + work.cycles
+        end = done - 12
+        self._turns.append([end - work.cycles, end, work.traffic])
+        self._finish(entry, done)
+
+
+class Scalar(Engine):
+    keeps_order = True
+
+    def _begin(self, entry: Entry) -> None:
+        self._finish(entry, max(entry.ready - 1, self.last_done) + entry.work.cycles)
+
+
+class Walker(Engine):
+    """One whose speed in TMEM depends on what its `rivals` do there meanwhile.
+
+    `now` is how far in time its present walk has got, and infinite while it has none.
+    """
+
+    def __init__(self, config: TileConfig, depth: int) -> None:
+        super().__init__(config, depth)
+        self.now: float = inf
+        self.rivals: Sequence[Engine] = ()
+        self._speed = narrow_speed if config.is_narrow else banked_speed
+        self._left = self._free = 0.0
+
+    def _walk(self, work: Work, start: float) -> None:
+        self.now, self._left = max(start, self._free), work.cycles
+        self._turns.append([self.now, inf, work.traffic])
+
+    def advance(self) -> None:
+        turn, middle = self._turns[-1], self.now + min(self._left, SLICE) / 2
+        others = [traffic for each in self.rivals if (traffic := each.traffic_at(middle))]
+        speed = self._speed(*others, turn[2])
+        if self._left > SLICE * speed:
+            self._left -= SLICE * speed
+            self.now += SLICE
+        else:
+            self._free = turn[1] = self.now + self._left / speed
+            self.now = inf
+            self._walked()
+
+    @abstractmethod
+    def _walked(self) -> None:
+        """The walk has ended, just before `_free`."""
+
+
+class Pipeline(Walker):
+    """Softmax, or the vector engine."""
+
+    def __init__(self, config: TileConfig, depth: int) -> None:
+        super().__init__(config, depth)
+        self._begun: deque[Entry] = deque()
+
+    def _begin(self, entry: Entry) -> None:
+        self._begun.append(entry)
+        if len(self._begun) == 1:
+            self._take(entry)
+
+    def _take(self, entry: Entry) -> None:
+        """Results keep their order, so a short way through the pipeline waits for a longer one before it."""
+        self._walk(entry.work, max(entry.ready, self.last_done + 1 - entry.work.latency))
+
+    def _walked(self) -> None:
+        entry = self._begun[0]
+        self._finish(entry, round(self._free) - 1 + entry.work.latency)
+        self._begun.popleft()
+        if self._begun:
+            self._take(self._begun[0])
+
+
+class Copier(Walker):
+    """A copy ends once the bus has moved its bursts and the engine has walked through its block."""
+
+    keeps_order = True
+
+    def __init__(self, config: TileConfig, depth: int, bus: Bus, *, is_store: bool) -> None:
+        super().__init__(config, depth)
+        self._copies = bus.copies[is_store]
+        self._to_first_burst, self._next_row = to_first_burst(config), 0
+        self._landing = 0 if is_store else 1 + config.is_narrow
+        # Of the copies that are not done, as far as each is known.
+        self._begun: deque[Entry] = deque()
+        self._first_beats: deque[int] = deque()
+        self._bus_ends: deque[tuple[int, int]] = deque()
+        self._walk_ends: deque[int] = deque()
+
+    def _begin(self, entry: Entry) -> None:
+        page, offset = divmod(entry.rows[0], PAGE)
+        bursts, start = bursts_of(entry.work.rows, offset), max(entry.ready + self._to_first_burst, self._next_row)
+        self._next_row = start + bursts[-1][2] + 1 + self._is_paced
+        self._copies.append(Copy(page * PAGE, bursts, start, self))
+        self._begun.append(entry)
+
+    def begins(self, first_beat: int) -> None:
+        self._first_beats.append(first_beat)
+        self._go_on()
+
+    def ends(self, last_beat: int, answer: int) -> None:
+        self._bus_ends.append((last_beat, answer))
+        self._go_on()
+
+    def _walked(self) -> None:
+        self._walk_ends.append(round(self._free) - 1)
+        self._go_on()
+
+    def _go_on(self) -> None:
+        while self._first_beats and self.now == inf:
+            work, first_beat = self._begun[len(self._walk_ends)].work, self._first_beats.popleft()
+            if work.traffic:
+                self._walk(work, first_beat)
+            else:
+                self._free = max(self._free, first_beat) + work.cycles
+                self._walk_ends.append(round(self._free) - 1)
+        while self._bus_ends and self._walk_ends:
+            (last_beat, answer), walked = self._bus_ends.popleft(), self._walk_ends.popleft()
+            done = max(answer, walked) + self._landing if self._landing else answer + max(walked - last_beat, 0)
+            self._finish(self._begun.popleft(), max(done, self.last_done + 1))
+
+
+def to_first_burst(config: TileConfig) -> int:
+    """From a command until its first address is on the bus."""
+    return 6 + 2 * config.fpga

@@ -1,0 +1,159 @@
+"""What an instruction asks of its engine: so many cycles, a latency, and a pattern of accesses to TMEM."""
+
+from typing import NamedTuple
+
+from bwgmma.model.config import TILE_K, TILE_M, TILE_N
+from bwgmma.model.formats import FORMATS, Format
+from bwgmma.model.modes import Rounding
+from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.tile.constants import FRAGMENT, SMEM_BASE, fragments
+from bwgmma.model.tile.isa import Instruction
+from bwgmma.model.tile.vector_modes import Operand, fields_of
+from bwgmma.model.timing import latencies, traffic
+from bwgmma.model.timing.banks import Traffic, banked_speed, beside
+from bwgmma.model.timing.bursts import Rows
+from bwgmma.model.timing.operands import Numbers
+from bwgmma.model.timing.traffic import ROW_OF_C, Side
+
+SOFTMAX_ROWS_IN_FLIGHT = 8
+MAX_RANDOM_WORDS = 4  # In a cycle.
+MAX_FUNCTION_PARTS = 4
+
+
+class Work(NamedTuple):
+    """On an idle tile it is done `cycles + latency - 1` cycles after the engine takes it. A copy takes the bus's."""
+
+    cycles: int  # For which it keeps its engine from other work.
+    latency: int = 0
+    traffic: Traffic | None = None
+    rows: Rows | None = None  # Of a copy.
+    moved: int = 0  # A copy's beats on the bus, or the cycles in which a product has the dot units.
+
+
+def work_of(instruction: Instruction, word: int, x: Numbers) -> Work:
+    name, flags = instruction.name, instruction.flags_of(word)
+    if instruction.engine == "array":
+        from_zero = name == "bwgmma_zero" or bool(flags.get("zero"))
+        return _products(x, is_many=name == "multiply_tiles", from_zero=from_zero)
+    if instruction.transfer:
+        return _copy(x, instruction, fills_rows=name == "load_tiles" and not flags["keep"])
+    if instruction.engine == "softmax":
+        return _softmax(x)
+    if instruction.engine == "scalar":
+        return Work(1 + _write_latency(x.config, FRAGMENT) + 2 * x.config.fpga)
+    if name in ("rescale", "normalize"):
+        return _rescaling(x, divides=name == "normalize")
+    if name in ("convert_tile", "convert_rows"):
+        return _conversion(x, x["rd"] if name == "convert_rows" else TILE_M)
+    return _arithmetic(x, name)
+
+
+def read_latency(config: TileConfig) -> int:
+    """From a command to its first piece from TMEM or SMEM."""
+    return 4 + 2 * config.fpga + 2 * config.is_narrow
+
+
+def _write_latency(config: TileConfig, size: int) -> int:
+    return 1 + config.is_narrow * fragments(size)
+
+
+def _format(x: Numbers, setting: str) -> Format:
+    return next(fmt for fmt in FORMATS.values() if fmt.port_code == x[setting])
+
+
+def _products(x: Numbers, *, is_many: bool, from_zero: bool) -> Work:
+    """A pass is 16 rows of one group of K. The passes over one submatrix of C make a chain."""
+    config, fmt = x.config, _format(x, "a_format")
+    steps, columns = (x["steps"], x["columns"]) if is_many else (1, 1)
+    group, pace = config.dot.rules[fmt].group, TILE_N // config.dot_units
+    passes = (steps - 1) * (config.dot.tile_k(fmt) // group) + -(-x["depth"] // group)
+    pattern = traffic.of_products(config, fmt, _format(x, "c_format"), passes, from_zero)
+    working, round_trip = passes * TILE_M * pace, latencies.array(config.dot)
+    chain = working / banked_speed(pattern) + (passes - 1) * max(round_trip - TILE_M * pace, 0)
+    loading_b = TILE_N * TILE_N if config.array.keeps_b_in_ram else TILE_N + 1
+    latency = 1 + read_latency(config) + loading_b + round_trip + _write_latency(config, ROW_OF_C)
+    return Work(round(columns * chain), latency, pattern, moved=columns * working)
+
+
+def _copy(x: Numbers, instruction: Instruction, *, fills_rows: bool) -> Work:
+    config, transfer = x.config, instruction.transfer
+    assert transfer
+    is_tiled = transfer.shape == "extent"
+    count, row_bytes = divmod(x[transfer.shape], 1 << 16)
+    block_rows, block_bytes = divmod(x["rd"], 1 << 16)
+    beats, whole = fragments(row_bytes), fragments(row_bytes if transfer.writes else block_bytes)
+    zeros = (block_rows - count) * whole * fills_rows
+    # In the FPGA style a cycle passes between two copies.
+    rows = Rows(count, beats, x[transfer.stride], is_tiled, whole - beats, zeros + config.fpga)
+    sizes = x["tile_width"] * is_tiled, x["tile_height"] * is_tiled
+    is_hindered = x["rs1"] < SMEM_BASE or config.is_narrow
+    pattern = traffic.of_copy(config, whole, *sizes, transfer.writes) if is_hindered else None
+    return Work(count * whole + zeros, traffic=pattern, rows=rows, moved=count * beats)
+
+
+def _softmax(x: Numbers) -> Work:
+    """A row passes through two buffers that each hold it whole."""
+    config, keys = x.config, -(-x["keys"] // TILE_K) * TILE_K
+    transfers, masks = keys // config.lanes + 1, x["masked"] * fragments(keys // 8)
+    to_sum = 2 + latencies.softmax(config.softmax) + 2 * (transfers - 1) + latencies.ROW_SUM + 3 * config.fpga
+    # The places for the rows' earlier totals limit the rate of short rows, once within an instruction and once after.
+    waiting = max(to_sum + transfers - SOFTMAX_ROWS_IN_FLIGHT * (transfers + masks), 0)
+    after = 4 + config.fpga + _write_latency(config, FRAGMENT) + 1
+    latency = read_latency(config) + to_sum + after - waiting
+    return Work(TILE_M * (transfers + masks) + 2 * waiting, latency, traffic.of_softmax(config, keys, masks + 1))
+
+
+def _around_units(config: TileConfig, size: int) -> int:
+    """The vector engine's latency without that of the vector unit and the converter."""
+    return read_latency(config) + config.fpga + _write_latency(config, size) + 1
+
+
+def _multiplying(config: TileConfig) -> int:
+    return latencies.MULTIPLIER + 3 + config.fpga
+
+
+def _converting(x: Numbers) -> tuple[int, int]:
+    """The converter's cycles for a piece, and its latency. The tile has its generator beside it."""
+    built = x.config.converter
+    latency = 1 + latencies.converter(built) - latencies.GENERATOR * built.generator + x.config.fpga
+    pace = max(built.lanes // MAX_RANDOM_WORDS, 1) if Rounding(x["rounding"]).is_random else 1
+    return pace, latency + (TILE_K // built.lanes - 1) * bool(x["mx"])
+
+
+def _rescaling(x: Numbers, *, divides: bool) -> Work:
+    config, columns = x.config, x["rd"] * TILE_N
+    lanes = config.vector_unit.lanes if config.vector else config.lanes
+    states = Side(Operand.ROW, FRAGMENT, beside(x["rs2"], x["rs1"]), 0)
+    pattern = traffic.of_vector(config, lanes, (TILE_M, columns), False, 4, 32, (states,), 1)
+    dividing = (latencies.reciprocal(config.fpga) + 1) * divides
+    return Work(TILE_M * columns // lanes, _around_units(config, 4 * lanes) + _multiplying(config) + dividing, pattern)
+
+
+def _conversion(x: Numbers, rows: int) -> Work:
+    config, lanes, (pace, latency) = x.config, x.config.converter.lanes, _converting(x)
+    source, result = (_format(x, name).storage_bits * lanes // 8 for name in ("convert_from", "convert_to"))
+    pattern = traffic.of_conversion(config, source, result, pace)
+    return Work(rows * TILE_K // lanes * pace, _around_units(config, result) + latency, pattern)
+
+
+def _arithmetic(x: Numbers, name: str) -> Work:
+    config, lanes, mode = x.config, x.config.vector_unit.lanes, fields_of(x["rd"])
+    reduces, width = name in ("vector_sum", "vector_max"), TILE_K if name == "vector_convert" else TILE_N
+    shape = x["vector_rows"], -(-x["vector_columns"] // width) * width
+    pace, converting, y_bits = 1, 0, 0 if reduces else 16 if mode["y_bf16"] else 32
+    if name == "vector_convert":
+        (pace, converting), y_bits = _converting(x), _format(x, "convert_to").storage_bits
+    parts = min(lanes, MAX_FUNCTION_PARTS) if mode["function"] else 1
+    evaluating = latencies.FUNCTION * bool(mode["function"])
+    adding = latencies.REDUCER if reduces else latencies.ADDER * bool(mode["addend"])
+    pace = max(pace, parts)
+
+    def side(operand: str, lag: int) -> list[Side]:
+        kind = mode[operand]
+        size = {Operand.BLOCK: 0, Operand.ROW: 4}.get(kind, 2 if mode[f"{operand}_bf16"] else 4)
+        return [Side(kind, size, beside(x[operand], x["rs1"]), lag // pace)] * (Operand.BLOCK <= kind <= Operand.EACH)
+
+    sides = *side("factor", evaluating), *side("addend", evaluating + 1 + latencies.MULTIPLIER + config.fpga)
+    pattern = traffic.of_vector(config, lanes, shape, name == "vector_map", 4 >> mode["x_bf16"], y_bits, sides, pace)
+    latency = _around_units(config, 4 * lanes) + evaluating + _multiplying(config) + adding + converting
+    return Work(shape[0] * shape[1] // lanes * pace, latency, pattern)
