@@ -44,6 +44,7 @@ class LinkedJob(NamedTuple):
     steps: dict[int, int]  # The words that follow the position, and what each position adds to them.
     record_at: int
     program_at: int
+    job: Job
 
     def patched(self, moves: int) -> dict[int, int]:
         return {place: (self.words[place] + moves * step) % 2**32 for place, step in self.steps.items()}
@@ -126,7 +127,7 @@ def _chain(image: Image, jobs: list[tuple[Operation, Job, dict[str, int]]], addr
         program = _specialised(job, steps)
         words = program.record(dataclasses.replace(job, **following))
         by_place = {place: steps[name] for place, name in enumerate(program.fields) if name in steps}
-        linked.append(LinkedJob(operation, program, words, by_place, address, image.place_program(program)))
+        linked.append(LinkedJob(operation, program, words, by_place, address, image.place_program(program), job))
         image.place_words(address, words)
         following = dict(zip(LINKS, (address, linked[-1].program_at, program.sizes), strict=True))
     return Chain(linked[::-1])
