@@ -112,13 +112,13 @@ class Cpu:
     def word_at(self, address: int) -> int:
         return int.from_bytes(self._memory.read(address, 4).tobytes(), "little")
 
-    def run(self, pc: int, most: int) -> tuple[int, Trap | None]:
+    def run(self, pc: int, limit: int) -> tuple[int, Trap | None]:
         """How many instructions ran, and the trap at which they stopped early, if any."""
         if self._is_interrupted:
             raise KeyboardInterrupt
         self._trap, self._entered = None, 0
         try:
-            self._uc.emu_start(pc, NOWHERE, count=most)
+            self._uc.emu_start(pc, NOWHERE, count=limit)
         except UcError as error:
             cause = str(error) if self._missing is None else f"there is no memory at {self._missing:#010x}"
             raise KernelError(cause) from None
@@ -126,9 +126,9 @@ class Cpu:
             raise self._load_error
         trap = self._last_trap()
         if trap is None:
-            return most, None
+            return limit, None
         not_reached = max(self._block_end - trap.pc - 4, 0)
-        return min(max((self._entered - not_reached) // self._shortest, 1), most), trap
+        return min(max((self._entered - not_reached) // self._shortest, 1), limit), trap
 
     def _last_trap(self) -> Trap | None:
         return self._trap

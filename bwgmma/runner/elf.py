@@ -4,17 +4,18 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from bwgmma.model.tile.isa import SMEM_BASE
 
 COMPRESSED_FLAG = 1
-LARGEST_IMAGE = 1 << 30
-SYMBOL_TABLES = ("SHT_SYMTAB", "SHT_DYNSYM")
-LONGEST_NAME = 1 << 10  # Of a symbol that can be looked up.
+MAX_IMAGE_BYTES = 1 << 30
+# pyelftools follows every link in a file. These limits keep a damaged one from taking time without end.
+MAX_SEGMENTS, MAX_SECTIONS = 64, 4096
+MAX_NAME_BYTES = 16  # Of all symbols together, for each byte of the file. Names may share their ends.
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,12 @@ def read_kernel(path: Path) -> Kernel:
     try:
         with path.open("rb") as file:
             return _parse(ELFFile(file))
-    except ELFError as error:
-        raise ValueError(f"cannot read {path}: it is damaged or not an ELF file ({error})") from None
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, OverflowError) as error:
+    except ValueError as error:
         raise ValueError(f"cannot run {path}: {error}") from None
+    except Exception as error:  # Not every error of the library is an ELFError.
+        raise ValueError(f"cannot read {path}: it is damaged or not an ELF file ({error})") from None
 
 
 def _parse(elf: ELFFile) -> Kernel:
@@ -50,12 +51,13 @@ def _parse(elf: ELFFile) -> Kernel:
         raise ValueError(
             f"it is for {elf.elfclass}-bit {str(elf['e_machine']).removeprefix('EM_')}, not for 32-bit RISC-V"
         )
-    headers = _table(elf, elf.structs.Elf_Phdr, elf["e_phoff"], elf["e_phnum"], elf["e_phentsize"])
-    loaded = [segment for segment in headers if segment["p_type"] == "PT_LOAD" and segment["p_memsz"]]
+    if elf.num_segments() > MAX_SEGMENTS or elf.num_sections() > MAX_SECTIONS:
+        raise ValueError(f"it is past the limit of {MAX_SEGMENTS} segments and {MAX_SECTIONS:,} sections")
+    loaded = [segment for segment in elf.iter_segments("PT_LOAD") if segment["p_memsz"]]
     if elf["e_type"] != "ET_EXEC" or not loaded:
         raise ValueError("it is not a linked, position-dependent executable")
-    if sum(segment["p_memsz"] for segment in loaded) > LARGEST_IMAGE:
-        raise ValueError(f"its segments are past the limit of {LARGEST_IMAGE:,} bytes")
+    if sum(segment["p_memsz"] for segment in loaded) > MAX_IMAGE_BYTES:
+        raise ValueError(f"its segments are past the limit of {MAX_IMAGE_BYTES:,} bytes")
     at_run_time, images = [], []
     # Some linkers leave every physical address at 0.
     physical = "p_paddr" if any(segment["p_paddr"] for segment in loaded) or not elf["e_entry"] else "p_vaddr"
@@ -66,9 +68,10 @@ def _parse(elf: ELFFile) -> Kernel:
                 raise ValueError(f"a segment at {where.start:#x} reaches SMEM, which starts at {SMEM_BASE:#x}")
         if segment["p_filesz"] > len(used):
             raise ValueError(f"the segment at {used.start:#x} has more bytes than room")
-        data = _bytes(elf, segment["p_offset"], segment["p_filesz"])
+        if segment["p_filesz"] and segment["p_offset"] + segment["p_filesz"] > elf.stream_len:
+            raise ELFError("it is cut short")
         # The bytes go to the physical address, as in Spike. The program's own start copies them to where it uses them.
-        images.append((stored, data))
+        images.append((stored, segment.data()))
         at_run_time += [(used, b"")] * (used != stored)
     filled = sorted((where.start, where.start + len(data)) for where, data in images if data)
     for (_, end), (start, _) in itertools.pairwise(filled):
@@ -86,28 +89,10 @@ def _parse(elf: ELFFile) -> Kernel:
 
 def _symbols(elf: ELFFile) -> Iterator[tuple[str, range]]:
     """A file has at most one table of each type."""
-    sections = _table(elf, elf.structs.Elf_Shdr, elf["e_shoff"], elf.num_sections(), elf["e_shentsize"])
-    for table in {each["sh_type"]: each for each in sections if each["sh_type"] in SYMBOL_TABLES}.values():
-        link, stride = table["sh_link"], table["sh_entsize"]
-        if not stride or link >= len(sections) or sections[link]["sh_type"] != "SHT_STRTAB":
-            raise ELFError("a symbol table has no entry size or no names")
-        names = _bytes(elf, sections[link]["sh_offset"], sections[link]["sh_size"])
-        for symbol in _table(elf, elf.structs.Elf_Sym, table["sh_offset"], table["sh_size"] // stride, stride):
-            start, address = symbol["st_name"], symbol["st_value"]
-            if (end := names.find(0, start, start + LONGEST_NAME + 1)) >= 0:
-                yield names[start:end].decode(errors="replace"), range(address, address + symbol["st_size"])
-
-
-def _table(elf: ELFFile, entry: Any, start: int, count: int, stride: int) -> list[Any]:
-    """Plain records. The library's own objects follow every link and size in a file, unchecked."""
-    if count and stride < entry.sizeof():
-        raise ELFError("a table's entries are too short")
-    data = _bytes(elf, start, count * stride)
-    return [entry.parse(data[n * stride : (n + 1) * stride]) for n in range(count)]
-
-
-def _bytes(elf: ELFFile, start: int, size: int) -> bytes:
-    if size and start + size > elf.stream_len:
-        raise ELFError("it is cut short")
-    elf.stream.seek(start)
-    return elf.stream.read(size)
+    tables = {each["sh_type"]: each for each in elf.iter_sections() if isinstance(each, SymbolTableSection)}
+    room = MAX_NAME_BYTES * elf.stream_len
+    for table in tables.values():
+        for symbol in table.iter_symbols():
+            if (room := room - len(symbol.name)) < 0:
+                raise ELFError("the names of its symbols overlap")
+            yield symbol.name, range(symbol["st_value"], symbol["st_value"] + symbol["st_size"])

@@ -8,6 +8,8 @@ import zipfile
 import numpy as np
 from hypothesis import strategies as st
 
+from bwgmma.files.outputs import Outputs
+
 EDGES = [0, 1, 2, 3, 5, 11, 16, 0x7F, 0xFF, 0x800, 0xFFFF, 2**28, 2**30 - 1, 2**31, 2**32 - 1, 2**63 - 1, 2**64 - 1]
 SCALARS = st.one_of(st.sampled_from([None, True, False, *EDGES, -1, 10**400]), st.floats(), st.text(max_size=3))
 JSON = st.recursive(SCALARS, lambda x: st.lists(x, max_size=3) | st.dictionaries(st.text(max_size=2), x, max_size=2))
@@ -87,3 +89,10 @@ def checkpoint(family):
     rng = np.random.default_rng(0)
     tensors = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
     return config | {"model_type": family, "vocab_size": 9}, tensors
+
+
+def write(location, values):
+    """As a command writes its result."""
+    outputs = Outputs()
+    outputs.add_array("result", location, values.ndim)
+    outputs.check().write({"result": values})

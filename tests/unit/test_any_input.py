@@ -109,7 +109,7 @@ def test_a_damaged_archive_never_gives_other_values(content):
 
 def test_an_output_replaces_an_archive_that_cannot_be_opened():
     Path("x.npz").write_bytes(specimens.npz(NPY, extract_version=99))
-    files.write("x.npz", X)
+    specimens.write("x.npz", X)
     same_array(files.read("x.npz"), X)
 
 
@@ -237,6 +237,20 @@ def test_the_specimen_kernel_is_read_and_runs():
     assert got.symbol("out") == out and got.entry == specimens.CODE_AT
     result = run_kernel("k.elf", dump=["out"])
     assert (result.status, result.dumps) == (42, {"out": specimens.VARIABLES + bytes(8)})
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        pytest.param(specimens.elf(tables=5000), "past the limit of 64 segments and 4,096 sections", id="sections"),
+        pytest.param(specimens.elf([(n, 0, 0) for n in range(200)], b"x" * 9999), "symbols overlap", id="names"),
+        pytest.param(specimens.elf()[:125], "it is cut short", id="short"),
+    ],
+)
+def test_a_damaged_kernel_is_refused_with_the_cause(content, cause):
+    Path("k.elf").write_bytes(content)
+    with pytest.raises(ValueError, match=cause):
+        read_kernel(Path("k.elf"))
 
 
 @cases(300)
