@@ -1,8 +1,5 @@
 """`bwgmma vectors`."""
 
-import contextlib
-import shlex
-import shutil
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,10 +7,8 @@ from bwgmma import arguments
 from bwgmma.cli import builds, common
 from bwgmma.files.atomic import check_folder, write_folder
 from bwgmma.tb.designs import design_of
-from bwgmma.tb.errors import ToolError
-from bwgmma.tb.toolchain import tools
 from bwgmma.tb.verify.exported_cases import ExportedConfig
-from bwgmma.tb.verify.vectors import vector_files
+from bwgmma.tb.verify.vectors import run_command, vector_files
 
 MAX_CASES = 1_000_000
 
@@ -43,14 +38,4 @@ def vectors(options: common.Options) -> None:
     check_folder(options.output)
     design = design_of(config)
     write_folder(options.output, {f"{design.top}.v": design.text} | vector_files(config, design, count, seed))
-    folder, (compiler, runner) = shlex.quote(str(options.output)), map(shlex.quote, _icarus())
-    print(f"cd {folder} && {compiler} -o bench {design.top}.v {design.top}_bench.v && {runner} bench")
-
-
-def _icarus() -> tuple[str, str]:
-    """Its two programs, with their folder if that is not on PATH."""
-    with contextlib.suppress(ToolError):  # The files are just as good for another simulator.
-        compiler = tools.find(tools.ICARUS).path
-        if shutil.which("iverilog") != str(compiler):
-            return str(compiler), str(compiler.with_name("vvp"))
-    return "iverilog", "vvp"
+    print(run_command(options.output, design.top))

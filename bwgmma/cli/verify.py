@@ -1,7 +1,6 @@
 """`bwgmma verify`."""
 
 import dataclasses
-import re
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +15,12 @@ from bwgmma.model.profiles import Product
 from bwgmma.tb.sim.launch import SIMULATORS
 from bwgmma.tb.verify import converter, products
 from bwgmma.tb.verify.port_map import PortMap, read_port_map
-from bwgmma.tb.verify.sources import NAME, Sources
-from bwgmma.tb.verify.subject import Subject, Verdict
+from bwgmma.tb.verify.sources import Sources, parameter_of
+from bwgmma.tb.verify.subject import Subject
 from bwgmma.tb.verify.wrapper import wrap
 
 PRODUCT_OPTIONS = ("profile", "a_format", "b_format", "c_format")
 CONVERTER_OPTIONS = ("to", "rounding")
-LITERAL = r"""-?\d[\d_]*(\.\d+)?|\d*'[sS]?[bodhBODH][\da-fA-F_]+|"[^"\\\n]*\""""
 
 
 def register(commands: Any) -> None:
@@ -86,7 +84,10 @@ def verify(options: common.Options) -> int:
     if options.json:
         common.report(options, dataclasses.asdict(verdict))
     else:
-        _print_verdict(options, verdict)
+        matches = ", ".join(verdict.matches) or "no known rule"
+        common.report(options, {"cases": verdict.cases, "mismatches": verdict.mismatches, "matches": matches})
+        for paragraph in verdict.explanation():
+            print(f"\n{paragraph}")
     return int(verdict.mismatches > 0)
 
 
@@ -99,27 +100,5 @@ def _subject(options: common.Options, port_map: PortMap, seed: int, widths: dict
     sources.files += options.sources
     sources.defines += options.define
     simulator = options.sim or ("verilator" if port_map.unit == "mma" else "icarus")
-    wrapped = wrap(sources, port_map, dict(map(_parameter, options.parameter)), simulator, widths)
+    wrapped = wrap(sources, port_map, dict(map(parameter_of, options.parameter)), simulator, widths)
     return Subject(wrapped, port_map, simulator, seed, options.any_nan, options.waves)
-
-
-def _parameter(text: str) -> tuple[str, str]:
-    if not (found := re.fullmatch(rf"({NAME})=({LITERAL})", text)):
-        raise ValueError(f"--parameter takes NAME=VALUE, with a Verilog number or a quoted string, not {text!r}")
-    return found[1], found[2]
-
-
-def _print_verdict(options: common.Options, verdict: Verdict) -> None:
-    matches = ", ".join(verdict.matches) or "no known rule"
-    common.report(options, {"cases": verdict.cases, "mismatches": verdict.mismatches, "matches": matches})
-    if not verdict.mismatches:
-        return
-    if verdict.nan_code_mismatches == verdict.mismatches:
-        print("\nOnly NaN codes differ: your NaNs have other bits than ours. --any-nan accepts every NaN code.")
-    elif verdict.nan_code_mismatches:
-        print(f"\nIn {verdict.nan_code_mismatches:,} of these only a NaN's code differs. --any-nan accepts those.")
-    print("\nThe smallest failing input found (all else is +0):", *verdict.smallest_failure, sep="\n  ")
-    if verdict.waves:
-        print(f"\nThat result is at cycle {verdict.cycle:,} in {verdict.waves}.")
-    else:
-        print(f"\nWith --waves, that result will be at cycle {verdict.cycle:,} of a waveform.")

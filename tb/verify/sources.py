@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 NAME = r"[A-Za-z_][\w$]*"
+LITERAL = r"""-?\d[\d_]*(\.\d+)?|\d*'[sS]?[bodhBODH][\da-fA-F_]+|"[^"\\\n]*\""""
 COMMENT = re.compile(r"/\*.*?\*/|(?:^|(?<=\s))(?://|#)[^\n]*", re.DOTALL)
+
+
+def parameter_of(text: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(rf"({NAME})=({LITERAL})", text)):
+        raise ValueError(f"--parameter takes NAME=VALUE, with a Verilog number or a quoted string, not {text!r}")
+    return found[1], found[2]
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Running a user's design, and telling a fault of its streams or its reset from one of its arithmetic."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +31,20 @@ class Verdict:
     smallest_failure: list[str] = field(default_factory=list)
     cycle: int | None = None  # Of that failure's result, in the run that `waves` holds.
     waves: str | None = None
+
+    def explanation(self) -> Iterator[str]:
+        """Paragraphs about the mismatches, if there are any."""
+        if not self.mismatches:
+            return
+        if self.nan_code_mismatches == self.mismatches:
+            yield "Only NaN codes differ: your NaNs have other bits than ours. --any-nan accepts every NaN code."
+        elif self.nan_code_mismatches:
+            yield f"In {self.nan_code_mismatches:,} of these only a NaN's code differs. --any-nan accepts those."
+        yield "\n  ".join(["The smallest failing input found (all else is +0):", *self.smallest_failure])
+        if self.waves:
+            yield f"That result is at cycle {self.cycle:,} in {self.waves}."
+        else:
+            yield f"With --waves, that result will be at cycle {self.cycle:,} of a waveform."
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,16 @@
 """Cases as `$readmemh` files, with a Verilog testbench that needs no Python."""
 
+import contextlib
+import shlex
+import shutil
+from pathlib import Path
+
 import numpy as np
 
 from bwgmma.rtl.export.design import Design
+from bwgmma.tb.errors import ToolError
 from bwgmma.tb.sim.job import OUTPUT_STREAM
+from bwgmma.tb.toolchain import tools
 from bwgmma.tb.verify.exported_cases import ExportedConfig, cases_of, stream_of
 
 FORMAT_VERSION = 1
@@ -103,3 +110,13 @@ def _testbench(design: Design, lengths: dict[str, int]) -> str:
         got="{" + ", ".join(results) + "}",
         wanted="{" + ", ".join(f"{port}_cases[received]" for port in results) + "}",
     )
+
+
+def run_command(folder: Path, top: str) -> str:
+    """For the user to run the files on Icarus, whose programs get their folder if that is not on PATH."""
+    compiler, runner = "iverilog", "vvp"
+    with contextlib.suppress(ToolError):  # The files are just as good for another simulator.
+        found = tools.find(tools.ICARUS).path
+        if shutil.which(compiler) != str(found):
+            compiler, runner = (shlex.quote(str(each)) for each in (found, found.with_name(runner)))
+    return f"cd {shlex.quote(str(folder))} && {compiler} -o bench {top}.v {top}_bench.v && {runner} bench"
