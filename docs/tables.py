@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from bwgmma.files.atomic import write_text
+from bwgmma.files.atomic import write_folder
 from bwgmma.model.formats import FORMATS
 from bwgmma.model.tile import jobs
 from bwgmma.model.tile.effects import Access
@@ -105,4 +105,4 @@ def refreshed(page: str) -> str:
 
 if __name__ == "__main__":
     for path in map(Path, sys.argv[1:]):
-        write_text(path, refreshed(path.read_text()))
+        write_folder(path.parent, {path.name: refreshed(path.read_text())})

@@ -11,7 +11,6 @@ from bwgmma.arguments import check_size
 from bwgmma.files import archives, csv, npy, safetensors
 from bwgmma.files.csv import TableOptions
 from bwgmma.files.locations import CONTAINERS, locate
-from bwgmma.files.outputs import Outputs
 
 
 def read(
@@ -53,13 +52,3 @@ def _reading(path: Path) -> Iterator[None]:
         raise ValueError(f"cannot read {path}: {error}") from None
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
-
-
-def check_writable(location: str, ndim: int = 0, default_name: str = "result") -> Outputs:
-    outputs = Outputs()
-    outputs.add_array(default_name, location, ndim)
-    return outputs.check()
-
-
-def write(location: str, values: np.ndarray, default_name: str = "result") -> None:
-    check_writable(location, values.ndim, default_name).write({default_name: values})

@@ -72,8 +72,3 @@ def write_folder(path: Path, texts: Mapping[str, str]) -> None:
             file = stack.enter_context(whole_file(path / name))
             file.write(text.encode())
             file.flush()
-
-
-def write_text(path: Path, text: str) -> None:
-    with whole_file(path) as file:
-        file.write(text.encode())

@@ -19,8 +19,8 @@ from bwgmma.files.rows import Row, delimiter_of, rows_of
 from bwgmma.model.rounding import widen
 from bwgmma.progress import PIECE, blocks
 
-LARGEST_FILE = 2**28
-MOST_FILLED = 2**20  # Values up to which short empty rows may fill a table that has fewer bytes.
+MAX_FILE_BYTES = 2**28
+MAX_FILLED = 2**20  # Values up to which short empty rows may fill a table that has fewer bytes.
 WIDE = 1000  # Rows of so many cells count as equally wide, since only the start of a long one is looked at.
 NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)|true|false", re.I | re.ASCII)
 LIKE_A_VALUE = re.compile(r"^([^\w\n]*\d|err:)", re.I | re.MULTILINE)  # Such as $1.50 or 1 234.
@@ -50,14 +50,14 @@ class TableOptions:
 
 def read(path: Path, note: Callable[[str], object], options: TableOptions) -> np.ndarray:
     """A float64 matrix."""
-    if (size := path.stat().st_size) > LARGEST_FILE:
-        raise ValueError(f"it is past the limit of {LARGEST_FILE:,} bytes for CSV; use .npy")
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise ValueError(f"it is past the limit of {MAX_FILE_BYTES:,} bytes for CSV; use .npy")
     # Only the numbers matter, so a title in another encoding does no harm.
     with path.open(encoding=options.encoding, errors="replace") as file:
         delimiter = options.delimiter or delimiter_of(
             file, options.decimal, "#%" if options.comments is None else options.comments
         )
-        table = _Table(options, delimiter, max(size, MOST_FILLED))
+        table = _Table(options, delimiter, max(size, MAX_FILLED))
         for row in rows_of(file, delimiter, table.is_comment):
             table.add(row)
     return table.finish(lambda text: note(f"{path}: {text}"))
@@ -86,8 +86,8 @@ def _heading_or_data(line: int, above: int, kind: str = "a heading") -> str:
 class _Table:
     """Takes the rows one by one: titles and headings, and then a rectangle of numbers."""
 
-    def __init__(self, options: TableOptions, delimiter: str, most_values: int) -> None:
-        self._options, self._delimiter, self._most_values = options, delimiter, most_values
+    def __init__(self, options: TableOptions, delimiter: str, max_values: int) -> None:
+        self._options, self._delimiter, self._max_values = options, delimiter, max_values
         self._values = array.array("d")
         self._heading: Row | None = None  # The last row above the numbers.
         self._first: Row | None = None
@@ -230,7 +230,7 @@ class _Table:
                 "--empty-rows keep reads such rows as NaN, and --empty-rows skip leaves them out"
             )
         if rows and self._options.empty_rows == "keep":
-            if len(self._values) + rows * self._width > self._most_values:
+            if len(self._values) + rows * self._width > self._max_values:
                 raise ValueError(f"line {self._gap_line}: the empty rows stand for more values than the file has bytes")
             missing = math.nan if self._options.missing is None else self._options.missing
             self._values[place:place] = array.array("d", [missing]) * (rows * self._width)

@@ -18,8 +18,8 @@ from bwgmma.model.formats import BF16, E5M2, FLOAT_FORMATS, SCALE_DTYPE, TF32
 # What `np.save` writes for the only ml_dtypes types that can be told from their description.
 ML_DTYPES = {"<f1": E5M2.dtype, "|f1": E5M2.dtype, "<V2": BF16.dtype, "|V2": BF16.dtype}
 LENGTH_BYTES = {b"\1\0": 2, b"\2\0": 4, b"\3\0": 4}  # Of the header's length, in each version.
-LONGEST_HEADER = 10_000
-MOST_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # At best, 2 bits stand for 258 bytes.
+MAX_HEADER_BYTES = 10_000
+MAX_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # At best, 2 bits stand for 258 bytes.
 BYTES_AT_ONCE = 1 << 24
 # numpy ignores a member's comment in an archive, so that is where we name the format of its codes.
 FORMAT_COMMENT, PACKED = "bwgmma.format:", "packed "
@@ -42,10 +42,10 @@ def read_member(path: Path, name: str, check_shape: ShapeCheck) -> np.ndarray:
         entry = archive.getinfo(f"{name}.npy")
         if entry.flag_bits & 1:
             raise ValueError("it is encrypted")
-        if entry.compress_type not in MOST_EXPANSION:
+        if entry.compress_type not in MAX_EXPANSION:
             raise ValueError("it is compressed in a way that numpy never writes; save it with savez_compressed")
         room = path.stat().st_size - entry.header_offset
-        if entry.compress_size > room or entry.file_size > MOST_EXPANSION[entry.compress_type] * entry.compress_size:
+        if entry.compress_size > room or entry.file_size > MAX_EXPANSION[entry.compress_type] * entry.compress_size:
             raise zipfile.BadZipFile(f"{name} cannot be as large as it claims")
         with archive.open(entry) as file:
             values = _read(file, entry.file_size, check_shape)
@@ -91,8 +91,8 @@ def _header(file: IO[bytes]) -> tuple[np.dtype, tuple[int, ...], bool]:
         raise ValueError("it is not in numpy's format")
     if magic[6:] not in LENGTH_BYTES:
         raise ValueError(f"it is in version {magic[6]}.{magic[7]} of numpy's format, which is not supported")
-    if (length := int.from_bytes(file.read(LENGTH_BYTES[magic[6:]]), "little")) > LONGEST_HEADER:
-        raise ValueError(f"its header is damaged, or past the limit of {LONGEST_HEADER:,} bytes")
+    if (length := int.from_bytes(file.read(LENGTH_BYTES[magic[6:]]), "little")) > MAX_HEADER_BYTES:
+        raise ValueError(f"its header is damaged, or past the limit of {MAX_HEADER_BYTES:,} bytes")
     try:
         with warnings.catch_warnings(action="ignore"):  # Python and numpy remark on odd spellings.
             dtype, shape, order = _fields(ast.literal_eval(file.read(length).decode().strip()))

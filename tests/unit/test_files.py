@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from bwgmma import files
 from bwgmma.model.formats import BF16, E4M3, E5M2
+from tests.support import specimens
 from tests.support.oracles import bits, same_bits
 
 X = np.array([[1.5, -2.25, 0.125], [np.nan, -np.inf, 3.0]])
@@ -51,15 +52,15 @@ def test_npy_saved_from_fp8_arrays():
 def test_safetensors_keep_their_format(dtype):
     stored = X.astype(dtype)
     safetensors.numpy.save_file({"a": np.zeros(3), "h.0:w": stored}, "x.safetensors")
-    files.write("y.safetensors", stored.T)
+    specimens.write("y.safetensors", stored.T)
     for location, wanted in (("x.safetensors:h.0:w", stored), ("y.safetensors", stored.T)):
         assert files.read(location).dtype == stored.dtype
         same_bits(files.read(location), wanted)
 
 
 def test_formats_that_numpy_lacks_are_written_as_codes():
-    files.write("x.npy", X.astype(E5M2.dtype))
-    files.write("x.npz:codes", X.astype(E5M2.dtype))
+    specimens.write("x.npy", X.astype(E5M2.dtype))
+    specimens.write("x.npz:codes", X.astype(E5M2.dtype))
     for loaded in (np.load("x.npy"), np.load("x.npz")["codes"]):
         assert loaded.dtype == np.uint8
         same_bits(loaded, bits(X.astype(E5M2.dtype)))
@@ -68,7 +69,7 @@ def test_formats_that_numpy_lacks_are_written_as_codes():
 @pytest.mark.parametrize("name", ["x.csv", "x.tsv"])
 def test_csv_output_is_exact(rng, name):
     values = rng.normal(size=(3, 4)).astype(np.float32)
-    files.write(name, values)
+    specimens.write(name, values)
     np.testing.assert_array_equal(files.read(name), values)
 
 
@@ -130,10 +131,10 @@ def test_a_failed_write_leaves_the_old_file(monkeypatch):
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    files.write("x.npy", X)
+    specimens.write("x.npy", X)
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(ValueError, match="No space left"):
-        files.write("x.npy", X * 2)
+        specimens.write("x.npy", X * 2)
     assert os.listdir() == ["x.npy"]
     same_bits(np.load("x.npy"), X)
 
@@ -141,4 +142,4 @@ def test_a_failed_write_leaves_the_old_file(monkeypatch):
 def test_writing_does_not_drop_other_arrays():
     np.savez("x.npz", a=X, b=X)
     with pytest.raises(ValueError, match="drop the other arrays"):
-        files.write("x.npz:d", X)
+        specimens.write("x.npz:d", X)

@@ -10,6 +10,7 @@ import pytest
 import bwgmma
 from bwgmma import files
 from bwgmma.model.formats import CONVERTER_FORMATS
+from tests.support import specimens
 
 X = np.float32([[0.5, 1, 6, 4], [2, 3, 0, 1.5]])
 
@@ -55,10 +56,10 @@ def test_f4_has_its_low_nibble_first():
     header = json.dumps({"w": {"dtype": "F4", "shape": [4], "data_offsets": [0, 2]}}).encode()
     Path("w.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"\x21\xf7")
     assert files.read("w.safetensors").astype(float).tolist() == [0.5, 1, 6, -6]
-    files.write("ours.safetensors", files.read("w.safetensors"))
+    specimens.write("ours.safetensors", files.read("w.safetensors"))
     written = Path("ours.safetensors").read_bytes()
     assert b'"F4"' in written and b"[4]" in written and written.endswith(b"\x21\xf7")
-    files.write("odd.safetensors", files.read("w.safetensors")[:3])
+    specimens.write("odd.safetensors", files.read("w.safetensors")[:3])
     assert files.read("odd.safetensors").astype(float).tolist() == [0.5, 1, 6]
 
 

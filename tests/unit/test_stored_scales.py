@@ -12,6 +12,7 @@ import bwgmma
 from bwgmma import files
 from bwgmma.api.quantized import RECIPES
 from bwgmma.model.formats import BF16, E2M1, E4M3, SCALE_DTYPE
+from tests.support import specimens
 from tests.support.oracles import same_bits
 from tests.support.paths import STORED
 
@@ -308,7 +309,7 @@ def test_codes_are_refused_until_an_option_or_their_file_names_their_format(comm
 
 def test_bytes_for_blocks_of_16_need_their_recipe(command, rng):
     q = bwgmma.quantize(rng.standard_normal((2, 64), np.float32), recipe="nvfp4")
-    files.write("a.safetensors", q.codes)
+    specimens.write("a.safetensors", q.codes)
     np.save("s.npy", q.scales.view(np.uint8))
     scales = ("--a-scales", "s.npy", "--b-scales", "s.npy")
     words = ("gemm", "a.safetensors", "a.safetensors", "--b-transposed", *scales, "--scale", q.scale**2, "-o", "d.npy")

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from bwgmma import arguments
 
-LARGEST_SIZE = 1 << 30
+MAX_SIZE = 1 << 30
 
 
 class Keys:
@@ -27,7 +27,7 @@ class Keys:
     def inner(self, key: str) -> "Keys":
         return Keys(self.get(key) or {}, self._prefix + key, file=self._file)
 
-    def size(self, key: str, default: int | None = None, *, least: int = 1, most: int = LARGEST_SIZE) -> int:
+    def size(self, key: str, default: int | None = None, *, least: int = 1, most: int = MAX_SIZE) -> int:
         return arguments.integer(self.name(key), default if self.get(key) is None else self.get(key), least, most)
 
     def positive(self, key: str) -> float:
