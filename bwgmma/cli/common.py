@@ -9,9 +9,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from bwgmma.backends import BACKENDS, Backend
+from bwgmma.backends import BACKENDS, SIMULATORS, Backend, backend_of
+from bwgmma.backends.estimate import Estimator
 from bwgmma.backends.model import Model
 from bwgmma.backends.rtl import Simulator
+from bwgmma.backends.tile import TileBackend
 from bwgmma.cli import memories
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of
@@ -69,31 +71,40 @@ def add_trace(parser: Parser) -> None:
 
 
 def add_trace_to(outputs: Outputs, options: Options) -> None:
-    if options.trace and options.backend == Model.name:
-        raise ValueError("--trace needs an RTL backend: the golden model counts no cycles")
+    if options.trace and options.backend not in SIMULATORS:
+        raise ValueError(f"--trace needs an RTL backend: the backend {options.backend} does not follow single cycles")
     if options.trace:
         outputs.add_file("the trace", options.trace)
 
 
 def backend_for(options: Options) -> Backend:
     if "preset" not in options:
-        return Model() if options.backend == Model.name else Simulator(options.backend)
+        return backend_of(options.backend)
     if options.backend == Model.name:
         if timing_of(options.memory, options.latency) != IDEAL:
-            raise ValueError("--memory and --latency need an RTL backend: the golden model counts no cycles")
+            raise ValueError(
+                "--memory and --latency need an RTL backend or the estimate: the golden model counts no cycles"
+            )
         return Model()
-    return Simulator(
-        options.backend,
-        tile=options.preset,
-        dot_units=options.dot_units,
-        memory=options.memory,
-        latency=options.latency,
-        trace=bool(options.trace),
-    )
+    build = {
+        "tile": options.preset,
+        "dot_units": options.dot_units,
+        "memory": options.memory,
+        "latency": options.latency,
+    }
+    if options.backend == Estimator.name:
+        return Estimator(**build)
+    return Simulator(options.backend, trace=bool(options.trace), **build)
+
+
+def cycles_of(backend: Backend) -> dict[str, object]:
+    if not isinstance(backend, TileBackend):
+        return {}
+    return {"cycles": backend.cycles} | ({"cycles_are_estimated": True} if isinstance(backend, Estimator) else {})
 
 
 def work_done(backend: Backend, macs: int) -> dict[str, object]:
-    if not isinstance(backend, Simulator):
+    if not isinstance(backend, TileBackend):
         return {"macs": macs}
     peak = backend.macs_per_cycle
     idle = {name: backend.counters[name] for name in ARRAY_IDLE if backend.counters[name]}
@@ -127,8 +138,7 @@ def deliver(
         outputs.write(arrays)
     result = next(iter(arrays.values()))
     head = {"output": options.output, "shape": list(result.shape), "format": format_name(result)}
-    cycles = {"cycles": backend.cycles} if isinstance(backend, Simulator) else {}
-    report(options, head | {"backend": backend.name} | cycles | facts)
+    report(options, head | {"backend": backend.name} | cycles_of(backend) | facts)
 
 
 def report(options: Options, facts: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The estimate of a job's cycles, from nothing but its words."""
 
-from collections.abc import Sequence
+import functools
 from typing import NamedTuple
 
 from bwgmma.model.tile.config import TileConfig
@@ -19,8 +19,8 @@ SATURATED = 0.7  # The share of a job's cycles from which a part of the tile cou
 class JobWords(NamedTuple):
     """The addresses only decide where the fetch is cut into bursts."""
 
-    record: Sequence[int]
-    program: Sequence[int]
+    record: tuple[int, ...]
+    program: tuple[int, ...]
     record_address: int = 0
     program_address: int = 0
 
@@ -39,6 +39,7 @@ class Estimate(NamedTuple):
         return part if self.needs[part] >= SATURATED * self.cycles else "latency"
 
 
+@functools.lru_cache(maxsize=1 << 10)  # A network in PyTorch makes the same calls again and again.
 def estimate_job(config: TileConfig, memory: Timing, job: JobWords, start: int = 0) -> Estimate:
     """`start` is its cycle since power-up, which gives the phase of a DRAM's refresh."""
     tile = TimedTile(config, memory, start)
