@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from bwgmma import arguments
-from bwgmma.backends import BACKENDS
 from bwgmma.cli import builds, common, memories
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of
 from bwgmma.runner.compiler import compile_kernel
-from bwgmma.runner.run import CPUS, DEFAULT_LIMIT, EMULATOR, backend_beside, run_kernel
+from bwgmma.runner.run import BACKENDS, CPUS, DEFAULT_LIMIT, EMULATOR, backend_beside, run_kernel
 
 WORDS_A_LINE = 8
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bwgmma.arguments import integer, one_of, truth
-from bwgmma.backends import BACKENDS
+from bwgmma.backends import SIMULATORS, Model
 from bwgmma.backends.tile import counters_at
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.machine import TileModel
@@ -24,6 +24,7 @@ from bwgmma.tb.sim.tile.link import TileLink
 DEFAULT_LIMIT = 10_000_000
 EMULATOR = "emulator"
 CPUS = (EMULATOR, *CORES)
+BACKENDS = (Model.name, *SIMULATORS)  # The estimate runs no kernels.
 
 
 @dataclass(frozen=True)

@@ -61,5 +61,5 @@ def _whole_pairs(columns: int) -> int:
 
 
 def _zeros(dtype: Any, *shape: int) -> np.ndarray:
-    """An array of its own that takes no memory."""
-    return np.broadcast_to(np.zeros((), dtype), shape)
+    """An array of its own, in row-major order, that takes memory for only one column."""
+    return np.broadcast_to(np.zeros((shape[0], *[1] * (len(shape) - 1)), dtype), shape)
