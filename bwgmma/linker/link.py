@@ -95,9 +95,9 @@ class Linked:
         return view.within(memory.bytes[self.image.buffers[view.buffer] :], pitch_of(view.buffer))
 
 
-def link(graphs: Sequence[Graph], target: Target, image: Image | None = None) -> Linked:
+def link(graphs: Sequence[Graph], target: Target) -> Linked:
     """Raises ValueError if the tile cannot run a job."""
-    image, max_rows = image or Image(), max_rows_with_maxima(target.tile)
+    image, max_rows = Image(), max_rows_with_maxima(target.tile)
     fused = [fuse_maxima(fuse_products(graph), max_rows) for graph in graphs]
     plan_memory(image, fused)
     unplaced = [list(_jobs_of(graph, image, target)) for graph in fused]

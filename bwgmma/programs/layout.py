@@ -62,7 +62,7 @@ class Image:
 
     end: int = PAGE
     buffers: dict[Buffer, int] = field(default_factory=dict)  # Their addresses, from the memory plan.
-    _contents: list[tuple[Matrix, Callable[[], np.ndarray]]] = field(default_factory=list)
+    contents: list[tuple[Matrix, Callable[[], np.ndarray]]] = field(default_factory=list)
     _placed: dict[Hashable, Matrix] = field(default_factory=dict)
 
     def reserve(self, shape: tuple[int, ...]) -> Matrix:
@@ -90,12 +90,12 @@ class Image:
         key = array.ctypes.data, array.shape, array.strides, array.dtype, pack, how
         if key not in self._placed:
             self._placed[key] = self.reserve(shape)
-            self._contents.append((self._placed[key], lambda: pack(array, *how)))
+            self.contents.append((self._placed[key], lambda: pack(array, *how)))
         return self._placed[key]
 
     def place_words(self, address: int, words: list[int]) -> None:
         size = 4 * len(words)
-        self._contents.append((Matrix(address, (1, 1, size), size, size), lambda: np.array(words, "<u4")))
+        self.contents.append((Matrix(address, (1, 1, size), size, size), lambda: np.array(words, "<u4")))
 
     def place_program(self, program: Program) -> int:
         if program.words not in self._placed:
@@ -115,7 +115,7 @@ class Image:
         return memory
 
     def write(self, memory: GlobalMemory) -> None:
-        for matrix, make in self._contents:
+        for matrix, make in self.contents:
             whole_rows = matrix._replace(shape=(*matrix.shape[:2], matrix.stride)).within(memory)
             whole_rows[..., matrix.shape[2] :] = PADDING
             values = make()

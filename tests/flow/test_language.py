@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import bwgmma
-from bwgmma.networks.language.calls import Calls
-from bwgmma.networks.language.steps import Project
+from bwgmma.networks.language.forward import Sequence
 from bwgmma.progress import Progress
 from tests.support.checkpoints import (
     CONFIGS,
@@ -112,9 +111,11 @@ def test_the_worst_token_does_not_saturate_the_cache(folders, tmp_path, name):
     rows = np.concatenate([tensors[Q.replace("q_", f"{each}_") + ".weight"] for each in "kv"])
     tensors["model.embed_tokens.weight"][: len(rows)] = rows * tensors["model.layers.0.input_layernorm.weight"]
     network = bwgmma.load_model(copied(folders[name], tmp_path / "worst", tensors)).network
-    calls = Calls(bwgmma.Model(), network.product, len(rows))
-    calls.run(network.tasks(range(len(rows)), 1), network.embedding[: len(rows)], Progress("", shown=False))
-    assert 448 / 4 < np.abs(calls.caches[0].view(E4M3).astype(np.float32)).max() < 448
+    graph = (sequence := Sequence(network, len(rows))).graph(len(rows), 1)
+    graph.outputs.append(sequence.caches[0])
+    with bwgmma.Model().load(graph) as session:
+        [_, cache], _ = session.run(graph, Progress("", shown=False), [network.embedding[: len(rows)]])
+    assert 448 / 4 < np.abs(cache.astype(np.float32)).max() < 448
 
 
 def test_work_counts_products_without_padding(folders):
@@ -178,7 +179,7 @@ def test_fp8_checkpoints_keep_their_codes_and_use_their_scales(folders, tmp_path
     config = {"quant_method": "fp8", "weight_block_size": [128, 128] if height == 128 else None}
     model = bwgmma.load_model(copied(folders[name], tmp_path / "fp8", stored, quantization_config=config), recipe)
     assert_close(copied(folders[name], tmp_path / "wide", values), TOKENS, model.logits(TOKENS))
-    down = next(step for step in model.network.body if isinstance(step, Project) and step.name == "down")
+    down = model.network.blocks[0].down.projections[0]
     first = next(x for key, x in stored.items() if key.endswith(("0.mlp.c_proj.weight", "0.mlp.down_proj.weight")))
     same_bits(down.codes, first.T if "gpt2" in name else first)
     assert bool(model.notes) == (height == 128 and recipe != "block128")

@@ -7,24 +7,21 @@ import numpy as np
 import pytest
 
 import bwgmma
-from bwgmma.model.tile.machine import TileModel
+from bwgmma.linker.link import Linked, link
 from bwgmma.model.tile.requests import issue
-from bwgmma.networks.language.chain import Chain
-from bwgmma.networks.language.steps import EMBEDDED, Attend, Project
-from bwgmma.networks.language.timeline import job_times
+from bwgmma.model.timing.memories import IDEAL
+from bwgmma.networks.language.blank import blank_network
+from bwgmma.networks.language.forward import Sequence, graphs_to_generate
+from bwgmma.programs.layout import Target
 from bwgmma.tb.sim.tile.link import TileLink
 from tests.support.checkpoints import CONFIGS, assert_close, slow_unless
 from tests.support.checkpoints import folders as folders
 from tests.support.oracles import same_bits
+from tests.support.programs import WAIT, OnTileModel
 from tests.support.tiles import DEFAULT, SMALL
 
-WAIT = issue("tcgen05_cp_wait")
 NAMES = [*CONFIGS, "key bias"]
 QUICK = [("mistral", "tensor", 18), ("key bias", "rowwise", 18), ("wide", "block128", 1)]
-
-
-def started(chain, memory, tasks):
-    return chain.write_jobs(memory, [job for _, job in chain.jobs(tasks)])
 
 
 @pytest.mark.parametrize(
@@ -38,40 +35,43 @@ def started(chain, memory, tasks):
 )
 def test_the_jobs_give_the_model_backends_bits(folders, rng, name, recipe, length):
     model, ids = bwgmma.load_model(folders[name], recipe), rng.integers(0, 75, length)
-    passes, table = model.passes(ids, 3, stop=()), model.network.embedding
-    chain = Chain(DEFAULT, passes[0].tasks, table[ids], length + 2)
-    with chain.image.load() as memory:
-        memory.bytes[:] = 0xFF  # NaNs, in whatever no job has written yet.
-        for address, data in chain.image.contents.items():
-            memory.write(address, data)
-        tile = TileModel(DEFAULT, memory)
-        for wanted in passes:
-            tile.exchange([started(chain, memory, wanted.tasks), WAIT], answers=1)
-            assert not tile.registers["job_fault"]
-            same_bits(chain.read_logits(memory, wanted.tasks[-1]), wanted.logits)
-            chain.write_rows(memory, table[[wanted.token]])
+    got, wanted = (model.passes(ids, 3, backend, stop=()) for backend in (OnTileModel(DEFAULT), "model"))
+    for ours, theirs in zip(got, wanted, strict=True):
+        same_bits(ours.logits, theirs.logits)
+
+
+@pytest.mark.parametrize("recipe", ["tensor", "rowwise"])
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_blank_network_has_the_records_of_the_real_one(folders, name, recipe):
+    def shapes(network):
+        linked = link(graphs_to_generate(network, 20, 3), Target(DEFAULT, IDEAL))
+        jobs = [job for chain in linked.chains.values() for job in chain.jobs]
+        return [(job.operation.macs, vars(job.job) | {"scale": 0}, job.steps) for job in jobs]
+
+    real = (model := bwgmma.load_model(folders[name], recipe)).network
+    assert shapes(blank_network(model.architecture, recipe, real.product, model.positions)) == shapes(real)
 
 
 @pytest.mark.parametrize("name", [slow_unless(name in ("llama", "gpt2"), name) for name in CONFIGS])
 def test_the_host_does_no_arithmetic(folders, rng, name):
     """An image that was made for one prompt gives another's logits on the bare RTL, from one instruction."""
     model, (first, second) = bwgmma.load_model(folders[name]), rng.integers(0, 75, (2, 32))
-    tasks, table = model.network.tasks(range(32), 32), model.network.embedding
-    chain = Chain(DEFAULT, tasks, table[first], 32)
-    with chain.image.load() as memory:
-        start, rows = started(chain, memory, tasks), chain.buffers[EMBEDDED]
+    graph, table = Sequence(model.network, 32).graph(32, 32), model.network.embedding
+    linked = link([graph], Target(DEFAULT, IDEAL))
+    with linked.image.load() as memory:
+        start, rows = linked.prepare(memory, graph, [table[first]]), linked.image.place(graph.inputs[0])
         for n, token in enumerate(second):
             memory.write(rows.address + n * rows.stride, table[token])
-        with TileLink(DEFAULT, "verilator", memory) as link:
-            link.exchange([start, WAIT], answers=1)
-        got = chain.read_logits(memory, tasks[-1])
+        with TileLink(DEFAULT, "verilator", memory) as tile:
+            tile.exchange([start, WAIT], answers=1)
+        [got] = linked.outputs(memory, graph)
     same_bits(got, model.logits(second))
     assert_close(folders[name], second, got)
     assert not np.array_equal(got, model.logits(first))
 
 
 def test_a_sequence_has_one_simulator_and_a_pass_one_start(folders, monkeypatch):
-    model, simulator, seen = bwgmma.load_model(folders["odd gpt2"]), bwgmma.Simulator(tile=DEFAULT), []
+    model, simulator, seen = bwgmma.load_model(folders["odd gpt2"]), bwgmma.Simulator(tile=DEFAULT, trace=True), []
     exchange = TileLink.exchange
 
     def watched(link, requests, **options):
@@ -83,20 +83,14 @@ def test_a_sequence_has_one_simulator_and_a_pass_one_start(folders, monkeypatch)
     assert len(seen) == 2 and seen[0] is seen[1]
     same_bits([each.logits for each in passes], [each.logits for each in model.passes([3, 4, 5], 2, stop=())])
     assert sum(each.timing.cycles for each in passes) == simulator.cycles
-    for tasks, _, timing, _ in passes:
-        assert [job.task for job in timing.jobs] == tasks
+    for graph, timing in ((each.graph, each.timing) for each in passes):
+        steps = graph.operations
+        assert [job.operation.name for job in timing.jobs] == [each.name for each in steps]
         assert timing.counters["instructions"] == 2  # The start, and the reading of the cycles.
         assert sum(job.cycles for job in timing.jobs) == timing.cycles
         assert sum(job.busy["array"] for job in timing.jobs) == timing.counters["array_busy"]
-        assert [job.busy["array"] > 0 for job in timing.jobs] == [isinstance(x.step, Project | Attend) for x in tasks]
-        assert [job.busy["softmax"] > 0 for job in timing.jobs] == [each.step.name == "attention" for each in tasks]
-
-
-def test_jobs_are_timed_only_if_their_borders_are_sure():
-    activity = [(50, 2), (60, 0), (70, 3), (80, 0), (140, 1), (150, 0)]
-    first, second = job_times("ab", activity, 155, 50)
-    assert (first.cycles, first.busy["load"], second.cycles, second.busy["array"]) == (80, 20, 75, 10)
-    assert job_times("ab", activity, 155, 10) == []
+        assert [job.busy["array"] > 0 for job in timing.jobs] == [each.macs > 0 for each in steps]
+        assert [job.busy["softmax"] > 0 for job in timing.jobs] == [each.name == "attention" for each in steps]
 
 
 def test_logits_on_the_rtl_have_the_model_backends_bits(folders):
@@ -130,8 +124,8 @@ def test_the_command_reports_what_the_answer_cost(folders, command):
 
 @pytest.mark.slow
 def test_the_check_can_fail(folders, command, monkeypatch):
-    read = Chain.read_logits
-    monkeypatch.setattr(Chain, "read_logits", lambda *given: np.nextafter(read(*given), np.float32(0)))
+    read = Linked.outputs
+    monkeypatch.setattr(Linked, "outputs", lambda *given: [np.nextafter(read(*given)[0], np.float32(0))])
     words = "--token-ids", "1", "--new-tokens", 1, "--backend", "verilator", "--check"
     command.refuses("generate", folders["wide"], *words, because="logits differ")
     assert "cycles in attention" in command.out

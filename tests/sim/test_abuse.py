@@ -2,19 +2,19 @@
 
 import copy
 import itertools
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import bwgmma
 from benchmarks import c_calls
+from bwgmma.linker.link import link as link_graphs
 from bwgmma.model.tile import jobs, registers
 from bwgmma.model.tile.isa import FRAGMENT, INSTRUCTIONS, Fault
-from bwgmma.model.tile.memory import PAGE
 from bwgmma.model.tile.registers import ACKNOWLEDGE_JOB, JOB_ENDED, STOP_JOB, address_of
 from bwgmma.model.tile.requests import bus_read, bus_write, issue
-from bwgmma.model.timing.memories import timing_of
+from bwgmma.model.timing.memories import IDEAL, timing_of
+from bwgmma.programs.layout import Target
 from bwgmma.runner.elf import read_kernel
 from bwgmma.runner.run import run_beside
 from bwgmma.tb.benches.jobs import issuing
@@ -70,23 +70,26 @@ def random_call(rng, kind):
     return lambda backend: bwgmma.gemm(a, b, **options, backend=backend)
 
 
-class Recorder(bwgmma.Simulator):
-    """Keeps a call's programs, and runs nothing."""
-
-    def _execute(self, config, results, progress, work):
-        self.results = results
-        return [np.zeros(each.shape, each.dtype) for each in results]
+class Recorder(bwgmma.Model):
+    def run(self, graph):
+        self.graph = graph
+        return super().run(graph)
 
 
-def programs_of(call):
+def graph_of(call):
     call(recorder := Recorder(progress=False))
-    return recorder.results
+    return recorder.graph
 
 
-def addresses_of(result):
-    """Of its bytes."""
-    every = result.result.address + np.arange(np.prod(result.result.shape)).reshape(result.result.shape)
-    return every[:, :, : result.shape[2] * np.dtype(result.dtype).itemsize].reshape(-1)
+def results_of(linked, graph):
+    """The addresses of the bytes that its jobs may write."""
+    places = [linked.image.place(view) for job in linked.chains[graph].jobs for view in job.operation.results]
+    return np.concatenate([addresses_of(each) for each in places])
+
+
+def addresses_of(matrix):
+    members, rows, columns = np.indices(matrix.shape, sparse=True)
+    return (matrix.address + members * matrix.batch_stride + rows * matrix.stride + columns).ravel()
 
 
 def chain_of(memory, start):
@@ -123,27 +126,22 @@ def engine_at(memory, address):
 @pytest.mark.parametrize("kind", ["gemm", "linear", "quantize", "attention"])
 def test_an_abused_job_ends_and_spoils_nothing_but_its_result(kind, abuse, seed):
     rng = np.random.default_rng([seed, len(kind), ABUSES.index(abuse)])
-    results = programs_of(call := random_call(rng, kind))
-    start, image = results[0].start, results[0].image
-    inputs = dict(image.contents)
-    a, b = fp8(rng, 20, 70), fp8(rng, 70, 35)
-    image.programs.clear()
-    with mock.patch("bwgmma.programs.gemm.record.Image", lambda: image):
-        [following] = programs_of(lambda backend: bwgmma.gemm(a, b, backend=backend))
-    written = np.concatenate([addresses_of(each) for each in results])
+    a, b, call = fp8(rng, 20, 70), fp8(rng, 70, 35), random_call(rng, kind)
+    graph, following = graph_of(call), graph_of(lambda backend: bwgmma.gemm(a, b, backend=backend))
+    linked = link_graphs([graph, following], Target(DEFAULT, IDEAL))
+    start, image, written = linked.chains[graph].start, linked.image, results_of(linked, graph)
+    operands = {
+        value for job in linked.chains[graph].jobs for value in map(vars(job.job).get, job.job.address_fields())
+    }
 
     with image.load() as memory:
-        guards = np.setdiff1d(
-            np.arange(PAGE, image.end), [x + n for x, y in image.contents.items() for n in range(y.nbytes)]
-        )
-        memory.bytes[guards] = rng.integers(0, 256, len(guards))
+        memory.bytes[:] = rng.integers(0, 256, len(memory.bytes))
+        image.write(memory)
         chain, before = chain_of(memory, start), memory.read(0, image.end)
         fetched = list(itertools.chain(*chain.values()))
         places = {
             "fetch error": fetched[rng.integers(len(fetched))],
-            "read error": [
-                x + n for x, y in inputs.items() if all(x not in z for z in fetched) for n in range(y.nbytes)
-            ],
+            "read error": np.concatenate([addresses_of(x) for x, _ in image.contents if x.address in operands]),
             "write error": written,
         }
         holes = [int(rng.choice(places[abuse])) // FRAGMENT * FRAGMENT] if abuse in places else []
@@ -163,9 +161,7 @@ def test_an_abused_job_ends_and_spoils_nothing_but_its_result(kind, abuse, seed)
                 cause, record, place = read(link, *registers.JOB_FAULT)
                 assert cause in {"port": [0], "stop": [0, jobs.STOPPED]}.get(abuse, [Fault.BUS])
                 if not cause:
-                    same_bits(
-                        results[0].read_result(memory).view(np.uint8).ravel(), call("model").view(np.uint8).ravel()
-                    )
+                    same_bits(linked.outputs(memory, graph)[0].ravel(), call("model").ravel())
                 elif abuse == "fetch error":
                     assert place == 0 and any(holes[0] in each for each in chain[record])
                 elif holes:
@@ -175,10 +171,10 @@ def test_an_abused_job_ends_and_spoils_nothing_but_its_result(kind, abuse, seed)
                 link.exchange([bus_write(address_of("control"), ACKNOWLEDGE_JOB)])
             assert np.isin(np.flatnonzero(memory.read(0, image.end) != before), written).all()
 
-            link.exchange([following.start])
+            link.exchange([linked.chains[following].start])
             finish(link)
             assert read(link, "job_fault") == [0]
-            same_bits(following.read_result(memory)[0], bwgmma.gemm(a, b))
+            same_bits(linked.outputs(memory, following)[0], bwgmma.gemm(a, b))
 
 
 def random_driver_job(calls):

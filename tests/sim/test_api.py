@@ -5,10 +5,14 @@ import numpy as np
 import pytest
 
 import bwgmma
+from bwgmma.graph.graph import Graph
+from bwgmma.graph.jobs import Gemm
 from bwgmma.model.formats import E4M3
+from bwgmma.model.matrices import Matrices
+from bwgmma.model.profiles import Product
 from tests.support.arrays import small_integers
 from tests.support.oracles import bits, same_bits
-from tests.support.tiles import SMALL
+from tests.support.tiles import DEFAULT, SMALL
 
 
 @pytest.mark.parametrize("backend", ["model", "verilator"])
@@ -56,3 +60,16 @@ def test_backends_give_the_models_bits(rng, backend):
         got, wanted = call(backend=simulator), call()
         assert got.dtype == wanted.dtype and simulator.cycles > before
         same_bits(got, wanted)
+
+
+@pytest.mark.parametrize(("name", "tile"), [("verilator", DEFAULT), ("icarus", SMALL)])
+def test_each_job_of_a_chain_is_timed_from_the_fetch_of_its_record(rng, name, tile):
+    graph = Graph("two products")
+    for k in (160, 32):
+        a = bwgmma.convert(rng.normal(size=(1, 1, k))).view(np.uint8)
+        graph.outputs += graph.add(f"k = {k}", Gemm(Matrices(a, a.mT), None, Product()))
+    simulator = bwgmma.Simulator(name, tile=tile, trace=True, progress=False)
+    with simulator.load(graph) as session:
+        _, timing = session.run(graph, simulator.progress(""))
+    assert [job.busy["array"] for job in timing.jobs] == [256 * steps // tile.dot_units for steps in (5, 1)]
+    assert sum(job.cycles for job in timing.jobs) == timing.cycles == simulator.cycles

@@ -5,6 +5,7 @@ import pytest
 
 import bwgmma
 from bwgmma.model.formats import BF16, E4M3
+from bwgmma.tb.sim.tile.link import TileLink
 from tests.support.arrays import normal
 from tests.support.oracles import same_bits
 from tests.support.tiles import DEFAULT, EVERYTHING
@@ -64,3 +65,13 @@ def test_the_rtl_rescues_the_same_elements():
     got, wanted = (bwgmma.gemm(a, a.T, c, scale=2**-16, profile="b200", backend=each) for each in (tile, "model"))
     same_bits(got, wanted)
     assert tile.cycles and got[0, 0] == 1
+
+
+@pytest.mark.parametrize("to", ["bf16", "e4m3"])
+def test_a_narrow_result_takes_one_simulator_and_one_start(rng, monkeypatch, to):
+    a, links, enter = bwgmma.convert(normal(rng, 2, 20, 40)), [], TileLink.__enter__
+    monkeypatch.setattr(TileLink, "__enter__", lambda link: links.append(link) or enter(link))
+    simulator = bwgmma.Simulator(tile=DEFAULT)
+    same_result(*(bwgmma.gemm(a, a.mT, scale=0.5, to=to, backend=each) for each in (simulator, "model")))
+    assert len(links) == 1 and simulator.cycles == simulator.counters["cycles"]
+    assert simulator.counters["instructions"] == 2  # The chain's start, and the look at the clock after it.

@@ -16,7 +16,6 @@ from bwgmma import files
 from bwgmma.model.formats import BF16, E4M3
 from bwgmma.networks.language import architecture
 from bwgmma.networks.language.source import Source
-from bwgmma.networks.language.steps import Project
 from tests.support import specimens
 from tests.support.fuzzing import cases, is_accepted, outcome
 from tests.support.oracles import same_bits
@@ -32,7 +31,8 @@ def logits(config, tensors, recipe="rowwise"):
     model = outcome(lambda: bwgmma.LanguageModel(Source(Path()), recipe, "exact", progress=False))
     if model is None:
         return None
-    scales = [step.scales for step in model.network.body if isinstance(step, Project)]
+    stages = [stage for block in model.network.blocks for stage in (block.qkv, block.output, block.up, block.down)]
+    scales = [each.layer.b_scales for stage in stages for each in stage.projections]
     assert all(np.isfinite(each).all() for each in (model.network.embedding, *scales))
     return model.logits([1, 8, 3][: model.positions])
 

@@ -154,7 +154,9 @@ def test_stochastic_rounding_is_seeded_and_unbiased(recipe):
 def test_the_size_of_a_job_changes_no_bit(rng, monkeypatch, recipe, dtype):
     x, options = rng.normal(size=(3, 700)).astype(dtype), {"recipe": recipe, "rounding": "stochastic", "seed": 3}
     wanted = bwgmma.quantize(x, **options)
-    monkeypatch.setattr(recipes, "AT_ONCE", 256)
+    monkeypatch.setattr(recipes, "LONGEST_ROW", 256)
+    monkeypatch.setattr(recipes, "NV_BLOCKS_AT_ONCE", 16)
+    monkeypatch.setattr("bwgmma.backends.model.PIECE", 128)
     for got, each in zip(bwgmma.quantize(x, **options), wanted, strict=True):
         same_bits(got, each)
 

@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 
 import bwgmma
-from bwgmma.model import attention, linear, vector
+from bwgmma.model import attention, dot, linear, vector
 from bwgmma.model import softmax_constants as soft
 from bwgmma.model import vector_constants as const
+from bwgmma.model.convert import Conversion
 from bwgmma.model.formats import BF16, E4M3, NARROW_FORMATS
 from bwgmma.model.linear import Linear, Pairing
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.modes import Rounding, Saturate
+from bwgmma.model.quantization import Quantization, quantize
 from bwgmma.model.rounding import encode, widen
 from bwgmma.model.softmax import halvings
 from bwgmma.model.vector_constants import Function, Reduction
@@ -201,5 +203,17 @@ def test_a_layer_in_pieces_is_the_whole_layer(rng, pairing):
     more = {"angles": floats(300, 64).astype(BF16.dtype), "rotated": 128}
     more = more if pairing is Pairing.ROTARY else {"c": floats(300, 640), "activation": Function.SIGMOID}
     scales = {"a_scales": floats(1, 300), "b_scales": floats(1, 640)}
-    job, model = Linear(Matrices(a, b), bias=floats(640), pairing=pairing, **scales, **more), bwgmma.Model()
-    same_bits(model.linear(job), linear.linear(job, model.gemm))
+    job = Linear(Matrices(a, b), bias=floats(640), pairing=pairing, **scales, **more)
+    whole = linear.linear(
+        job, lambda operands, _, product: dot.gemm(operands, np.zeros((1, 300, 640), np.float32), product)
+    )
+    same_bits(bwgmma.Model().compute(job)[0], whole)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_quantisation_in_pieces_is_the_whole_one(rng, is_shared):
+    x = rng.normal(size=(900, 200)).astype(np.float32)
+    x[700, 3], x[5, 5], x[:400] = 50, np.inf, x[:400] * 0.01
+    job = Quantization(x, Conversion(E4M3, Rounding.STOCHASTIC, seed=3, offset=64), is_shared=is_shared)
+    for got, wanted in zip(bwgmma.Model().compute(job), quantize(job), strict=True):
+        same_bits(got, wanted)
