@@ -12,7 +12,7 @@ from bwgmma.api.packing import compress, pack, prune, unpack
 from bwgmma.api.quantize import quantize
 from bwgmma.api.quantized import Quantized
 from bwgmma.api.softmax import softmax
-from bwgmma.backends import Backend, Model
+from bwgmma.backends import Backend, Estimator, Model
 from bwgmma.model.builds import PRESETS
 from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConfig, VectorConfig
 from bwgmma.model.profiles import custom
@@ -31,6 +31,7 @@ __all__ = [
     "Backend",
     "ConvertConfig",
     "DotConfig",
+    "Estimator",
     "LanguageModel",
     "MmaConfig",
     "Model",

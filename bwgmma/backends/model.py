@@ -130,7 +130,7 @@ class Model(Backend):
 def _quantize(job: Quantization, results: list[np.ndarray], progress: Progress) -> None:
     """Where all rows share a scale, each piece also gets the row that decides it."""
     (codes, scales), (height, width), deciding = results, job.x.shape, job.x[:0]
-    rows_at_once = height if job.is_shared and job.norm else 2 * PIECE // width
+    rows_at_once = height if job.is_shared and job.norm else 8 * PIECE // width
     if job.is_shared and height > rows_at_once:
         sizes = [vector.reduced(Reduction.MAGNITUDE, job.x[rows]) for rows in slices(height, rows_at_once)]
         deciding = job.x[np.concatenate(sizes).argmax(), None]

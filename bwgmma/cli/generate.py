@@ -7,9 +7,10 @@ from collections import Counter
 from typing import Any
 
 from bwgmma import arguments
-from bwgmma.backends import BACKENDS
+from bwgmma.backends import BACKENDS, SIMULATORS
 from bwgmma.backends.model import Model
 from bwgmma.backends.rtl import Simulator
+from bwgmma.backends.tile import TileBackend
 from bwgmma.cli import common
 from bwgmma.files.outputs import Outputs
 from bwgmma.files.trace import trace_of
@@ -56,7 +57,7 @@ def run(options: common.Options) -> int:
     """
     if options.new_tokens is not None:
         arguments.integer("--new-tokens", options.new_tokens, 1, MAX_TOKENS)
-    if options.check and options.backend == Model.name:
+    if options.check and options.backend not in SIMULATORS:
         raise ValueError("--check needs an RTL backend to compare with the model")
     if options.chat and options.prompt is None:
         raise ValueError("--chat needs --prompt")
@@ -88,10 +89,10 @@ def run(options: common.Options) -> int:
     facts |= {"commit": model.commit} if model.commit else {}
     facts |= {"recipe": model.recipe, "backend": backend.name}
     facts |= common.work_done(backend, sum(each.macs for each in passes))
-    if isinstance(backend, Simulator):
+    if isinstance(backend, TileBackend):
         facts |= _costs(passes, backend)
-        if options.trace:
-            outputs.write({"the trace": trace_of(backend.activity, backend.cycles)})
+    if isinstance(backend, Simulator) and options.trace:
+        outputs.write({"the trace": trace_of(backend.activity, backend.cycles)})
     if options.check:
         wanted = model.passes(ids, count, stop=stop)
         facts["same_bits"] = [x.logits.tobytes() for x in passes] == [x.logits.tobytes() for x in wanted]
@@ -102,9 +103,9 @@ def run(options: common.Options) -> int:
     return 0
 
 
-def _costs(passes: list[Pass], backend: Simulator) -> dict[str, Any]:
+def _costs(passes: list[Pass], backend: TileBackend) -> dict[str, Any]:
     timings = [each.timing for each in passes if each.timing]
-    facts: dict[str, Any] = {"cycles": backend.cycles, "prompt_cycles": timings[0].cycles}
+    facts: dict[str, Any] = common.cycles_of(backend) | {"prompt_cycles": timings[0].cycles}
     facts["prompt_use_of_peak"] = passes[0].macs / (timings[0].cycles * backend.macs_per_cycle)
     if decoding := sum(timing.cycles for timing in timings[1:]):
         facts["decoding_cycles_per_token"] = decoding // (len(passes) - 1)

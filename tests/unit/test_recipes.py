@@ -156,7 +156,7 @@ def test_the_size_of_a_job_changes_no_bit(rng, monkeypatch, recipe, dtype):
     wanted = bwgmma.quantize(x, **options)
     monkeypatch.setattr(recipes, "LONGEST_ROW", 256)
     monkeypatch.setattr(recipes, "NV_BLOCKS_AT_ONCE", 16)
-    monkeypatch.setattr("bwgmma.backends.model.PIECE", 128)
+    monkeypatch.setattr("bwgmma.backends.model.PIECE", 32)
     for got, each in zip(bwgmma.quantize(x, **options), wanted, strict=True):
         same_bits(got, each)
 

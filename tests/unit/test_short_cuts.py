@@ -212,8 +212,9 @@ def test_a_layer_in_pieces_is_the_whole_layer(rng, pairing):
 
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_a_quantisation_in_pieces_is_the_whole_one(rng, is_shared):
-    x = rng.normal(size=(900, 200)).astype(np.float32)
-    x[700, 3], x[5, 5], x[:400] = 50, np.inf, x[:400] * 0.01
+    x = rng.normal(size=(3000, 200)).astype(np.float32)
+    x[:1400] *= 0.01
+    x[2900, 3], x[5, 5] = 50, np.inf
     job = Quantization(x, Conversion(E4M3, Rounding.STOCHASTIC, seed=3, offset=64), is_shared=is_shared)
     for got, wanted in zip(bwgmma.Model().compute(job), quantize(job), strict=True):
         same_bits(got, wanted)
