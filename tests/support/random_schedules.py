@@ -70,6 +70,7 @@ class Writer:
             lambda: f"{a} in (1, {b})",
             lambda: f"not {a}",
             lambda: "bool(self.place)",
+            lambda: f"self.helper({a})" if self.may_call and depth else b,
             lambda: f"({self.test(0)} {self.rng.choice(['and', 'or'])} not {b})" if depth else a,
         )
 

@@ -5,18 +5,28 @@ import pytest
 
 import bwgmma
 from bwgmma import PRESETS, TileConfig
+from bwgmma.graph.jobs import Gemm
 from bwgmma.model import dot
 from bwgmma.model.formats import SCALE_DTYPE
 from bwgmma.model.matrices import Matrices
-from bwgmma.programs.gemm.record import gemm_program
 from bwgmma.tb.benches import products
 from tests.support.fp4 import DOTS, random_product
 from tests.support.oracles import same_bits
-from tests.support.programs import on_the_tile_model, random_memories
+from tests.support.programs import OnTileModel, random_memories
+from tests.support.schedules import assert_program_follows_source
 from tests.support.tiles import DEFAULT, EVERYTHING, SMALL
 
 SEEDS = [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))]
 PRODUCTS = products.products_of(EVERYTHING.dot)
+
+
+def on_the_tile_model(config, operands, c, product, memory="dram"):
+    """It also holds the job's programs to their source."""
+    backend = OnTileModel(config, memory=memory)
+    [result] = backend.compute(Gemm(operands, c, product))
+    [[linked]] = (chain.jobs for chain in backend.linked.chains.values())
+    assert_program_follows_source(linked.job)
+    return result
 
 
 @pytest.mark.parametrize(
@@ -26,7 +36,7 @@ PRODUCTS = products.products_of(EVERYTHING.dot)
 def test_every_blocking_on_the_instruction_level_model(rng, config, m, n, k):
     product = products.products_of(config.dot)[0]
     operands, c = products.random_tiles(rng, 1, m, k, product, n=n)
-    same_bits(on_the_tile_model(config, gemm_program(config, operands, c, product)), dot.gemm(operands, c, product))
+    same_bits(on_the_tile_model(config, operands, c, product), dot.gemm(operands, c, product))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -48,12 +58,12 @@ def test_random_products_in_memories_of_any_size(seed):
         operands = Matrices(a, np.ascontiguousarray(b.mT).mT if rng.random() < 0.5 else b, scales, positions)
         addend = c if rng.random() < 0.5 else None
         try:
-            program = gemm_program(config, operands, addend, product, short_bursts=rng.random() < 0.5)
+            result = on_the_tile_model(config, operands, addend, product, rng.choice(["ideal", "dram"]))
         except ValueError as error:
             assert "too small" in str(error) and min(config.tmem_kib, config.smem_kib) <= 4
             continue
         wanted = dot.gemm(operands, np.zeros_like(c) if addend is None else c, product)
-        same_bits(on_the_tile_model(config, program), wanted)
+        same_bits(result, wanted)
         done += 1
 
 
@@ -66,9 +76,9 @@ def test_the_schedule_in_memories_of_any_size(rule, seed):
         config = TileConfig(dot=DOTS[rule], sparse=True, **sizes)
         operands, c, product = random_product(rng, config, (90, 300, 900))
         try:
-            program = gemm_program(config, operands, c, product, short_bursts=rng.random() < 0.5)
+            result = on_the_tile_model(config, operands, c, product, rng.choice(["ideal", "dram"]))
         except ValueError as error:
             assert "too small" in str(error) and config.tmem_kib == 2
             continue
-        same_bits(on_the_tile_model(config, program), bwgmma.Model().gemm(operands, c, product))
+        same_bits(result, bwgmma.Model().compute(Gemm(operands, c, product))[0])
         done += 1

@@ -15,7 +15,7 @@ from bwgmma.model.tile.isa import INSTRUCTIONS, OURS
 from bwgmma.model.tile.jobs import Op
 from bwgmma.programs.compiler.blocks import HELD, Block, Line, Operand, Pseudo, move
 from bwgmma.programs.compiler.settings import CAPTURED
-from bwgmma.programs.job import Job
+from bwgmma.programs.job import Job, provably
 
 ARITHMETIC: dict[type, Op | Pseudo] = {
     ast.Add: Op.ADD,
@@ -38,7 +38,8 @@ COMPARISONS: dict[type, tuple[Op, bool, bool]] = {
     ast.Gt: (Op.IF_LESS, True, False),
     ast.LtE: (Op.IF_LESS, True, True),
 }
-Test = Callable[[Block, Block], None]  # It ends the present block, with a jump to the first if it holds.
+Outcome = tuple[Block, Block]  # Where a test goes if it holds, and if it does not.
+Test = Callable[[Block, Block], None]  # It ends the present block.
 
 
 def attribute(name: str) -> str:
@@ -66,6 +67,7 @@ class _Call:
     function: Any
     names: dict[str, Operand]
     result: str
+    outcome: Outcome | None  # If the call is a test, its `return` jumps there.
     end: Block = dataclasses.field(default_factory=Block)
     loops: list[tuple[Block, Block]] = dataclasses.field(default_factory=list)  # Where `continue` and `break` go.
 
@@ -75,7 +77,7 @@ class FrontEnd:
         self._kind, self._calls, self._numbers = kind, list[_Call](), itertools.count()
         self._attributes, self._assigned = dict[str, None](), set(kind.field_names())
         self.blocks = [Block()]
-        self._expand(kind.run, {})
+        self._expand(kind.run, {}, None)
         self._emit(Line(Op.HOLD, HELD, (attribute("next_sizes"),)))
         self._emit(Line(Op.END, None, (attribute("next_record"), attribute("next_program")), captured=(HELD,)))
         self._start_state()
@@ -149,7 +151,7 @@ class FrontEnd:
         test(header, end)
         self._place(end)
 
-    def _expand(self, function: Any, arguments: dict[str, Operand]) -> Operand:
+    def _expand(self, function: Any, arguments: dict[str, Operand], outcome: Outcome | None) -> Operand:
         tree = _tree_of(function)
         stored = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
         names: dict[str, Operand] = {name: self._temporary() for name in stored}
@@ -158,7 +160,7 @@ class FrontEnd:
                 self._emit(move(str(names[name]), value))
             else:  # The call could change an attribute, but no other variable of its caller.
                 names[name] = self._copy(value) if str(value).startswith(attribute("")) else value
-        self._calls.append(call := _Call(function, names, self._temporary()))
+        self._calls.append(call := _Call(function, names, self._temporary(), outcome))
         self._statements(tree.body)
         self._place(self._calls.pop().end)
         return call.result
@@ -186,6 +188,8 @@ class FrontEnd:
                 self._count(node, bounds)
             case ast.Continue() | ast.Break():
                 self._jump(call.loops[-1][isinstance(node, ast.Break)])
+            case ast.Return(value=ast.expr() as value) if call.outcome:
+                self._decide(value, *call.outcome)
             case ast.Return(value=value):
                 if value:
                     self._emit(move(call.result, self._value(value)))
@@ -244,6 +248,9 @@ class FrontEnd:
                 self._jump(holds)
             case ast.Compare():
                 self._refuse(node)
+            case _ if self._callee(node):
+                self._call(node, (holds, fails))
+                self._jump(fails)  # It returned nothing.
             case _:
                 self._branch(Op.IF_EQUAL, self._value(node), 0, fails, holds)
 
@@ -269,9 +276,9 @@ class FrontEnd:
                 return number & WORD
             case ast.Name(id=name) if name in self._calls[-1].names:
                 return self._calls[-1].names[name]
+            case _ if self._callee(node):
+                return self._call(node, None)
             case ast.Attribute(value=ast.Name(id="self"), attr=name):
-                if isinstance(found := getattr(self._kind, name, None), property):
-                    return self._call(node, found.fget, [], [])
                 self._attributes[name] = None
                 return attribute(name)
             case ast.Name() | ast.Attribute() if isinstance(number := self._global(node), int):
@@ -296,10 +303,6 @@ class FrontEnd:
                 return self._compute(Pseudo.PROVE, self._choice(self._test(test), lambda: 1, lambda: 0, False), 0)
             case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, _, *_] as arguments, keywords=[]):
                 return functools.reduce(functools.partial(self._extreme, name), self._values(arguments))
-            case ast.Call(func=ast.Attribute(value=ast.Name(id="self"), attr=name), args=arguments, keywords=keywords):
-                return self._call(node, getattr(self._kind, name, None), arguments, keywords)
-            case ast.Call(func=function, args=arguments, keywords=keywords):
-                return self._call(node, self._global(function), arguments, keywords)
         self._refuse(node)
 
     def _global(self, node: ast.expr) -> object:
@@ -312,9 +315,24 @@ class FrontEnd:
         test = functools.partial(self._branch, Op.IF_LESS, *((first, second) if name == "min" else (second, first)))
         return self._choice(test, lambda: first, lambda: second, True)
 
-    def _call(self, node: ast.expr, function: Any, given: Sequence[ast.expr], named: Sequence[ast.keyword]) -> Operand:
-        if not inspect.isfunction(function) or any(function is each.function for each in self._calls):
+    def _callee(self, node: ast.expr) -> Any:
+        """The function to expand for a call or for a property, or None."""
+        match node:
+            case ast.Attribute(value=ast.Name(id="self"), attr=name):
+                found = getattr(getattr(self._kind, name, None), "fget", None)
+            case ast.Call(func=ast.Attribute(value=ast.Name(id="self"), attr=name)):
+                found = getattr(self._kind, name, None)
+            case ast.Call(func=function):
+                found = self._global(function)
+            case _:
+                return None
+        return found if inspect.isfunction(found) and found is not provably else None
+
+    def _call(self, node: ast.expr, outcome: Outcome | None) -> Operand:
+        function = self._callee(node)
+        if any(function is each.function for each in self._calls):
             self._refuse(node)
+        given, named = (node.args, node.keywords) if isinstance(node, ast.Call) else ([], [])
         signature, values = inspect.signature(function), self._values([*given, *(each.value for each in named)])
         by_name = {each.arg or "": value for each, value in zip(named, values[len(given) :], strict=True)}
         try:
@@ -322,10 +340,12 @@ class FrontEnd:
         except TypeError as error:
             self._refuse(node, str(error))
         bound.apply_defaults()
-        arguments = {name: value for name, value in bound.arguments.items() if name != "self"}
+        arguments = {
+            name: x & WORD if isinstance(x, int) else x for name, x in bound.arguments.items() if name != "self"
+        }
         if not all(isinstance(value, int | str) for value in arguments.values()):
             self._refuse(node)
-        return self._expand(function, {name: x & WORD if isinstance(x, int) else x for name, x in arguments.items()})
+        return self._expand(function, arguments, outcome)
 
     def _issue(self, name: str, node: ast.Call) -> None:
         instruction = INSTRUCTIONS.get(name)

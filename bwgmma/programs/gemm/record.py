@@ -1,7 +1,5 @@
 """The record of a batch of matrix products."""
 
-import dataclasses
-
 import numpy as np
 
 from bwgmma.graph import jobs
@@ -13,7 +11,7 @@ from bwgmma.model.profiles import Product, ScaleFormat
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import FRAGMENT, log2
 from bwgmma.model.timing.memories import IDEAL
-from bwgmma.programs.gemm.schedule import POSITIONS_LOG, Gemm, GemmOfRuns
+from bwgmma.programs.gemm.schedule import POSITIONS_LOG, Gemm
 from bwgmma.programs.layout import Image, Target
 
 
@@ -58,20 +56,15 @@ def gemm_records(gemm: jobs.Gemm, operation: Operation, image: Image, target: Ta
         smem_bytes=config.smem_bytes,
         short_bursts=int(target.memory.name == IDEAL.name),
     )
-    count = config.dot.scale_count(product.a)
     if operands.scales:
+        count = config.dot.scale_count(product.a)
+        job.scale_format, job.scales_log = ScaleFormat.of(operands.scales[0]), log2(count)
         a_scales, b_scales = scale_codes(operands, tile_k // count, tile_k)
         job.a_scales, job.b_scales = (image.place(_by_step(each, count)).address for each in (a_scales.mT, b_scales))
     if operands.positions is not None:
+        job.positions_log = POSITIONS_LOG + log2(together)
         tiled = pad(operands.positions, TILE_M, tile_k).reshape(batch, -1, TILE_M, -(-k // tile_k), tile_k)
         job.positions = image.place(pack(tiled.swapaxes(2, 3).reshape(batch, 1, -1), 2)).address
-    if count > 1:
-        job = GemmOfRuns(
-            **dataclasses.asdict(job),
-            scale_format=ScaleFormat.of(operands.scales[0]) if operands.scales else 0,
-            scales_log=log2(count),
-            positions_log=POSITIONS_LOG + log2(together),
-        )
     return [job]
 
 
