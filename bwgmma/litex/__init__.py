@@ -70,7 +70,7 @@ def add_tile(
     name: str = "bwgmma",
     origin: int = SMEM_BASE,
 ) -> Tile:
-    """Puts a tile on the SoC's bus at `origin`, and gives it an interrupt and a port of its own into LiteDRAM.
+    """Puts a tile on the SoC's bus at `origin`, and gives it an interrupt and ports of its own into LiteDRAM.
 
     Call it after `add_sdram(..., l2_cache_size=0)`. The tile reaches `main_ram` alone: any other address is the fault
     `BUS`. With the default name, LiteX's `mem.h` defines the `BWGMMA_BASE` that the driver takes.

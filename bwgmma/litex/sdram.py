@@ -17,7 +17,7 @@ from bwgmma.model.tile.constants import FRAGMENT, FRAGMENT_SIZE
 from bwgmma.model.timing.ddr3 import BANKS, FIGURES
 
 BEAT_BITS = 8 * FRAGMENT
-IN_FLIGHT = FIGURES.reads_in_flight
+IN_FLIGHT = FIGURES.reads_in_flight  # And as many writes. It is a power of two, so that slot numbers wrap round.
 BEATS_IN_A_TURN = FIGURES.turn
 QUEUE_CYCLES = 3  # From a port to the head of its bank's queue.
 PATIENCE = 32  # The cycles that another user of the SDRAM waits for a bank, before the tile stands back.
@@ -67,9 +67,8 @@ class SdramBridge(_Module):
         # The controller turns back and forth if its banks hold both kinds, so these beats must have left them.
         reads_have_left = reads.asked <= self._crossbar.read_latency + QUEUE_CYCLES
         writes_have_left = writes.asked <= self._crossbar.write_latency + QUEUE_CYCLES
-        turns = (has_had_its_turn | (other_asks & ~own_asks & self.idle.done)) & Mux(
-            is_writing, writes_have_left, reads_have_left
-        )
+        is_over = has_had_its_turn | (other_asks & ~own_asks & self.idle.done)
+        turns = is_over & Mux(is_writing, writes_have_left, reads_have_left)
         self.sync += [
             If(other_asks & (reads.granted | writes.granted), moved.eq(moved + 1)),
             If(turns, is_writing.eq(~is_writing), moved.eq(0)),

@@ -8,10 +8,7 @@ int main(void);
 volatile struct { uint32_t cause, pc, status; } soc_ending;
 
 /* VexRiscv's data cache writes through, so there is nothing to clean. This instruction empties all of it. */
-static void invalidate(void *start, size_t bytes) {
-    (void)start, (void)bytes;
-    __asm__ volatile(".word 0x500F" : : : "memory");
-}
+static void empty_cache(void) { __asm__ volatile(".word 0x500F" : : : "memory"); }
 
 /* Every trap ends the run. The exit call is one, and leaves its status in a0. */
 static void end(uint32_t a0) {
@@ -23,7 +20,7 @@ static void end(uint32_t a0) {
 
 void soc_begin(void) {
     __asm__ volatile(".insn i 0x73, 1, x0, %0, 0x305" : : "r"(end)); /* csrw mtvec */
-    bwgmma_hooks.invalidate = invalidate;
+    bwgmma_hooks.invalidate_all = empty_cache;
     bwgmma_exit(main());
 }
 

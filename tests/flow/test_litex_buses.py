@@ -133,7 +133,7 @@ MEANWHILE = [Burst(ORIGIN + 0x100, 6), Burst(ORIGIN + SIZE, 1)]
     ],
 )
 def test_the_tile_and_the_cpu_share_the_sdram_and_no_other_address_reaches_it(chip, chip_bits, stall, monkeypatch):
-    for name in ("READS_IN_FLIGHT", "WRITES_IN_FLIGHT", "BEATS_IN_A_TURN"):  # So that a short test reaches each limit.
+    for name in ("IN_FLIGHT", "BEATS_IN_A_TURN"):  # So that a short test reaches each limit.
         monkeypatch.setattr(sdram, name, 4)
     soc, cpu, tile = make_soc(chip, chip_bits)
     axi, rng, memory, beats, responses = tile.m_axi, random.Random(chip_bits), bytearray(SIZE), [], []

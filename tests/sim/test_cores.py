@@ -51,7 +51,8 @@ def build(command, body, before=""):
 
 
 @pytest.mark.parametrize(
-    ("cpu", "memory"), [("emulator", "ideal"), ("vexriscv", "dram"), ("vexriscv", "shared"), ("picorv32", "shared")]
+    ("cpu", "memory"),
+    [("emulator", "ideal"), ("vexriscv", "dram"), ("vexriscv", "ddr3"), ("vexriscv", "shared"), ("picorv32", "shared")],
 )
 def test_a_product_through_the_window(command, cpu, memory):
     build(command, PRODUCT, "BWGMMA_ALIGNED uint32_t a[128], b[128], d[256];")

@@ -22,7 +22,7 @@ from tests.support.tiles import DEFAULT
 
 DATA, DUMP = 0x1_0000, 0x3_0000
 WAIT = issue("tcgen05_cp_wait")
-DRAM = MEMORIES["dram"]
+DRAM, DDR3 = MEMORIES["dram"], MEMORIES["ddr3"]
 both_ways = pytest.mark.parametrize("name", ["copy_in", "copy_out"])
 both_hosts = pytest.mark.parametrize("cocotb", [False, True], ids=["c++", "cocotb"])
 
@@ -36,10 +36,10 @@ def connected(timing, **options):
         yield link, memory
 
 
-def cycles_of(timing, *copies, cocotb=False):
-    """Rows are 256 bytes apart, so each is a burst."""
+def cycles_of(timing, *copies, cocotb=False, stride=256):
+    """Rows are at least 256 bytes apart, so each is a burst."""
     with connected(timing, cocotb=cocotb) as (link, _):
-        link.exchange([issue("set_load_stride", 256), issue("set_store_stride", 256), WAIT], answers=1)
+        link.exchange([issue("set_load_stride", stride), issue("set_store_stride", stride), WAIT], answers=1)
         return link.exchange([*copies, WAIT], answers=1).cycles
 
 
@@ -77,6 +77,15 @@ def test_cocotb_and_the_loop_take_the_same_cycles(timing):
         for name, local, address in [("copy_in", 0, DATA), ("copy_out", 16384, DUMP)]
     ]
     assert cycles_of(timing, *copies, cocotb=True) == cycles_of(timing, *copies)
+
+
+def test_cocotb_and_the_loop_agree_on_the_rows_turns_and_refreshes_of_ddr3():
+    def copies(rows, size):
+        return [issue("copy_in", 0, DATA, shape(rows, size)), issue("copy_out", 16384, DUMP, shape(rows, size))]
+
+    for stride, work, beats in [(16384, copies(8, 128) * 2, 256), (1024, copies(40, 256) * 3, 3840)]:
+        cycles = cycles_of(DDR3, *work, stride=stride)
+        assert cycles == cycles_of(DDR3, *work, stride=stride, cocotb=True) > beats + 147
 
 
 def copy_through_the_window():
