@@ -8,10 +8,13 @@ from tests.support.oracles import same_bits
 from tests.support.tiles import EVERYTHING
 
 
-@pytest.mark.parametrize(("size", "cycles"), [(128, 5135), (256, 34_110), (512, 263_600)])
-def test_cycles_behind_ideal_memory(rng, size, cycles):
+@pytest.mark.parametrize(
+    ("memory", "size", "cycles"),
+    [("ideal", 128, 5005), ("ideal", 256, 33_950), ("ideal", 512, 263_400), ("ddr3", 256, 36_300)],
+)
+def test_cycles(rng, memory, size, cycles):
     a, b = bwgmma.convert(rng.normal(size=(2, size, size)))
-    simulator = bwgmma.Simulator()
+    simulator = bwgmma.Simulator(memory=memory)
     same_bits(bwgmma.gemm(a, b, backend=simulator), bwgmma.gemm(a, b))
     assert simulator.counters["array_busy"] == size**3 // 512 < simulator.cycles <= cycles
     assert simulator.counters["instructions"] == 2  # The job's start, and the look at the clock after it.

@@ -1,6 +1,7 @@
 """Holds compiled programs to their source, as Python runs it."""
 
 import copy
+import functools
 
 import numpy as np
 
@@ -8,13 +9,24 @@ from bwgmma.model.tile import jobs
 from bwgmma.model.tile.constants import WORD
 from bwgmma.model.tile.isa import INSTRUCTIONS, instruction_of
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
-from bwgmma.model.tile.requests import issue
 from bwgmma.model.tile.sequencer import Sequencer
 from bwgmma.programs.compiler import program_of
 from bwgmma.programs.compiler.settings import AT_START, CAPTURED, captured_in_mode
 from bwgmma.programs.job import LINKS
 
 MAX_WORDS, MAX_REGISTERS = jobs.PROGRAM_WORDS * 4 // 5, jobs.SEQUENCER_REGISTERS * 4 // 5
+
+
+@functools.cache
+def _decoded(word):
+    instruction = instruction_of(word)
+    count = sum(map(bool, (instruction.rs1, instruction.rs2, instruction.rd)))
+    return instruction.name, count, instruction.flags_of(word)
+
+
+@functools.cache
+def _captured(name, mode):
+    return captured_in_mode(CAPTURED[name], mode)
 
 
 class Stream(list):
@@ -26,18 +38,20 @@ class Stream(list):
     def __getattr__(self, name):
         if name not in INSTRUCTIONS:
             raise AttributeError(name)
-        return lambda *values, **flags: self.take(issue(name, *values, **flags))
+        setattr(self, name, functools.partial(self._note, name))
+        return getattr(self, name)
 
     def take(self, request):
-        instruction = instruction_of(request.word)
-        values, meanings = (request.rs1, request.rs2_0, request.rd), (instruction.rs1, instruction.rs2, instruction.rd)
-        operands = [value & WORD for value, meaning in zip(values, meanings, strict=True) if meaning]
-        if instruction.name.startswith("set_"):
-            self.settings[instruction.name.removeprefix("set_")] = operands[0]
+        name, count, flags = _decoded(request.word)
+        self._note(name, *(request.rs1, request.rs2_0, request.rd)[:count], **flags)
+
+    def _note(self, name, *operands, **flags):
+        if name.startswith("set_"):
+            self.settings[name.removeprefix("set_")] = operands[0] & WORD
             self.settings_issued += 1
         else:
-            captured = {x: self.settings.get(x) for x in captured_in_mode(CAPTURED[instruction.name], request.rd)}
-            self.append((instruction.name, instruction.flags_of(request.word), operands, captured))
+            captured = {each: self.settings.get(each) for each in _captured(name, operands[-1] & 0xFFFF)}
+            self.append((name, [*filter(flags.get, flags)], [each & WORD for each in operands], captured))
 
 
 def stream_of_source(job):

@@ -1,50 +1,29 @@
-"""Schedules compiled and run on the sequencer's model, against the same source run by Python."""
+"""Schedules compiled and run on the sequencer's model, against the same source run by Python.
 
+The tests of each job hold its own programs to their source.
+"""
+
+import itertools
+import random
 from dataclasses import dataclass
 
-import numpy as np
 import pytest
 
-import bwgmma
-from bwgmma.model.attention import Attention
-from bwgmma.model.matrices import Matrices
-from bwgmma.model.tile.isa import INSTRUCTIONS, instruction_of
-from bwgmma.model.tile.requests import issue
-from bwgmma.model.tile.sequencer import Sequencer
-from bwgmma.programs.attention.record import attention_program
+from bwgmma.model.formats import BF16
+from bwgmma.model.modes import Rounding
+from bwgmma.model.tile.isa import INSTRUCTIONS, OURS, SMEM_BASE, WORD
+from bwgmma.model.tile.machine import TileModel
+from bwgmma.model.tile.memory import PAGE, GlobalMemory
+from bwgmma.model.tile.requests import issue, shape
+from bwgmma.model.tile.vector_modes import Operand, mode
 from bwgmma.programs.compiler import program_of
-from bwgmma.programs.gemm.record import gemm_program
-from bwgmma.programs.job import Job, rarely
-from bwgmma.programs.layout import Image
-from bwgmma.tb.benches.products import products_of
-from tests.support.tiles import DEFAULT
+from bwgmma.programs.compiler.settings import CAPTURED, captured_in_mode
+from bwgmma.programs.job import LINKS, Address, Job, piece, rarely, state
+from tests.support.random_schedules import random_schedule
+from tests.support.schedules import assert_program_follows_source, specialised, stream_of_program, stream_of_source
+from tests.support.tiles import EVERYTHING
 
 LARGE = 0x1234_5678
-
-
-def operands_of(request):
-    instruction = instruction_of(request.word)
-    used = zip(
-        (request.rs1, request.rs2_0, request.rd), (instruction.rs1, instruction.rs2, instruction.rd), strict=True
-    )
-    return instruction.name, instruction.flags_of(request.word), [value % 2**32 for value, meaning in used if meaning]
-
-
-class Recorder(list):
-    def __getattr__(self, name):
-        assert name in INSTRUCTIONS
-        return lambda *values, **flags: self.append(operands_of(issue(name, *values, **flags)))
-
-
-def assert_both_issue_the_same(job):
-    image, compiled = Image(), []
-    start = image.place_job(job)
-    with image.load() as memory:
-        sequencer = Sequencer(memory, list, lambda x: compiled.append(operands_of(x)), start.rs1, start.rs2_0, start.rd)
-        assert sequencer.run(10**6) and not sequencer.fault
-    job.tile = Recorder()
-    job.run()
-    assert compiled == job.tile and len(compiled) > 5
 
 
 def halved_until(value, limit):
@@ -90,29 +69,108 @@ class Awkward(Job):
 @pytest.mark.parametrize("x", [-5, 0, 7, 50, 10**6])
 @pytest.mark.parametrize("y", [-9, 0, 7, 300])
 def test_every_construct(x, y):
-    assert_both_issue_the_same(Awkward(x=x, y=y))
+    assert_program_follows_source(Awkward(x=x, y=y))
 
 
-def test_the_schedules(monkeypatch):
-    jobs, place, [product] = [], Image.place_job, products_of(DEFAULT.dot)
-    monkeypatch.setattr(Image, "place_job", lambda image, job: jobs.append(job) or place(image, job))
-    x = bwgmma.convert(np.ones((2, 700, 700))).view(np.uint8)
-    gemm_program(DEFAULT, Matrices(x[:, :100], x[..., :300]), None, product)
-    attention_program(DEFAULT, Attention(x[:, :90, :64], *[x[..., :64]] * 2, None, 610, 1.0, 128, product, product))
-    assert len(jobs) == 2
-    for job in jobs.copy():
-        assert_both_issue_the_same(job)
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(30, 600, 30))])
+def test_random_schedules_with_random_fields_known(first, tmp_path):
+    for seed in range(first, first + 30):
+        kind, rng = random_schedule(seed, tmp_path), random.Random(seed)
+        for _ in range(3):
+            values = {name: rng.choice([0, 1, 2, 3, 8, rng.randrange(256)]) for name in "xyz"}
+            job = kind(place=rng.choice([0, PAGE]), **values)
+            known = {name: value for name, value in values.items() if rng.random() < 0.6}
+            program = program_of(kind, known, ["place"] if job.place and rng.random() < 0.5 else [])
+            assert stream_of_program(program, job) == stream_of_source(job), (seed, job, known)
+
+
+@dataclass(kw_only=True)
+class Copies(Job):
+    source: Address
+    second: Address = 0
+    rows: int
+    room: int
+    height: int = state(64)
+
+    @property
+    def stride(self):
+        return self.rows // 4 * BF16.bits
+
+    def run(self):
+        while self.height > self.room:
+            self.height //= 2
+        for row in range(0, self.rows, self.height):
+            self.tile.set_seed(row)
+            self.load_block(0, self.source + row, self.stride, piece(self.rows, row, self.height), 32, height_log=0)
+            if self.second:
+                self.tile.copy_in(0, self.second, shape(1, 16))
+                self.second += 16
+
+
+def test_what_is_known_leaves_the_record_and_the_program():
+    job = Copies(source=PAGE, rows=16, room=20)
+    program = specialised(job)
+    assert program.fields == (*LINKS, "source") and program.record(job) == [0, 0, 0, PAGE]
+    assert len(program.words) == 11  # A load and its two settings, their constants, and the end.
+    assert specialised(Copies(source=2 * PAGE, rows=16, room=20)) is program
+
+
+def test_a_setting_is_issued_only_if_it_changes_and_is_read():
+    job = Copies(source=PAGE, second=2 * PAGE, rows=160, room=20)
+    assert_program_follows_source(job)
+    stream = stream_of_program(specialised(job), job)
+    assert (len(stream), stream.settings_issued, stream_of_source(job).settings_issued) == (20, 2, 50)
+
+
+class SetsTooMuch(Job):
+    def run(self):
+        self.tile.set_steps(17)
+
+
+def test_a_constant_that_a_setting_refuses_still_reaches_it():
+    assert stream_of_program(program_of(SetsTooMuch), SetsTooMuch()).settings["steps"] == 17
+
+
+class Watched(dict):
+    def __getitem__(self, name):
+        self.read.add(name)
+        return super().__getitem__(name)
+
+
+@pytest.mark.parametrize("name", CAPTURED)
+def test_the_compiler_knows_which_settings_the_golden_model_reads(name):
+    is_copy, is_vector = name.startswith(("copy", "load", "store_tiles")), name.startswith("vector")
+    modes = [mode(factor=a, addend=b) for a, b in itertools.product([Operand.NONE, Operand.ROW], repeat=2)]
+    second = SMEM_BASE if name in ("bwgmma_zero", "multiply_tiles") else 2 * PAGE
+    changes = {"scaled": 1, "sparse": 1, "masked": 1, "extent": shape(1, 16), "stride": 64}
+    changes["rounding"] = Rounding.STOCHASTIC
+    instruction, seen = INSTRUCTIONS[name], set()
+    for third in modes if is_vector else [shape(1, 16) if is_copy else 1 if "count" in instruction.rd else PAGE]:
+        with GlobalMemory([range(PAGE, 4 * PAGE)]) as memory:
+            model = TileModel(EVERYTHING, memory)
+            ignored = set(CAPTURED[name]) - set(captured_in_mode(CAPTURED[name], third))
+            model.settings = settings = Watched(model.settings | changes | dict.fromkeys(ignored, WORD))
+            settings.read = set()
+            model.execute(issue(name, *[0, second, third][: 2 + bool(instruction.rd)]))
+        assert not model.registers["fault"]  # As an address, what the mode ignores would be out of range.
+        seen |= settings.read
+    assert seen == set(CAPTURED[name])
+
+
+def test_every_instruction_of_a_job_has_its_settings_listed():
+    in_jobs = (each for each in INSTRUCTIONS.values() if each.funct3 == OURS and each.may_be_in_job)
+    assert {each.name for each in in_jobs if each.engine} == set(CAPTURED)
 
 
 class Divides(Job):
     def run(self):
-        self.x = self.next_record // 3
+        self.tile.store_word(0, self.next_record // 3)
 
 
 class Iterates(Job):
     def run(self):
-        for _ in range(3):
-            self.tile.set_keys(1)
+        for keys in (1, 2):
+            self.tile.set_keys(keys)
 
 
 class Recurs(Job):
@@ -130,6 +188,19 @@ class Miscounts(Job):
         self.tile.copy_in(0, 0)
 
 
+class Miscalls(Job):
+    def run(self):
+        halved_until(value=1)
+
+
+@dataclass(kw_only=True)
+class Hides(Job):
+    count: int = state()
+
+    def run(self):
+        self.count = self.other = 0
+
+
 class Misspells(Job):
     def run(self):
         self.rows = 1
@@ -139,14 +210,22 @@ class Misspells(Job):
 @pytest.mark.parametrize(
     ("kind", "cause"),
     [
-        (Divides, "Divides.run: the sequencer cannot run this: self.next_record // 3"),
-        (Iterates, "cannot run this: for _ in range"),
+        (Divides, "Divides divides at run time"),
+        (Iterates, "Iterates.run: the sequencer cannot run this: for keys in"),
         (Recurs, r"cannot run this: self.run\(\)"),
         (Waits, "a job has no such instruction"),
         (Miscounts, "another number of operands"),
+        (Miscalls, "missing a required argument: 'limit'"),
+        (Hides, "Hides declares its state, but not self.other"),
         (Misspells, "Misspells reads self.row, but never sets it"),
     ],
 )
 def test_what_the_sequencer_cannot_run_is_refused(kind, cause):
     with pytest.raises(ValueError, match=cause):
         program_of(kind)
+
+
+@pytest.mark.parametrize("options", [{"known": {"height": 1}}, {"nonzero": ["rows"]}])
+def test_only_fields_can_be_known_and_only_addresses_nonzero(options):
+    with pytest.raises(ValueError, match=r"Copies has no such field or address: (height|rows)"):
+        program_of(Copies, **options)

@@ -15,7 +15,7 @@ from bwgmma.programs.compiler.assembly import Assembly
 from bwgmma.programs.compiler.blocks import Block, Liveness, Pseudo, live_in, move
 from bwgmma.programs.compiler.folding import folded
 from bwgmma.programs.compiler.front_end import FrontEnd, attribute
-from bwgmma.programs.compiler.pruning import drop_dead_lines, skip_empty_blocks
+from bwgmma.programs.compiler.pruning import drop_dead_lines, joined, skip_empty_blocks
 from bwgmma.programs.compiler.settings import hoist_settings
 from bwgmma.programs.job import Job
 
@@ -45,7 +45,7 @@ def program_of(kind: type[Job], known: Mapping[str, int] | None = None, nonzero:
 
 @functools.cache
 def _general(kind: type[Job]) -> tuple[list[Block], Liveness]:
-    blocks = FrontEnd(kind).blocks
+    blocks = joined(FrontEnd(kind).blocks)
     return blocks, live_in(blocks)
 
 

@@ -1,8 +1,23 @@
 """Removes what has no effect: lines whose results nothing reads, empty blocks, and choices between equal ways."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from bwgmma.programs.compiler.blocks import Block, Liveness, live_in, live_out, needed_lines
+
+
+def joined(blocks: Sequence[Block]) -> list[Block]:
+    """Without the blocks that nothing leads to, and with each straight run of blocks as one."""
+    arrivals, result = Counter(blocks[:1]), list[Block]()
+    for block in blocks:
+        arrivals.update(block.targets if arrivals[block] else ())
+    for block in filter(arrivals.get, blocks):
+        if result and result[-1].targets == (block,) and arrivals[block] == 1 and not block.is_rare:
+            result[-1].lines += block.lines
+            result[-1].targets = block.targets
+        else:
+            result.append(block)
+    return result
 
 
 def drop_dead_lines(blocks: Sequence[Block]) -> Liveness:
