@@ -4,6 +4,8 @@ BIN := .venv/bin
 RUNTIME := .venv/.runtime
 READY := .venv/.installed
 INSTALL := install --quiet --disable-pip-version-check
+# Each worker starts with its own stretch of the tests, so it seldom waits for a build that another is making.
+PYTEST := $(BIN)/python -m pytest --dist worksteal
 
 .DEFAULT_GOAL := sim
 
@@ -32,15 +34,19 @@ $(call target,verilog,,Write every unit into build/verilog)
 verilog: $(RUNTIME)
 	$(BIN)/bwgmma verilog all -o build/verilog
 
-$(call target,test,ARGS,Run the tests on two cores)
+$(call target,test,ARGS,Run tests/unit and tests/sim on two cores)
 test: $(READY)
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(PYTEST) -n 2 $(ARGS)
+
+$(call target,test-all,,The same$(comma) and then tests/flow)
+test-all: test torch
+	$(PYTEST) -n 2 tests/flow
 
 $(call target,test-long,ARGS,Run the slow tests on all cores)
-test-long: $(READY)
-	$(BIN)/python -m pytest -n auto -m slow $(ARGS)
+test-long: torch
+	$(PYTEST) -n auto -m slow -o testpaths=tests $(ARGS)
 
-$(call target,torch,,Install torch and transformers$(comma) without which their tests are skipped)
+$(call target,torch,,Install torch and transformers$(comma) which tests/flow needs)
 torch: $(READY)
 	$(BIN)/python -m pip $(INSTALL) -r requirements.lock -r requirements-torch.lock
 
@@ -80,7 +86,7 @@ fpga: $(READY)
 
 $(call target,litex,ARGS,Run a GEMM from C in a simulated LiteX SoC)
 litex: $(READY)
-	$(BIN)/python examples/litex_soc/run.py $(ARGS)
+	$(BIN)/python examples/litex_gemm/run.py $(ARGS)
 
 $(call target,answer,ARGS,Run a whole language model on the RTL$(comma) and compare it with the golden model)
 answer: $(RUNTIME)

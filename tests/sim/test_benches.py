@@ -1,4 +1,4 @@
-"""The testbenches pass."""
+"""The testbenches of `make sim-all` pass."""
 
 import pytest
 
@@ -12,9 +12,5 @@ from tests.support.runs import assert_passed
     ("name", "simulator"), [(name, simulator) for name, bench in BENCHES.items() for simulator in bench.simulators]
 )
 def test_bench(name, simulator):
-    assert_passed(suite.execute((BENCHES | LONG_BENCHES)[name], Run(name, simulator, seed=2)))
-
-
-@pytest.mark.parametrize("simulator", ["verilator", "icarus"])
-def test_the_short_form_of_the_tile_bench(simulator):
-    assert_passed(suite.execute(BENCHES["tile"], Run("tile", simulator, seed=2)))
+    benches = BENCHES | {"documented": LONG_BENCHES["documented"]}
+    assert_passed(suite.execute(benches[name], Run(name, simulator, seed=2)))

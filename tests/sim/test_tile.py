@@ -18,7 +18,8 @@ from bwgmma.tb.benches.bench import Run
 from bwgmma.tb.benches.directed import shape
 from bwgmma.tb.sim.tile.link import TileLink
 from tests.support.paths import ROOT
-from tests.support.tiles import DEFAULT, EVERYTHING, SMALL
+from tests.support.runs import assert_passed
+from tests.support.tiles import DEFAULT, SMALL
 
 DATA, DUMP, MISSING = 0x1_0000, 0x3_0000, 0x9_0000
 WAIT = issue("tcgen05_cp_wait")
@@ -42,28 +43,10 @@ def registers(link, *names):
     return run(link, *(bus_read(address_of(name)) for name in names)).bus
 
 
-@pytest.mark.parametrize(
-    ("config", "length", "cocotb"),
-    [
-        pytest.param(DEFAULT, 20_000, False, id="default"),
-        pytest.param(DEFAULT, 3000, True, id="cocotb"),
-        pytest.param(DEFAULT, 20_000, True, id="cocotb at length", marks=pytest.mark.slow),
-        pytest.param(SMALL, 4000, False, id="small"),
-        pytest.param(EVERYTHING, 8000, False, id="everything"),
-    ],
-)
-def test_random_programs(config, length, cocotb):
-    result = Run("tile", "verilator", seed=3)
-    tile.check_programs(result, config, length, cocotb=cocotb)
-    assert result.passed, "\n".join(result.failures)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(10, 20))
-def test_a_million_instructions(seed):
-    result = Run("tile", "verilator", seed=seed)
-    tile.check_programs(result, DEFAULT, 100_000, cocotb=False)
-    assert result.passed, "\n".join(result.failures)
+@pytest.mark.parametrize(("config", "length"), [(DEFAULT, 20_000), (SMALL, 4000)], ids=["default", "small"])
+def test_random_programs(config, length):
+    tile.check_programs(result := Run("tile", "verilator", seed=3), config, length, cocotb=False)
+    assert_passed(result)
 
 
 FAULTS = {

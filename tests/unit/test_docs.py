@@ -29,3 +29,11 @@ def test_links_lead_to_files_and_headings():
 def test_the_reference_pages_follow_the_tables(page):
     text = (ROOT / "docs/reference" / page).read_text()
     assert "<!-- table" in text and refreshed(text) == text, "run `make docs`"
+
+
+def test_the_test_plan_names_each_file_of_tests():
+    plan = (ROOT / "docs/reference/testing.md").read_text().split("| `unit` | `sim` | `flow` |")[1].split("\n\n")[0]
+    rows = [line.split("|")[3:6] for line in plan.splitlines()[2:]]
+    for folder, cells in zip(("unit", "sim", "flow"), zip(*rows, strict=True), strict=True):
+        present = {path.stem.removeprefix("test_") for path in (ROOT / "tests" / folder).glob("test_*.py")}
+        assert set(re.findall(r"`(\w+)`", "".join(cells))) == present, folder

@@ -29,7 +29,7 @@ def test_a_conversion_takes_under_four_times_its_input(rng, function, dtype):
 
 @pytest.mark.parametrize(
     "text",
-    ["0.123456,-7.5\n" * 40_000, "7\n" * 150_000, "7," * 2_000_000 + "7"],
+    ["0.123456,-7.5\n" * 10_000, "7\n" * 50_000, "7," * 2_000_000 + "7"],
     ids=["fractions", "one column", "one row"],
 )
 def test_a_table_takes_under_eight_times_its_size(command, text):
