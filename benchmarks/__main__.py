@@ -2,12 +2,15 @@
 
 import sys
 
-from benchmarks import area, bias, chip, language, model_speed, peak, recipes, simulation, system
+from benchmarks import area, bias, chip, ddr3, language, model_speed, peak, recipes, simulation, system
 
 BENCHMARKS = {
     "simulation": simulation.against_bare_loop,
     "peak": peak.run,
     "system": system.run,
+    "system-dram": system.behind_dram,
+    "ddr3": ddr3.compare,
+    "soc": ddr3.use_of_peak,
     "model": model_speed.run,
     "bias": bias.run,
     "recipes": recipes.run,

@@ -12,6 +12,7 @@ from bwgmma.runner.compiler import compile_kernel
 from bwgmma.runner.run import run_kernel
 
 GUARD = 0xFF  # A NaN in every format that has one.
+DUMPED = ("statuses", "cycles", "arena")
 PROGRAM = """#include "bwgmma_driver.h"
 #define ARENA_BYTES {size}
 extern uint8_t arena[];
@@ -21,11 +22,12 @@ uint32_t cycles[{count}];
 {definitions}
 int main(void) {{
     uint32_t start;
+    int32_t status;
 {calls}
     return 0;
 }}
 """
-CALL = "    start = bwgmma_cycles(), statuses[{n}] = {call}, cycles[{n}] = bwgmma_cycles() - start;"
+CALL = "    start = bwgmma_cycles(), status = {call}, cycles[{n}] = bwgmma_cycles() - start, statuses[{n}] = status;"
 
 
 class Placed(NamedTuple):
@@ -48,6 +50,7 @@ class Outcome(NamedTuple):
     statuses: list[int]
     cycles: list[int]
     arena: np.ndarray
+    busy: list[int]  # In the LiteX SoC, the cycles of each stretch of the tile's work.
 
 
 class Calls:
@@ -85,13 +88,23 @@ class Calls:
         self.call(f"bwgmma_{kind}({self.job(kind, fields)})")
 
     def run(self, **options: Any) -> Outcome:
-        """With the options of `run_kernel`."""
+        """With the options of `run_kernel`; or with `cpu="litex"` in the LiteX SoC, with those of `run_program`."""
         with tempfile.TemporaryDirectory(prefix="bwgmma-") as name:
             image, source, elf = (Path(name) / each for each in ("arena.bin", "calls.c", "calls.elf"))
             self.arena.tofile(image)
             parts = {"definitions": "\n".join(self._definitions), "calls": "\n".join(self._calls)}
             source.write_text(PROGRAM.format(image=image, size=len(self.arena), count=len(self._calls), **parts))
-            compile_kernel([source], elf)
-            dumps = run_kernel(elf, dump=["statuses", "cycles", "arena"], **options).dumps
+            if options.get("cpu") == "litex":
+                dumps, busy = _in_litex(source, **options)
+            else:
+                compile_kernel([source], elf)
+                dumps, busy = run_kernel(elf, dump=DUMPED, **options).dumps, []
         statuses, cycles = (np.frombuffer(dumps[name], "<i4").tolist() for name in ("statuses", "cycles"))
-        return Outcome(statuses, cycles, np.frombuffer(dumps["arena"], np.uint8).copy())
+        return Outcome(statuses, cycles, np.frombuffer(dumps["arena"], np.uint8).copy(), busy)
+
+
+def _in_litex(source: Path, cpu: str, **options: Any) -> tuple[dict[str, bytes], list[int]]:
+    from bwgmma.soc.simulation import run_program  # It needs the extra `litex`.
+
+    outcome = run_program([source], dump=DUMPED, **options)
+    return outcome.dumps, outcome.busy

@@ -9,10 +9,9 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import bwgmma
-from benchmarks import system
+from benchmarks import c_jobs, system
 from bwgmma.firmware.driver import driver_files
 from bwgmma.model.formats import FORMATS
-from bwgmma.model.matrices import pack
 from bwgmma.model.tile.isa import Fault
 from bwgmma.model.tile.jobs import STOPPED, Op, encode, job_sizes
 from bwgmma.model.tile.registers import BUSY
@@ -20,7 +19,6 @@ from bwgmma.runner.compiler import KERNELS
 from bwgmma.runner.run import run_kernel
 from bwgmma.tb.toolchain import process, tools
 from tests.support.driver import SYSTEMS, Checked
-from tests.support.tiles import DEFAULT, EVERYTHING
 
 RUNNING = -1
 every_system = pytest.mark.parametrize("options", SYSTEMS.values(), ids=SYSTEMS)
@@ -126,28 +124,6 @@ def test_c_may_be_d_and_heads_may_lie_side_by_side_in_a_row(rng):
     fields |= {"k": calls.place(k), "v": calls.place(v), "q_strides": "{96, 32, 0}", "out_strides": "{96, 32, 0}"}
     calls.blocking("attention", fields | dict.fromkeys(("k_strides", "v_strides"), "{0, BWGMMA_SHARED, 0}"))
     calls.check(backend="verilator")
-
-
-@pytest.mark.parametrize("backend", ["model", "verilator"])
-def test_every_format_of_the_build(rng, backend):
-    calls, rules = Checked(rng), EVERYTHING.dot.rules
-    for fmt in EVERYTHING.dot.formats:
-        for result in (each for each in EVERYTHING.accumulators if each in rules[fmt].accumulators):
-            a, b = (np.abs(rng.normal(size=(rows, 74)) * 3).astype(fmt.dtype) for rows in (19, 21))
-            formats = {"a_format": fmt.name, "b_format": fmt.name, "profile": EVERYTHING.dot.profile}
-            d = calls.result(bwgmma.gemm(a, b.T, np.zeros((), result.dtype), **formats))
-            left, right = (calls.place(pack(x.view(fmt.code_dtype), fmt.storage_bits)) for x in (a, b))
-            row = left.strides[0] * 8 // fmt.storage_bits
-            fields = {"m": 19, "n": 21, "k": 74, "a": left, "b": right, "d": d, "b_transposed": True}
-            codes = {"a_format": fmt.port_code, "b_format": fmt.port_code, "d_format": result.port_code}
-            calls.blocking("gemm", fields | codes | {"lda": row, "ldb": row, "ldd": d.strides[0]})
-    q, k, v = calls.fp8(20, 32, to="e5m2"), calls.fp8(40, 32), calls.fp8(40, 32, to="e5m2")
-    out = calls.place(np.zeros(q.shape, np.float32))
-    calls.results.append((out, bwgmma.attention(q, k, v, block=32, profile=EVERYTHING.dot.profile)))
-    fields = {"queries": 20, "keys": 40, "head_size": 32, "block": 32, "q_format": 1, "v_format": 1, "out": out}
-    calls.blocking("attention", fields | {"q": calls.place(q), "k": calls.place(k), "v": calls.place(v)})
-    assert len(calls.statuses) > len(EVERYTHING.dot.formats)
-    calls.check(backend=backend, tile=EVERYTHING)
 
 
 @every_system
@@ -350,25 +326,25 @@ def test_a_program_that_does_not_call_it_keeps_its_names_and_definitions(command
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_use_of_peak_on_a_real_core_behind_dram(transposed):
-    def share(m, n, k, **options):
-        return (
-            m * n * k / (DEFAULT.array.macs_per_cycle * system.gemm_cycles(m, n, k, transposed=transposed, **options))
-        )
+def test_use_of_peak_on_a_real_core(transposed):
+    def call(m, n, k):
+        return c_jobs.gemm(m, n, k, transposed=transposed)
 
-    assert share(512, 512, 512) >= 0.96
-    assert share(256, 256, 256) >= 0.88 and share(272, 240, 288) >= 0.88
-    for n, k in ((1536, 576), (1552, 592)):
-        assert n * k / system.gemm_cycles(1, n, k, transposed=transposed) >= 14.5
+    assert system.use_of_peak(call(512, 512, 512)) >= 0.96
+    assert system.use_of_peak(call(256, 256, 256)) >= 0.88 and system.use_of_peak(call(272, 240, 288)) >= 0.88
+    assert system.bytes_a_cycle(call(1, 1536, 576)) >= 14.5 and system.bytes_a_cycle(call(1, 1552, 592)) >= 14.5
 
 
-def test_attentions_use_of_peak_on_a_real_core_behind_dram():
-    assert system.attention_share(512, 512, causal=False) >= 0.88
-    assert system.attention_share(512, 512, causal=True) >= 0.80
+def test_attentions_use_of_peak_on_a_real_core():
+    assert system.use_of_peak(c_jobs.attention(512, 512)) >= 0.88
+    assert system.use_of_peak(c_jobs.attention(512, 512, causal=True)) >= 0.80
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize(("options", "share"), [({"cpu": "picorv32"}, 0.94), ({"latency": 200}, 0.90)])
+@pytest.mark.parametrize(
+    ("options", "share"),
+    [({"cpu": "picorv32"}, 0.94), ({"memory": "dram"}, 0.96), ({"memory": "dram", "latency": 200}, 0.90)],
+)
 def test_use_of_peak_on_a_slower_core_or_memory(transposed, options, share):
-    assert 512**2 / system.gemm_cycles(512, 512, 512, transposed=transposed, **options) >= share
+    assert system.use_of_peak(c_jobs.gemm(512, 512, 512, transposed=transposed), **options) >= share

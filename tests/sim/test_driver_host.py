@@ -1,40 +1,22 @@
 """The C driver compiled for this machine, against mock registers: interrupts, caches and 64-bit pointers."""
 
-import os
-import shutil
 import subprocess
 
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from bwgmma.firmware.c_header import defines
 from bwgmma.firmware.driver import driver_files
-from bwgmma.model.tile import registers
-from tests.support.paths import STORED
+from tests.support.driver import needs_gcc, printed_on_the_host
 
-SOURCES = STORED / "driver_host"
 UNDEFINED = ("-fsanitize=undefined", "-fno-sanitize-recover=all")
 SANITISED = ("-fsanitize=address", *UNDEFINED)
 
-pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+pytestmark = needs_gcc
 
 
-def cases_run(folder, program, *options, only_the_driver=()):
+def cases_run(folder, program, *options, **more):
     """Each program checks for itself, and prints how many cases it ran."""
-    constants = {f"AT_{name}": registers.address_of(name) for name in registers.REGISTERS}
-    constants |= {name: getattr(registers, name) for name in ("BUSY", "JOB_ENDED", "ACKNOWLEDGE_JOB", "STOP_JOB")}
-    for name, text in (driver_files() | {"registers.h": defines(constants)}).items():
-        (folder / name).write_text(text)
-    gcc = ["gcc", "-I.", "-fno-pie", "-no-pie", *options]
-    for command in (
-        [*gcc, *only_the_driver, "-include", SOURCES / "mock_tile.h", "-c", "bwgmma_driver.c"],
-        [*gcc, SOURCES / program, SOURCES / "mock_tile.c", "bwgmma_driver.o"],
-        ["./a.out"],
-    ):
-        environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}  # The leak checker needs ptrace.
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stdout + done.stderr
-    return int(done.stdout)
+    return int(printed_on_the_host(folder, program, *options, **more))
 
 
 def test_a_handler_may_arrive_before_any_access(tmp_path):
@@ -58,3 +40,7 @@ def test_its_state_fills_whole_cache_lines(tmp_path):
 
 def test_addresses_beyond_the_tiles_reach_and_jobs_that_others_started(tmp_path):
     assert cases_run(tmp_path, "addresses.c", *SANITISED) > 5_000
+
+
+def test_the_short_way_of_a_gemm_does_what_the_general_one_would(tmp_path):
+    assert cases_run(tmp_path, "usual.c", *UNDEFINED) > 2_000

@@ -61,8 +61,34 @@ def test_pairs_of_columns_and_unscaled_fp8_have_the_models_bits(rng):
             {"angle_columns": 128, "rotated": 192, "d_recipe": "BWGMMA_UNSCALED"},
         ),
     ):
-        arrays = calls.arrays({"a": a, "b": b, "angles": job.angles}, {"d": Model().linear(job)})
+        arrays = calls.arrays({"a": a, "b": b, "angles": job.angles}, {"d": Model().compute(job)[0]})
         calls.blocking("gemm", {"m": 18, "n": 256, "k": 40, "pairing": f"BWGMMA_{job.pairing.name}"} | fields | arrays)
+    calls.check()
+
+
+def with_all_of_a_networks_fields(calls):
+    """A product from sums, with a repeating c, two results and maxima."""
+    sums, c, weights = calls.floats(18, 192), calls.floats(18, 64), calls.floats(192)
+    d = (sums + np.tile(c, 3)).astype(BF16.dtype)
+    maxima = np.abs(d.astype(np.float32) * weights).max(axis=1)
+    results = {"d": d[:, :128], "second_d": d[:, 128:], "maxima": maxima}
+    fields = {"m": 18, "n": 192, "a_is_sums": True, "c_columns": 64, "split": 128}
+    formats = {"c_format": "BWGMMA_FP32", "d_format": "BWGMMA_BF16"}
+    return fields | formats | calls.arrays({"a": sums, "c": c, "maxima_weights": weights}, results)
+
+
+def with_given_maxima(calls):
+    """They are twice the true ones, so a job that passes them over has other bits."""
+    x = calls.floats(18, 40)
+    maxima = 2 * np.abs(x).max(axis=1)
+    codes, scales = quantize(Quantization(np.column_stack([x, maxima]), TO_E4M3))
+    return calls.quantizing(x, codes[:, :-1], scales) | calls.arrays({"maxima": maxima}, {})
+
+
+def test_the_fields_that_a_networks_chain_needs(rng):
+    calls = Layers(rng)
+    calls.blocking("gemm", with_all_of_a_networks_fields(calls))
+    calls.blocking("quantize", with_given_maxima(calls))
     calls.check()
 
 
@@ -104,6 +130,7 @@ def test_refused_jobs_write_nothing(rng):
     gemm, quantizing = calls.rowwise(20, 64, 20), calls.quantizing(x, *quantize(Quantization(x, TO_E4M3)))
     calls.results.clear()
     some, blocks = gemm["b_scales"], {"recipe": "BWGMMA_BLOCK128"}
+    wide = {"n": 128, "ldb": 128, "ld_b_scales": 0, "second_d": some, "split": 64}
     for change, cause, field in [
         ({"a_scales": f"{some} + 4"}, Fault.MISALIGNED, "a_scales"),
         ({"bias": f"{some} + 8"}, Fault.MISALIGNED, "bias"),
@@ -124,6 +151,20 @@ def test_refused_jobs_write_nothing(rng):
         ({"pairing": "BWGMMA_ROTARY", "angles": some, "rotated": 128}, Fault.VALUE, "rotated"),
         ({"pairing": "BWGMMA_ROTARY", "angles": some, "c": some}, Fault.VALUE, "c"),
         ({"angles": some}, Fault.VALUE, "angles"),
+        ({"a_is_sums": True}, Fault.VALUE, "k"),
+        (blocks | {"a_is_sums": True, "k": 0}, Fault.VALUE, "recipe"),
+        ({"second_d": some}, Fault.VALUE, "split"),
+        ({"second_d": some, "split": 32}, Fault.VALUE, "split"),
+        ({"second_d": some, "split": 64}, Fault.VALUE, "split"),
+        (wide | {"second_d": 0}, Fault.VALUE, "second_d"),
+        (wide | {"pairing": "BWGMMA_GATED"}, Fault.VALUE, "second_d"),
+        (wide | {"d_scales": some, "workspace": some}, Fault.VALUE, "second_d"),
+        (wide | {"ld_second_d": 66}, Fault.MISALIGNED, "ld_second_d"),
+        ({"maxima": some, "m": 257}, Fault.VALUE, "maxima"),
+        ({"maxima": some, "d_recipe": "BWGMMA_UNSCALED"}, Fault.VALUE, "maxima"),
+        ({"maxima": some, "maxima_weights": some, "pairing": "BWGMMA_GATED"}, Fault.VALUE, "maxima_weights"),
+        ({"c": some, "c_columns": 16}, Fault.VALUE, "c_columns"),
+        ({"c": some, "c_columns": 128}, Fault.VALUE, "c_columns"),
         ({"d_format": "BWGMMA_FP16"}, Fault.FORMAT, "d_format"),
         ({"c_format": "BWGMMA_FP16"}, Fault.FORMAT, "c_format"),
         ({"a_format": "BWGMMA_E5M2"}, Fault.FORMAT, "a_format"),
@@ -135,6 +176,8 @@ def test_refused_jobs_write_nothing(rng):
         ({"columns": 0}, Fault.VALUE, "columns"),
         ({"offset": 16}, Fault.VALUE, "offset"),
         ({"norm_bias": some}, Fault.VALUE, "norm_weight"),
+        ({"maxima": some, "norm_weight": some, "norm_bias": some}, Fault.VALUE, "maxima"),
+        (blocks | {"maxima": some, "columns": 144, "ldx": 0, "ld_codes": 0}, Fault.VALUE, "maxima"),
         ({"norm_weight": some, "epsilon": -1}, Fault.VALUE, "epsilon"),
         ({"rounding": "BWGMMA_ROUND_HOTSWAP"}, Fault.VALUE, "rounding"),
         ({"format": "BWGMMA_E4M3FNUZ"}, Fault.FORMAT, "format"),
@@ -149,9 +192,9 @@ def test_refused_jobs_write_nothing(rng):
 @pytest.mark.parametrize(
     ("changes", "causes"),
     [
-        ({"vector": False}, [Fault.FORMAT] * 5),
-        ({"tmem_kib": 8, "smem_kib": 2}, [0, Fault.RANGE, 0, Fault.RANGE, 0]),
-        ({"tmem_kib": 4}, [Fault.RANGE] * 5),  # One tile each of attention's five buffers takes 4,352 bytes.
+        ({"vector": False}, [Fault.FORMAT] * 6),
+        ({"tmem_kib": 8, "smem_kib": 2}, [0, Fault.RANGE, Fault.RANGE, 0, Fault.RANGE, 0]),
+        ({"tmem_kib": 4}, [Fault.RANGE] * 6),  # One tile each of attention's five buffers takes 4,352 bytes.
     ],
 )
 def test_a_tile_that_lacks_the_unit_or_the_room(rng, changes, causes):
@@ -159,6 +202,7 @@ def test_a_tile_that_lacks_the_unit_or_the_room(rng, changes, causes):
     jobs = [
         ("gemm", lambda: calls.rowwise(20, 64, 140, to="e4m3")),
         ("gemm", lambda: calls.rowwise(20, 64, 20) | {"pairing": "BWGMMA_GATED"}),
+        ("gemm", lambda: with_all_of_a_networks_fields(calls)),
         ("quantize", lambda: calls.quantizing(x, *quantize(Quantization(x, TO_E4M3)))),
         ("quantize", lambda: calls.quantizing(x, *quantize(Quantization(x, TO_E4M3)), norm_weight=calls.place(x))),
         ("attention", lambda: calls.attention(2, 5, 8, 8, bf16=True)),
@@ -217,6 +261,8 @@ def jobs_with_every_array(calls):
         ("gemm", lambda: calls.gemm(3, 5, 7, batch=2, with_c=True)),
         ("gemm", lambda: calls.rowwise(3, 5, 7)),
         ("gemm", lambda: calls.product(3, 130, 130, blocks=128, **narrow)),
+        ("gemm", lambda: with_all_of_a_networks_fields(calls)),
+        ("quantize", lambda: with_given_maxima(calls)),
         ("quantize", lambda: quantizing("BLOCK128", Norm(calls.floats(140), 0.25, calls.floats(140)))),
         ("quantize", lambda: quantizing("TENSOR", Norm(calls.floats(140), 0.25))),
         ("attention", lambda: calls.attention(3, 9, 8, 8, batch=2, heads=2, bias=bias)),
@@ -290,21 +336,21 @@ def layer_on_the_model(dumps):
     def linear(name, source, **options):
         scales = read(f"{name}_scales", np.float32, 1)
         operands = Matrices(source[0].view(np.uint8)[None], read(f"{name}_weights", np.uint8, scales.size).T[None])
-        return Model().linear(Linear(operands, a_scales=source[1], b_scales=scales, **options))
+        return Model().compute(Linear(operands, a_scales=source[1], b_scales=scales, **options))[0]
 
     x, angles = (read(name, BF16.dtype, 20) for name in ("x", "angles"))
     qkv = linear("qkv", quantized(x, 0), pairing=Pairing.ROTARY, angles=angles, rotated=192, result=E4M3)
     heads = qkv.reshape(20, 4, 64).swapaxes(0, 1)
     attended = bwgmma.attention(heads[:2], heads[2], heads[3], causal=True).swapaxes(0, 1).reshape(20, -1)
     y = linear("out", quantized(attended.astype(BF16.dtype)), c=x, result=BF16)
-    hidden = linear("gate_up", quantized(y, 1), pairing=Pairing.GATED, activation=Function.SIGMOID)
-    return linear("down", quantized(hidden), c=y, result=BF16)
+    hidden = linear("gate_up", quantized(y, 1), pairing=Pairing.GATED, activation=Function.SIGMOID, result=BF16)
+    return linear("down", quantized(hidden), c=y, result=BF16), qkv[:, 128:]
 
 
 def test_the_example_runs_a_layer_on_a_real_core(command):
     command("compile", KERNELS / "layer.c", "-o", "k.elf")
     layers = [f"{name}_{kind}" for name in ("qkv", "out", "gate_up", "down") for kind in ("weights", "scales")]
-    result = run_kernel("k.elf", dump=["x", "y", "norms", "angles", *layers], **system.DRAM)
-    wanted = layer_on_the_model(result.dumps)
-    assert (result.status, result.dumps["y"]) == (0, wanted.tobytes())
+    result = run_kernel("k.elf", dump=["x", "y", "cache", "norms", "angles", *layers], **system.SYSTEM)
+    wanted, cache = layer_on_the_model(result.dumps)
+    assert (result.status, result.dumps["y"], result.dumps["cache"]) == (0, wanted.tobytes(), cache.tobytes())
     assert 0.5 < wanted.astype(np.float32).std() < 50

@@ -1,10 +1,19 @@
 """C programs that call the driver, and know what each call must do."""
 
+import os
+import shutil
+import subprocess
+
 import numpy as np
+import pytest
 
 import bwgmma
 from benchmarks.c_calls import Calls
+from bwgmma.firmware.c_header import defines
+from bwgmma.firmware.driver import driver_files
 from bwgmma.model.formats import FORMATS
+from bwgmma.model.tile import registers
+from tests.support.paths import STORED
 
 SYSTEMS = {
     "model": {},
@@ -20,6 +29,27 @@ bool names(const char *wanted) {
     return *field == *wanted;
 }
 """
+HOST_SOURCES = STORED / "driver_host"
+
+needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="there is no gcc on PATH")
+
+
+def printed_on_the_host(folder, program, *options, only_the_driver=()):
+    """The program is compiled for this machine, with the driver and the mock of the tile's registers."""
+    constants = {f"AT_{name}": registers.address_of(name) for name in registers.REGISTERS}
+    constants |= {name: getattr(registers, name) for name in ("BUSY", "JOB_ENDED", "ACKNOWLEDGE_JOB", "STOP_JOB")}
+    for name, text in (driver_files() | {"registers.h": defines(constants)}).items():
+        (folder / name).write_text(text)
+    gcc = ["gcc", "-I.", "-fno-pie", "-no-pie", *options]
+    for command in (
+        [*gcc, *only_the_driver, "-include", HOST_SOURCES / "mock_tile.h", "-c", "bwgmma_driver.c"],
+        [*gcc, HOST_SOURCES / program, HOST_SOURCES / "mock_tile.c", "bwgmma_driver.o"],
+        ["./a.out"],
+    ):
+        environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}  # The leak checker needs ptrace.
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 class Checked(Calls):

@@ -1,43 +1,76 @@
 """The C driver. Its sources here are joined into one file, into which the tables and the compiled schedules go."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from bwgmma.api.attention import MOST_KEYS_IN_ALL, WIDEST_HEAD
 from bwgmma.firmware.c_header import defines, format_defines
 from bwgmma.model.config import TILE_K
-from bwgmma.model.formats import FORMATS
+from bwgmma.model.formats import E4M3, FORMATS, FP32
 from bwgmma.model.linear import BLOCK, PAIR, Pairing
 from bwgmma.model.modes import Rounding
 from bwgmma.model.tile import jobs, registers
+from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import MOST_KEYS, SMEM_BASE, Fault, log2
 from bwgmma.model.tile.settings import SETTINGS
 from bwgmma.model.vector_constants import ACTIVATIONS
-from bwgmma.programs.attention.schedule import Attention
-from bwgmma.programs.attention.variants import BiasedAttention
-from bwgmma.programs.compiler import program_of
-from bwgmma.programs.gemm.schedule import Gemm
-from bwgmma.programs.job import Job
+from bwgmma.programs.attention.schedule import AttentionJob
+from bwgmma.programs.compiler import Program, program_of
+from bwgmma.programs.gemm.schedule import GemmJob
+from bwgmma.programs.job import LINKS, Job
 from bwgmma.programs.layout import fp32_bits
-from bwgmma.programs.linear.schedule import Linear
-from bwgmma.programs.quantize.schedule import Quantize
+from bwgmma.programs.linear.schedule import MAX_ROWS_WITH_MAXIMA, LinearJob
+from bwgmma.programs.quantize.schedule import QuantizeJob
 
-SCHEDULES: dict[str, type[Job]] = {
-    "gemm": Gemm,
-    "linear": Linear,
-    "quantize": Quantize,
-    "attention": Attention,
-    "biased_attention": BiasedAttention,
-}
-SOURCES = ("common.c", "arrays.c", "tasks.c", "quantize.c", "linear.c", "gemm.c", "attention.c")
+SOURCES = ("common", "arrays", "tasks", "blocking", "quantize", "linear", "gemm", "usual_gemm", "attention")
+# What `usual_gemm.c` writes. The rest of its job is compiled into its program.
+USUAL_FIELDS = {"a", "b", "d", "a_stride", "b_stride", "d_stride", "m", "n", "k", "b_transposed", "short_bursts"}
+USUAL_MEMORIES = {"tmem_bytes": TileConfig().tmem_bytes, "smem_bytes": TileConfig().smem_bytes}
 MARK = "/* generated */\n"
 WORDS_A_LINE = 8
 
 
+class DriverJob(NamedTuple):
+    """A schedule, and what its program takes for granted."""
+
+    kind: type[Job]
+    known: dict[str, int]
+    nonzero: tuple[str, ...] = ()
+
+    @property
+    def program(self) -> Program:
+        return program_of(*self)
+
+
+def driver_jobs() -> dict[str, DriverJob]:
+    """The C sources call the places in a record `NAME_FIELD`, and the program `name_program`."""
+    usual = {name: value for name, value in _unused(GemmJob, "").items() if name not in USUAL_FIELDS}
+    usual |= USUAL_MEMORIES | {"batch": 1}
+    for name, fmt in (("a", E4M3), ("b", E4M3), ("c", FP32)):
+        usual |= {f"{name}_format": fmt.port_code, f"{name}_bits_log": log2(fmt.bits)}
+    return {
+        "gemm": DriverJob(GemmJob, _unused(GemmJob, "a_scales", "b_scales", "scale", "positions")),
+        "usual_gemm": DriverJob(GemmJob, usual),
+        "linear": DriverJob(LinearJob, {}),
+        "quantize": DriverJob(QuantizeJob, {}),
+        # The plain record is the start of the biased one, so that one function fills both.
+        "attention": DriverJob(AttentionJob, _unused(AttentionJob, "mask", "bias")),
+        "biased_attention": DriverJob(AttentionJob, _unused(AttentionJob, "mask"), ("bias",)),
+    }
+
+
+def _unused(kind: type[Job], *prefixes: str) -> dict[str, int]:
+    """The fields whose names start so, with their defaults or else 0."""
+    return {name: getattr(kind, name, 0) for name in kind.field_names() if name.startswith(prefixes)}
+
+
 def driver_files() -> dict[str, str]:
-    header, *sources = (Path(__file__).with_name(name).read_text() for name in ("bwgmma_driver.h", *SOURCES))
+    header = Path(__file__).with_name("bwgmma_driver.h").read_text()
+    sources = (Path(__file__).with_name(f"{name}.c").read_text() for name in SOURCES)
     return {
         "bwgmma_driver.h": header.replace(MARK, _public()),
         "bwgmma_driver.c": "\n".join(sources).replace(MARK, _private()),
@@ -50,30 +83,38 @@ def _whole_fragments(words: int) -> int:
 
 def _public() -> str:
     faults = {f"FAULT_{fault.name}": fault for fault in Fault} | {"FAULT_STOPPED": jobs.STOPPED}
-    record = {"RECORD_WORDS": _whole_fragments(max(len(kind.field_names()) for kind in SCHEDULES.values()))}
+    record = {"RECORD_WORDS": _whole_fragments(max(len(job.program.fields) for job in driver_jobs().values()))}
     pairings, roundings = {each.name: each for each in Pairing if each}, {f"ROUND_{x.name}": x for x in Rounding}
     return "\n".join([format_defines(for_jobs=True), *map(defines, (ACTIVATIONS, pairings, roundings, faults, record))])
 
 
-def _array(declaration: str, words: list[int]) -> str:
+def _array(declaration: str, words: Sequence[int]) -> str:
     lines = (words[first : first + WORDS_A_LINE] for first in range(0, len(words), WORDS_A_LINE))
     rows = "".join("    " + " ".join(f"0x{word:X}u," for word in line) + "\n" for line in lines)
     return f"static const {declaration} = {{\n{rows}}};\n"
 
 
-def _defaults(name: str) -> str:
-    """A function that gives a record's optional fields their usual values."""
-    own_fields = dataclasses.fields(SCHEDULES[name])[len(Job.field_names()) :]  # The links are written at the start.
-    optional = (field for field in own_fields if isinstance(field.default, int))
-    lines = "".join(f"    record[{name.upper()}_{field.name.upper()}] = {field.default:#x}u;\n" for field in optional)
-    return f"INLINE void {name}_defaults(uint32_t *record) {{\n{lines}}}\n"
+def _job(name: str, kind: type[Job], program: Program) -> str:
+    """The places in its record, its program, and a function that gives the optional fields their usual values."""
+    places = {field: f"{name}_{field}".upper() for field in program.fields}
+    fields = (each for each in dataclasses.fields(kind) if each.name in places.keys() - LINKS)
+    defaults = (f"    record[{places[x.name]}] = {x.default:#x}u;\n" for x in fields if isinstance(x.default, int))
+    parts = (
+        "enum {\n" + "".join(f"    {place},\n" for place in (*places.values(), f"{name.upper()}_FIELDS")) + "};\n",
+        defines({f"{name}_SIZES": program.sizes}),
+        _array(f"uint32_t {name}_program[{_whole_fragments(len(program.words))}] BWGMMA_ALIGNED", program.words),
+        f"INLINE void {name}_defaults(uint32_t *record) {{\n    (void)record;\n{''.join(defaults)}}}\n",
+    )
+    return "\n".join(parts)
 
 
 def _private() -> str:
-    limits = {"MOST_BLOCK": MOST_KEYS, "MOST_KEYS_IN_ALL": MOST_KEYS_IN_ALL, "WIDEST_HEAD": WIDEST_HEAD}
+    limits = {"MAX_BLOCK": MOST_KEYS, "MAX_KEYS": MOST_KEYS_IN_ALL, "WIDEST_HEAD": WIDEST_HEAD}
     limits |= {"BLOCK": BLOCK, "PAIR": PAIR, "LAST_ACTIVATION": max(ACTIVATIONS.values())}
+    limits["MAX_ROWS_WITH_MAXIMA"] = MAX_ROWS_WITH_MAXIMA
+    limits |= {f"USUAL_{name}": size for name, size in USUAL_MEMORIES.items()}
     limits["LONGEST_RANDOM_ROW"] = TILE_K * SETTINGS["random_pitch"].high
-    limits |= {"MEMORY_LIMIT": SMEM_BASE, "JOB_LIMIT": jobs.JOB_LIMIT, "QUANTIZE_FIELDS": len(Quantize.field_names())}
+    limits |= {"MEMORY_LIMIT": SMEM_BASE, "JOB_LIMIT": jobs.JOB_LIMIT}
     bits = {name: getattr(registers, name) for name in ("BUSY", "JOB_ENDED", "ACKNOWLEDGE_JOB", "STOP_JOB")}
     offsets = {f"AT_{name}": registers.address_of(name) for name in registers.REGISTERS if "setting_" not in name}
     by_code = sorted(FORMATS.values(), key=lambda fmt: fmt.port_code)
@@ -85,13 +126,4 @@ def _private() -> str:
         + _array("uint32_t inverse_largest[]", [fp32_bits(1 / fmt.largest) if fmt.bits == 8 else 0 for fmt in by_code]),
         "/* 1 / sqrt(size) in FP32, from size 1. */\n" + _array("uint32_t usual_scales[]", scales.tolist()),
     ]
-    for name, kind in SCHEDULES.items():
-        fields, program = kind.field_names(), list(program_of(kind).words)
-        places = ",\n".join(f"    {name.upper()}_{field.upper()}" for field in fields)
-        parts += [
-            f"enum {{\n{places}\n}};\n",
-            defines({f"{name}_SIZES": jobs.job_sizes(len(fields), len(program))}),
-            _array(f"uint32_t {name}_program[{_whole_fragments(len(program))}] BWGMMA_ALIGNED", program),
-            _defaults(name),
-        ]
-    return "\n".join(parts)
+    return "\n".join([*parts, *(_job(name, job.kind, job.program) for name, job in driver_jobs().items())])

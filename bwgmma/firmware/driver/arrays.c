@@ -136,16 +136,33 @@ static void for_each_run(uintptr_t start, uint32_t bytes, const struct bwgmma_ax
         for_each_run(start, bytes, innermost, outermost, visit);
 }
 
-/* Visits the bytes of the results and no others. Rows without a gap between them are one run. */
+/* Rows without a gap between them are one run. Gives its length, and returns the first axis along which it repeats. */
+INLINE const struct bwgmma_axis *join_rows(const struct bwgmma_array *array, uint32_t *bytes) {
+    const struct bwgmma_axis *axis = array->axes, *end = axis + array->axis_count;
+    for (*bytes = array->row_bytes; axis != end && axis->stride == *bytes; axis++) *bytes *= axis->count;
+    return axis;
+}
+
+/* Visits the bytes of the results and no others. */
 static void for_each_result_run(const bwgmma_task *task, run_visitor *visit) {
     const struct bwgmma_array *array = task->arrays;
+    for (uint32_t left = task->array_count, bytes; left; left--, array++) {
+        if (!array->is_result) continue;
+        const struct bwgmma_axis *axis = join_rows(array, &bytes);
+        for_each_run((uintptr_t)array->start, bytes, axis, array->axes + array->axis_count, visit);
+    }
+}
+
+/* Where the results start if they are all one run, and otherwise null. */
+INLINE void *only_result_run(const bwgmma_task *task, uint32_t *bytes) {
+    const struct bwgmma_array *array = task->arrays;
+    const void *start = NULL;
     for (uint32_t left = task->array_count; left; left--, array++) {
         if (!array->is_result) continue;
-        const struct bwgmma_axis *axis = array->axes, *end = axis + array->axis_count;
-        uint32_t bytes = array->row_bytes;
-        for (; axis != end && axis->stride == bytes; axis++) bytes *= axis->count;
-        for_each_run((uintptr_t)array->start, bytes, axis, end, visit);
+        if (start || join_rows(array, bytes) != array->axes + array->axis_count) return NULL;
+        start = array->start;
     }
+    return (void *)(uintptr_t)start;
 }
 
 /* For a sum of nothing, which leaves the tile nothing to compute. `volatile` keeps it from becoming a `memset`. */

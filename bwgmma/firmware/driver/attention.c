@@ -28,8 +28,8 @@ static const attention_array out_array = ATTENTION_ARRAY(out, RESULT, ATTENTION_
 static const attention_array bias_array = ATTENTION_ARRAY(bias, OPERAND, BIASED_ATTENTION_BIAS);
 
 INLINE void add_heads(draft *plan, const attention_array *kind, const void *start, const bwgmma_strides *given,
-                      uint32_t log, uint32_t heads, uint32_t rows, uint32_t columns) {
-    uint32_t *record = plan->task->records[0], batch = record[ATTENTION_BATCH];
+                      uint32_t log, uint32_t batch, uint32_t heads, uint32_t rows, uint32_t columns) {
+    uint32_t *record = plan->task->records[0];
     bool shares_rows = kind == &bias_array && given->row == BWGMMA_SHARED;
     record[kind->address] = add_array(plan, kind->role, kind->name, start, log, columns);
     record[kind->row_stride] = shares_rows ? 0 : add_rows(plan, kind->row_field, rows, given->row);
@@ -63,8 +63,8 @@ static int prepare_attention(bwgmma_task *task, const bwgmma_attention_job *job)
     REQUIRE(is_size(queries), VALUE, "queries");
     REQUIRE(is_size(heads), VALUE, "heads");
     REQUIRE(is_size(batch), VALUE, "batch");
-    REQUIRE(keys <= BWGMMA_MOST_KEYS_IN_ALL, VALUE, "keys");
-    REQUIRE(block <= BWGMMA_MOST_BLOCK, VALUE, "block");
+    REQUIRE(keys <= BWGMMA_MAX_KEYS, VALUE, "keys");
+    REQUIRE(block <= BWGMMA_MAX_BLOCK, VALUE, "block");
     REQUIRE(!scale || (scale >= SMALLEST_NORMAL && scale < INFINITE), VALUE, "scale");
     REQUIRE(group, VALUE, "key_heads");
     REQUIRE(!has_bias || block == keys || block % 4 == 0, MISALIGNED, "block");
@@ -74,7 +74,7 @@ static int prepare_attention(bwgmma_task *task, const bwgmma_attention_job *job)
         biased_attention_defaults(record);
     else
         attention_defaults(record);
-    record[ATTENTION_BATCH] = batch, record[ATTENTION_HEADS] = heads, record[ATTENTION_GROUP] = group;
+    record[ATTENTION_BATCH] = batch, record[ATTENTION_KEY_HEADS] = key_heads, record[ATTENTION_GROUP] = group;
     record[ATTENTION_QUERIES] = queries, record[ATTENTION_KEYS] = keys, record[ATTENTION_BLOCK] = block;
     record[ATTENTION_HEAD_SIZE] = size, record[ATTENTION_VALUE_SIZE] = value_size;
     record[ATTENTION_Q_FORMAT] = q_format, record[ATTENTION_K_FORMAT] = k_format;
@@ -84,14 +84,14 @@ static int prepare_attention(bwgmma_task *task, const bwgmma_attention_job *job)
     record[ATTENTION_WINDOW] = job->window < keys ? job->window : 0;
     record[ATTENTION_TMEM_BYTES] = READ(TMEM_BYTES), record[ATTENTION_SMEM_BYTES] = READ(SMEM_BYTES);
     if (RARELY(job->window)) record[ATTENTION_ZEROS] = add_zeros(plan); /* They replace V before the window. */
-    add_heads(plan, &q_array, job->q, &job->q_strides, FP8_LOG, heads, queries, size);
+    add_heads(plan, &q_array, job->q, &job->q_strides, FP8_LOG, batch, heads, queries, size);
     if (keys) {
-        add_heads(plan, &k_array, job->k, &job->k_strides, FP8_LOG, key_heads, keys, size);
-        add_heads(plan, &v_array, job->v, &job->v_strides, FP8_LOG, key_heads, keys, value_size);
+        add_heads(plan, &k_array, job->k, &job->k_strides, FP8_LOG, batch, key_heads, keys, size);
+        add_heads(plan, &v_array, job->v, &job->v_strides, FP8_LOG, batch, key_heads, keys, value_size);
     }
-    add_heads(plan, &out_array, job->out, &job->out_strides, bits_log[out_format], heads, queries, value_size);
+    add_heads(plan, &out_array, job->out, &job->out_strides, log_of(out_format), batch, heads, queries, value_size);
     if (!RARELY(has_bias)) return end_draft(plan, attention_program, BWGMMA_ATTENTION_SIZES);
-    add_heads(plan, &bias_array, job->bias, &job->bias_strides, FP32_LOG, heads, queries, keys);
+    add_heads(plan, &bias_array, job->bias, &job->bias_strides, FP32_LOG, batch, heads, queries, keys);
     return end_draft(plan, biased_attention_program, BWGMMA_BIASED_ATTENTION_SIZES);
 }
 

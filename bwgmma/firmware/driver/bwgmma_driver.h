@@ -71,6 +71,16 @@ typedef struct {
     uint32_t angle_columns; /* A multiple of 64. 0 means 64. */
     uint32_t ld_angles;
     uint32_t rotated; /* The columns from this multiple of 64 on stay as they are. 0 means n. */
+
+    /* [m], for at most 256 rows and a d that is not FP8. It gets the largest finite magnitude in each row of d, which
+     * saves the `bwgmma_quantize_job` that takes it a pass over d. */
+    float *maxima;
+    void *second_d; /* It gets the columns from `split` on, as a cache gets K and V. Not with gating or `d_scales`. */
+    uint32_t split; /* A multiple of 64 below n. */
+    bool a_is_sums; /* a is FP32 [m][n], and takes the place of the product. There is no b, and k is 0. */
+    uint32_t ld_second_d;
+    const float *maxima_weights; /* [n]: the `norm_weight` that follows, by which d counts for `maxima`. No gating. */
+    uint32_t c_columns;          /* c has only so many, a multiple of 64, which repeat along n. 0 means n. */
 } bwgmma_gemm_job;
 
 /* x, after any norm, is about codes * scales. It needs the vector unit. A stride of 0 means dense. */
@@ -87,6 +97,9 @@ typedef struct {
     uint32_t seed, offset; /* Indices count from `offset` along rows, both taken in multiples of 32. */
     const float *norm_weight, *norm_bias; /* [columns]. A weight asks for RMSNorm, and with a bias for LayerNorm. */
     float epsilon; /* The norm's. 0 means FP32's smallest normal number, so that a row of zeros gives no NaN. */
+    /* [rows], from the product that wrote x, with `norm_weight` as its `maxima_weights`. Not with a `norm_bias`, nor
+     * with several blocks in a row. */
+    const float *maxima;
 } bwgmma_quantize_job;
 
 /* The strides of one operand of attention, in elements. 0 means dense, as in [batch][heads][rows][size]. */
@@ -128,9 +141,9 @@ const char *bwgmma_refused_field(void);
 typedef struct bwgmma_task {
     uint8_t margin_before[BWGMMA_CACHE_LINE]; /* The margins keep its neighbours out of the cache lines that change. */
     struct bwgmma_task *next; /* Set it, and the tile goes on to that task by itself. The rest is the driver's. */
-    const uint32_t *program;
     uint32_t program_address, sizes; /* `sizes` is 0 unless the task is prepared. */
-    uint32_t array_count, record_count;
+    uint32_t record_count, array_count;
+    const uint32_t *program;
     struct bwgmma_array {
         const void *start;
         const char *field;
@@ -141,7 +154,7 @@ typedef struct bwgmma_task {
             const char *field;
             uint32_t count, stride;
         } axes[3]; /* Along which the row repeats, the innermost first. */
-    } arrays[9];
+    } arrays[10];
     uint32_t records[3][BWGMMA_RECORD_WORDS] BWGMMA_ALIGNED; /* The job's, and those that quantise its result. */
     uint8_t margin_after[BWGMMA_CACHE_LINE];
 } bwgmma_task;
@@ -187,6 +200,8 @@ typedef struct {
     void (*invalidate)(void *start, size_t bytes);
     /* The address on `m_axi`, which may be 0, or BWGMMA_UNREACHABLE. Each array and task must be in one piece there. */
     uint32_t (*translate)(const void *start);
+    /* For a write-through cache that can only be dropped whole. It is called once, in place of `invalidate`. */
+    void (*invalidate_all)(void);
 } bwgmma_system_hooks;
 
 extern bwgmma_system_hooks bwgmma_hooks;

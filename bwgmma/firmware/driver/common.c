@@ -13,7 +13,7 @@
 #endif
 #endif
 
-#define INLINE static inline __attribute__((always_inline))
+#define INLINE static inline __attribute__((always_inline, unused))
 #define NOINLINE static __attribute__((noinline))
 #define RARELY(condition) __builtin_expect(!!(condition), 0) /* It keeps the usual path short in a cold cache. */
 
@@ -41,13 +41,13 @@
 #define ONE 0x3F800000u
 #define INFINITE 0x7F800000u
 
-bwgmma_system_hooks bwgmma_hooks;
+bwgmma_system_hooks bwgmma_hooks BWGMMA_ALIGNED; /* So that one cache miss brings them all. */
 
 /* It changes while the tile works, so it fills whole cache lines: invalidating a result must not drop it. */
 static volatile struct __attribute__((aligned(BWGMMA_CACHE_LINE))) {
-    int outcome;          /* Of the tasks that were started last, or BWGMMA_RUNNING. */
-    bwgmma_task *running; /* The first of them, until their end. */
-    const bwgmma_task *failed;
+    int outcome;               /* Of the tasks that were started last, or BWGMMA_RUNNING. */
+    bwgmma_task *running;      /* The first of them, until their end. */
+    const bwgmma_task *failed; /* It and the place are 0 while the outcome is. */
     uint32_t failed_place;
     uint32_t events; /* Counts starts and ends, so that a call can tell whether a handler got in between. */
     bool is_locked;
@@ -84,6 +84,11 @@ INLINE uint32_t code_of(uint32_t given, uint32_t usual) {
 INLINE bool has_format(uint32_t built, uint32_t code) { return code < FORMATS && (built >> code & 1); }
 
 INLINE bool is_wide(uint32_t code) { return code == BWGMMA_FP32 || code == BWGMMA_BF16; }
+
+/* Of the bits of FP8, BF16 or FP32. It saves the cache miss of a look into `bits_log`. */
+INLINE uint32_t log_of(uint32_t code) {
+    return code == BWGMMA_FP32 ? FP32_LOG : code == BWGMMA_BF16 ? BF16_LOG : FP8_LOG;
+}
 
 INLINE bool is_size(uint32_t size) { return size - 1 < SIZE_LIMIT - 1; }
 

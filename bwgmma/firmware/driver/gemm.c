@@ -69,6 +69,10 @@ INLINE const char *vector_field(const bwgmma_gemm_job *job) {
     if (RARELY(job->d_recipe)) return "d_recipe";
     if (RARELY(job->pairing)) return "pairing";
     if (RARELY(job->angles)) return "angles";
+    if (RARELY(job->maxima)) return "maxima";
+    if (RARELY(job->second_d || job->split)) return "second_d";
+    if (RARELY(job->a_is_sums)) return "a_is_sums";
+    if (RARELY(job->c && job->c_columns)) return "c_columns";
     if (RARELY(job->d_format == BWGMMA_BF16)) return "d_format";
     return job->c_format && BWGMMA_CODE(job->c_format) != result_code(job) ? "c_format" : NULL;
 }
@@ -88,11 +92,11 @@ static void copy_c_to_d(const bwgmma_gemm_job *job, const uint32_t *record) {
 int bwgmma_prepare_gemm(bwgmma_task *task, const bwgmma_gemm_job *job) {
     const char *field = vector_field(job);
     task->sizes = 0;
-    REQUIRE(job->k, VALUE, "k");
+    REQUIRE(job->k || job->a_is_sums, VALUE, "k");
     return field ? prepare_linear(task, job, field) : prepare_plain(task, job);
 }
 
-int bwgmma_gemm(const bwgmma_gemm_job *job) {
+NOINLINE int run_any_gemm(const bwgmma_gemm_job *job) {
     bwgmma_task task;
     if (!job->m || !job->n) return 0;
     const char *field = vector_field(job);

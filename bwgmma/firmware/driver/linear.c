@@ -1,28 +1,37 @@
 /* A GEMM that the vector unit finishes. */
 
-static void add_linear_operands(draft *plan, const bwgmma_gemm_job *job) {
+INLINE void add_factors(draft *plan, const bwgmma_gemm_job *job) {
     uint32_t *record = plan->task->records[0], m = job->m, n = job->n, k = job->k;
-    bool transposed = job->b_transposed, has_blocks = job->recipe == BWGMMA_BLOCK128;
-    record[LINEAR_M] = m, record[LINEAR_N] = n, record[LINEAR_K] = or_else(k, 1);
-    record[LINEAR_B_TRANSPOSED] = transposed || !k;
-    if (!k) { /* One product of zeros stands for the sum of nothing. */
+    bool transposed = job->b_transposed;
+    record[LINEAR_M] = m, record[LINEAR_N] = n, record[LINEAR_K] = k;
+    if (RARELY(job->a_is_sums)) {
+        record[LINEAR_A] = add_array(plan, OPERAND, "a", job->a, FP32_LOG, n);
+        record[LINEAR_A_STRIDE] = add_rows(plan, "lda", m, job->lda);
+        record[LINEAR_B] = record[LINEAR_B_STRIDE] = 0;
+    } else if (RARELY(!k)) { /* One product of zeros stands for the sum of nothing. */
+        record[LINEAR_K] = record[LINEAR_B_TRANSPOSED] = 1;
         record[LINEAR_A] = record[LINEAR_B] = add_zeros(plan);
         record[LINEAR_A_STRIDE] = record[LINEAR_B_STRIDE] = 0;
-        return;
+    } else {
+        record[LINEAR_B_TRANSPOSED] = transposed;
+        record[LINEAR_A] = add_array(plan, OPERAND, "a", job->a, FP8_LOG, k);
+        record[LINEAR_A_STRIDE] = add_rows(plan, "lda", m, job->lda);
+        record[LINEAR_B] = add_array(plan, OPERAND, "b", job->b, FP8_LOG, transposed ? k : n);
+        record[LINEAR_B_STRIDE] = add_rows(plan, "ldb", transposed ? n : k, job->ldb);
     }
-    record[LINEAR_A] = add_array(plan, OPERAND, "a", job->a, FP8_LOG, k);
-    record[LINEAR_A_STRIDE] = add_rows(plan, "lda", m, job->lda);
-    record[LINEAR_B] = add_array(plan, OPERAND, "b", job->b, FP8_LOG, transposed ? k : n);
-    record[LINEAR_B_STRIDE] = add_rows(plan, "ldb", transposed ? n : k, job->ldb);
+}
 
-    uint32_t blocks = has_blocks ? blocks_in(k) : 1;
-    bool is_coarse = has_blocks && !job->b_scales_per_column && n > 1;
+INLINE void add_scales(draft *plan, const bwgmma_gemm_job *job) {
+    uint32_t *record = plan->task->records[0], m = job->m, n = job->n;
+    bool is_blockwise = job->recipe == BWGMMA_BLOCK128;
+    uint32_t blocks = is_blockwise ? blocks_in(job->k) : 1;
+    bool is_coarse = is_blockwise && !job->b_scales_per_column && n > 1;
     record[LINEAR_IS_BLOCKED] = blocks > 1, record[LINEAR_IS_COARSE] = is_coarse;
-    if (job->a_scales || has_blocks) {
+    if (job->a_scales || is_blockwise) {
         record[LINEAR_A_SCALES] = optional(add_array(plan, OPERAND, "a_scales", job->a_scales, FP32_LOG, m));
         record[LINEAR_A_SCALES_STRIDE] = add_rows(plan, "ld_a_scales", blocks, job->ld_a_scales);
     }
-    if (job->b_scales || has_blocks) {
+    if (job->b_scales || is_blockwise) {
         uint32_t columns = is_coarse ? blocks_in(n) : n;
         record[LINEAR_B_SCALES] = optional(add_array(plan, OPERAND, "b_scales", job->b_scales, FP32_LOG, columns));
         record[LINEAR_B_SCALES_STRIDE] = add_rows(plan, "ld_b_scales", blocks, job->ld_b_scales);
@@ -30,7 +39,7 @@ static void add_linear_operands(draft *plan, const bwgmma_gemm_job *job) {
     expect(plan, !is_coarse || blocks > 1, "b_scales_per_column");
 }
 
-static void add_angles(draft *plan, const bwgmma_gemm_job *job) {
+INLINE void add_angles(draft *plan, const bwgmma_gemm_job *job) {
     uint32_t *record = plan->task->records[0];
     uint32_t columns = or_else(job->angle_columns, BWGMMA_PAIR), rotated = or_else(job->rotated, job->n);
     expect(plan, !job->c, "c");
@@ -41,8 +50,40 @@ static void add_angles(draft *plan, const bwgmma_gemm_job *job) {
     record[LINEAR_C_STRIDE] = add_rows(plan, "ld_angles", job->m, job->ld_angles);
 }
 
+INLINE void add_addend(draft *plan, const bwgmma_gemm_job *job, uint32_t format) {
+    uint32_t *record = plan->task->records[0], repeating = job->c_columns;
+    expect(plan, repeating % BWGMMA_PAIR == 0 && repeating <= job->n, "c_columns");
+    record[LINEAR_C_BF16] = format == BWGMMA_BF16, record[LINEAR_ANGLE_COLUMNS] = repeating;
+    record[LINEAR_C] = optional(add_array(plan, OPERAND, "c", job->c, log_of(format), or_else(repeating, job->n)));
+    record[LINEAR_C_STRIDE] = add_rows(plan, "ldc", job->m, job->ldc);
+}
+
+INLINE void add_second_d(draft *plan, const bwgmma_gemm_job *job, uint32_t log) {
+    uint32_t *record = plan->task->records[0];
+    record[LINEAR_SPLIT] = job->split;
+    record[LINEAR_SECOND_D] = add_array(plan, RESULT, "second_d", job->second_d, log, job->n - job->split);
+    record[LINEAR_SECOND_STRIDE] = add_rows(plan, "ld_second_d", job->m, job->ld_second_d);
+}
+
+INLINE void add_maxima(draft *plan, const bwgmma_gemm_job *job) {
+    uint32_t *record = plan->task->records[0];
+    record[LINEAR_MAXIMA] = optional(add_array(plan, RESULT, "maxima", job->maxima, FP32_LOG, job->m));
+    if (!job->maxima_weights) return;
+    expect(plan, job->pairing != BWGMMA_GATED, "maxima_weights");
+    uint32_t weights = add_array(plan, OPERAND, "maxima_weights", job->maxima_weights, FP32_LOG, job->n);
+    record[LINEAR_MAXIMA_WEIGHTS] = optional(weights);
+}
+
+/* The first field that needs 32 KiB of TMEM and 8 of SMEM, if any does. */
+INLINE const char *roomy_field(const bwgmma_gemm_job *job) {
+    if (job->pairing) return "pairing";
+    if (job->d_recipe == BWGMMA_UNSCALED) return "d_recipe";
+    if (job->maxima) return "maxima";
+    return job->c && job->c_columns ? "c_columns" : NULL;
+}
+
 /* The product's FP32 result goes to the workspace, and from there to d. */
-static void quantize_result(draft *plan, const bwgmma_gemm_job *job, uint32_t columns) {
+INLINE void quantize_result(draft *plan, const bwgmma_gemm_job *job, uint32_t columns) {
     bwgmma_task *task = plan->task;
     uint32_t *product = task->records[0], *record = task->records[task->record_count++];
     uint32_t operands_recipe = job->a_scales || job->b_scales ? or_else(job->recipe, BWGMMA_ROWWISE) : BWGMMA_TENSOR;
@@ -76,34 +117,41 @@ static int prepare_linear(bwgmma_task *task, const bwgmma_gemm_job *job, const c
     REQUIRE(is_wide(c_format), FORMAT, "c_format");
     REQUIRE(is_size(m), VALUE, "m");
     REQUIRE(is_size(n) && (!pairing || n % BWGMMA_PAIR == 0), VALUE, "n");
-    REQUIRE(job->k < SIZE_LIMIT, VALUE, "k");
+    REQUIRE(job->a_is_sums ? !job->k : job->k < SIZE_LIMIT, VALUE, "k");
     REQUIRE(job->batch <= 1, VALUE, "batch");
     REQUIRE((scale & INFINITE) != INFINITE, VALUE, "scale");
     REQUIRE(job->activation <= BWGMMA_LAST_ACTIVATION, VALUE, "activation");
-    REQUIRE(job->recipe <= BWGMMA_BLOCK128, VALUE, "recipe");
+    REQUIRE(job->recipe <= (job->a_is_sums ? BWGMMA_ROWWISE : BWGMMA_BLOCK128), VALUE, "recipe");
     REQUIRE(job->recipe != BWGMMA_TENSOR || (!job->a_scales && !job->b_scales), VALUE, "recipe");
     REQUIRE(job->d_recipe <= BWGMMA_UNSCALED, VALUE, "d_recipe");
     REQUIRE(!is_unscaled || !job->d_scales, VALUE, "d_scales");
     REQUIRE(pairing <= BWGMMA_ROTARY, VALUE, "pairing");
     REQUIRE(!job->angles || pairing == BWGMMA_ROTARY, VALUE, "angles");
-    REQUIRE(tmem >= 8 * KIB && smem >= 2 * KIB, RANGE, vector_field);
-    if (pairing || is_unscaled) REQUIRE(tmem >= 32 * KIB && smem >= 8 * KIB, RANGE, pairing ? "pairing" : "d_recipe");
+    REQUIRE(!job->maxima || (m <= BWGMMA_MAX_ROWS_WITH_MAXIMA && !is_fp8), VALUE, "maxima");
+    if (RARELY(job->second_d || job->split)) {
+        REQUIRE(job->split && job->split < n && job->split % BWGMMA_PAIR == 0, VALUE, "split");
+        REQUIRE(pairing != BWGMMA_GATED && is_fp8 == is_unscaled, VALUE, "second_d");
+    }
+    if (RARELY(tmem < 32 * KIB || smem < 8 * KIB)) {
+        REQUIRE(tmem >= 8 * KIB && smem >= 2 * KIB, RANGE, vector_field);
+        REQUIRE(!roomy_field(job), RANGE, roomy_field(job));
+    }
 
     linear_defaults(record);
     record[LINEAR_SCALE] = scale, record[LINEAR_ACTIVATION] = job->activation, record[LINEAR_PAIRING] = pairing;
     record[LINEAR_A_FORMAT] = a_format, record[LINEAR_B_FORMAT] = b_format, record[LINEAR_D_FORMAT] = d_format;
     record[LINEAR_TMEM_BYTES] = tmem, record[LINEAR_SMEM_BYTES] = smem;
-    add_linear_operands(plan, job);
-    record[LINEAR_D] = add_array(plan, RESULT, "d", job->d, bits_log[d_format], columns);
+    add_factors(plan, job);
+    if (job->k || job->a_is_sums) add_scales(plan, job);
+    record[LINEAR_D] = add_array(plan, RESULT, "d", job->d, log_of(d_format), or_else(job->split, columns));
     record[LINEAR_D_STRIDE] = add_rows(plan, "ldd", m, job->ldd);
+    if (RARELY(job->split)) add_second_d(plan, job, log_of(d_format));
     if (job->bias) record[LINEAR_BIAS] = optional(add_array(plan, OPERAND, "bias", job->bias, FP32_LOG, n));
-    if (pairing == BWGMMA_ROTARY) {
+    if (RARELY(pairing == BWGMMA_ROTARY))
         add_angles(plan, job);
-    } else if (job->c) {
-        record[LINEAR_C_BF16] = c_format == BWGMMA_BF16;
-        record[LINEAR_C] = optional(add_array(plan, OPERAND, "c", job->c, bits_log[c_format], n));
-        record[LINEAR_C_STRIDE] = add_rows(plan, "ldc", m, job->ldc);
-    }
-    if (is_fp8 && !is_unscaled) quantize_result(plan, job, columns);
+    else if (job->c)
+        add_addend(plan, job, c_format);
+    if (RARELY(job->maxima)) add_maxima(plan, job);
+    if (RARELY(is_fp8 && !is_unscaled)) quantize_result(plan, job, columns);
     return end_draft(plan, linear_program, BWGMMA_LINEAR_SIZES);
 }

@@ -13,21 +13,24 @@ static uint32_t inverse_of(uint32_t count) {
 
 INLINE bool can_quantize_to(uint32_t format) { return has_format(READ(CONVERT_TARGETS) & FP8_FORMATS, format); }
 
+INLINE bool has_blocks(uint32_t recipe, uint32_t columns) {
+    return recipe == BWGMMA_BLOCK128 && columns > BWGMMA_BLOCK;
+}
+
 /* For FP32 rows without a norm. The caller adds the arrays. Returns how many rows the scales have. */
 static uint32_t begin_quantizing(uint32_t *record, uint32_t rows, uint32_t columns, uint32_t format, uint32_t recipe) {
-    bool has_blocks = recipe == BWGMMA_BLOCK128 && columns > BWGMMA_BLOCK;
     quantize_defaults(record);
     record[QUANTIZE_ROWS] = rows, record[QUANTIZE_COLUMNS] = columns;
-    record[QUANTIZE_GROUP] = has_blocks ? BWGMMA_BLOCK : columns;
+    record[QUANTIZE_GROUP] = has_blocks(recipe, columns) ? BWGMMA_BLOCK : columns;
     record[QUANTIZE_FORMAT] = format, record[QUANTIZE_INVERSE_LARGEST] = inverse_largest[format];
     record[QUANTIZE_TMEM_BYTES] = READ(TMEM_BYTES);
-    return has_blocks ? blocks_in(columns) : 1;
+    return has_blocks(recipe, columns) ? blocks_in(columns) : 1;
 }
 
 /* For one scale in all, the record's job only finds each row's, and a further job starts from the largest of those. */
 static void share_scales(bwgmma_task *task, uint32_t *record) {
     volatile uint32_t *second = task->records[task->record_count++]; /* Or the loop could become a call of `memcpy`. */
-    for (uint32_t n = 0; n < BWGMMA_QUANTIZE_FIELDS; n++) second[n] = record[n];
+    for (uint32_t n = 0; n < QUANTIZE_FIELDS; n++) second[n] = record[n];
     second[QUANTIZE_SHARED] = optional(record[QUANTIZE_SCALES]), record[QUANTIZE_CODES] = 0;
 }
 
@@ -48,12 +51,13 @@ int bwgmma_prepare_quantize(bwgmma_task *task, const bwgmma_quantize_job *job) {
     REQUIRE(job->offset % 32 == 0, VALUE, "offset");
     REQUIRE(job->norm_weight || (!job->norm_bias && !epsilon), VALUE, "norm_weight");
     REQUIRE(epsilon < INFINITE, VALUE, "epsilon");
+    REQUIRE(!job->maxima || (!job->norm_bias && !has_blocks(job->recipe, columns)), VALUE, "maxima");
     REQUIRE(READ(TMEM_BYTES) >= (job->norm_weight ? 32 * KIB : 8 * KIB), RANGE, job->norm_weight ? "norm_weight" : "x");
 
     uint32_t groups = begin_quantizing(record, rows, columns, format, job->recipe);
     record[QUANTIZE_X_BF16] = x_format == BWGMMA_BF16, record[QUANTIZE_ROUNDING] = rounding;
     record[QUANTIZE_SEED] = job->seed, record[QUANTIZE_RANDOM_ROW] = job->offset / 32;
-    record[QUANTIZE_X] = add_array(plan, OPERAND, "x", job->x, bits_log[x_format], columns);
+    record[QUANTIZE_X] = add_array(plan, OPERAND, "x", job->x, log_of(x_format), columns);
     record[QUANTIZE_X_STRIDE] = add_rows(plan, "ldx", rows, job->ldx);
     record[QUANTIZE_CODES] = optional(add_array(plan, RESULT, "codes", job->codes, FP8_LOG, columns));
     record[QUANTIZE_CODES_STRIDE] = add_rows(plan, "ld_codes", rows, job->ld_codes);
@@ -68,6 +72,8 @@ int bwgmma_prepare_quantize(bwgmma_task *task, const bwgmma_quantize_job *job) {
     }
     if (job->norm_bias)
         record[QUANTIZE_BIAS] = optional(add_array(plan, OPERAND, "norm_bias", job->norm_bias, FP32_LOG, columns));
+    if (job->maxima)
+        record[QUANTIZE_MAXIMA] = optional(add_array(plan, OPERAND, "maxima", job->maxima, FP32_LOG, rows));
     if (job->recipe == BWGMMA_TENSOR) share_scales(task, record);
     return end_draft(plan, quantize_program, BWGMMA_QUANTIZE_SIZES);
 }

@@ -13,7 +13,7 @@ INLINE bool lock(interrupt_setting *before) {
     before->enabled = READ(INTERRUPTS);
     WRITE(INTERRUPTS, 0);
     /* The read waits for the write. An interrupt that was on its way arrives meanwhile, and finds the lock free. */
-    if (before->enabled) (void)READ(INTERRUPTS);
+    if (RARELY(before->enabled)) (void)READ(INTERRUPTS);
     if (RARELY(state.is_locked)) return false;
     state.is_locked = true;
     return true;
@@ -21,12 +21,13 @@ INLINE bool lock(interrupt_setting *before) {
 
 /* A handler may choose another setting at any time, and its choice stands. */
 INLINE void unlock(interrupt_setting before) {
-    uint32_t choices;
+    uint32_t choices = before.choices;
     state.is_locked = false;
-    do {
+    if (!RARELY(choices != state.interrupt_choices)) WRITE(INTERRUPTS, before.enabled);
+    while (RARELY(choices != state.interrupt_choices)) {
         choices = state.interrupt_choices;
-        WRITE(INTERRUPTS, choices == before.choices ? before.enabled : state.wants_interrupt);
-    } while (choices != state.interrupt_choices);
+        WRITE(INTERRUPTS, state.wants_interrupt);
+    }
 }
 
 void bwgmma_enable_interrupt(bool enabled) {
@@ -62,7 +63,7 @@ NOINLINE void clean_task(const bwgmma_task *task) {
         bwgmma_hooks.clean(task->arrays[index].start, (size_t)extent(&task->arrays[index]));
 }
 
-static int hand_over(bwgmma_task *task) {
+INLINE int hand_over(bwgmma_task *task) {
     const bwgmma_task *next = task->next;
     REQUIRE(task->sizes, VALUE, "task");
     REQUIRE(on_bus(task->records) < BWGMMA_JOB_LIMIT - sizeof task->records, RANGE, "task");
@@ -77,22 +78,33 @@ static int hand_over(bwgmma_task *task) {
     return 0;
 }
 
+static int hand_over_link(bwgmma_task *task) { return hand_over(task); }
+
+INLINE void start_job(uint32_t record, uint32_t program, uint32_t sizes) {
+    /* Behind a full queue of instructions the start would be kept waiting, so those finish first. */
+    while (RARELY(READ(STATUS) & BWGMMA_BUSY)) continue;
+    WRITE(CONTROL, BWGMMA_ACKNOWLEDGE_JOB);
+    WRITE(JOB_RECORD, record);
+    WRITE(JOB_PROGRAM, program);
+    BWGMMA_FENCE();
+    WRITE(JOB_START, sizes);
+}
+
+/* Needs the lock. */
+INLINE void forget_outcome(void) {
+    state.events++;
+    if (RARELY(state.outcome)) state.failed = NULL, state.failed_place = 0, state.outcome = 0;
+}
+
 /* Needs the lock. */
 INLINE int start_tasks(bwgmma_task *first) {
     if (RARELY(state.running)) return BWGMMA_RUNNING;
-    state.events++;
-    state.failed = NULL, state.failed_place = 0;
-    int cause = first ? for_each_task(first, hand_over) : refuse(BWGMMA_FAULT_VALUE, "task");
+    forget_outcome();
+    int cause = first ? for_each_task(first, hand_over_link) : refuse(BWGMMA_FAULT_VALUE, "task");
     state.outcome = cause ? cause : BWGMMA_RUNNING; /* So a caller who only looks at the end hears of a refusal too. */
     if (cause) return cause;
     state.running = first;
-    /* Behind a full queue of instructions the start would be kept waiting, so those finish first. */
-    while (READ(STATUS) & BWGMMA_BUSY) continue;
-    WRITE(CONTROL, BWGMMA_ACKNOWLEDGE_JOB);
-    WRITE(JOB_RECORD, on_bus(first->records));
-    WRITE(JOB_PROGRAM, first->program_address);
-    BWGMMA_FENCE();
-    WRITE(JOB_START, first->sizes);
+    start_job(on_bus(first->records), first->program_address, first->sizes);
     return 0;
 }
 
@@ -105,20 +117,21 @@ static int invalidate_results(bwgmma_task *task) {
     return 0;
 }
 
-NOINLINE void note_fault(void) {
-    state.failed = NULL, state.failed_place = READ(JOB_FAULT_PLACE), state.refused_field = NULL;
-    for_each_task(state.running, has_faulted);
+INLINE void note_fault(int fault) {
+    state.failed_place = READ(JOB_FAULT_PLACE), state.refused_field = NULL, state.outcome = fault;
 }
 
 /* Needs the lock. The job may be one that this driver did not start. */
-INLINE void end_tasks(uint32_t fault) {
-    state.events++;
-    if (RARELY(fault)) note_fault();
+NOINLINE void end_tasks(uint32_t fault) {
+    forget_outcome();
+    if (RARELY(fault)) note_fault((int)fault), for_each_task(state.running, has_faulted);
     BWGMMA_FENCE();
-    if (bwgmma_hooks.invalidate) for_each_task(state.running, invalidate_results);
+    if (bwgmma_hooks.invalidate_all)
+        bwgmma_hooks.invalidate_all();
+    else if (bwgmma_hooks.invalidate)
+        for_each_task(state.running, invalidate_results);
     WRITE(CONTROL, BWGMMA_ACKNOWLEDGE_JOB);
     state.running = NULL;
-    state.outcome = (int)fault;
 }
 
 int bwgmma_start(bwgmma_task *first) {
@@ -176,19 +189,3 @@ const bwgmma_task *bwgmma_failed_task(uint32_t *place) {
 }
 
 uint32_t bwgmma_cycles(void) { return READ(CYCLES); }
-
-/* The task is on the caller's stack. This function has a frame of its own, so that the task's margins lie between all
- * that changes while the tile works and a result that is further up the stack. */
-NOINLINE int run(bwgmma_task *task) {
-    interrupt_setting before;
-    if (!lock(&before)) return BWGMMA_RUNNING;
-    int result = start_tasks(task);
-    if (!result) {
-        while (!(READ(STATUS) & BWGMMA_JOB_ENDED)) continue;
-        end_tasks(READ(JOB_FAULT));
-        result = state.outcome;
-    }
-    if (state.failed == task) state.failed = NULL; /* The task goes with the caller's stack. */
-    unlock(before);
-    return result;
-}

@@ -5,8 +5,8 @@
 
 enum { JOBS = 3, NEVER = -1, MOST_POINTS = 20000, LONGER_THAN_A_CALL = 70 };
 
-static BWGMMA_ALIGNED float a[4], d[4];
-static const bwgmma_gemm_job job = {.m = 1, .n = 1, .k = 1, .a = a, .b = a, .d = d};
+static BWGMMA_ALIGNED float a[64], d[16];
+static const bwgmma_gemm_job job = {.m = 1, .n = 16, .k = 16, .a = a, .b = a, .d = d};
 static bwgmma_task tasks[JOBS];
 
 static int now, irq_due = NEVER, latency, timer_due = NEVER, interrupts, invalidations;
@@ -54,6 +54,7 @@ static void invalidate(void *start, size_t bytes) {
 }
 
 static void on_acknowledge(void) {
+    if (!bwgmma_hooks.invalidate) invalidations++;
     CHECK(invalidations == tile.starts);
     faults[tile.starts] = tile.fault;
 }
@@ -176,9 +177,21 @@ static int a_timer_calls_anything(void) {
     return runs;
 }
 
+static int total;
+
+/* Without hooks, a blocking call takes the short way. */
+static void a_timer_meets_the_short_way(void) {
+    bwgmma_hooks = (bwgmma_system_hooks){0};
+    begin(0, false), blocking();
+    CHECK(tile.program != tasks[0].program_address);
+    total += a_timer_calls_anything();
+}
+
 int main(void) {
     bwgmma_hooks = (bwgmma_system_hooks){NULL, invalidate, low_bits};
     for (int n = 0; n < JOBS; n++) CHECK(bwgmma_prepare_gemm(&tasks[n], &job) == 0);
     tile.on_access = point, tile.on_start = on_start, tile.on_acknowledge = on_acknowledge;
-    printf("%d\n", a_handler_starts_each_next_job() + an_interrupt_comes_late() + a_timer_calls_anything());
+    total = a_handler_starts_each_next_job() + an_interrupt_comes_late() + a_timer_calls_anything();
+    on_low_stack(a_timer_meets_the_short_way);
+    printf("%d\n", total);
 }

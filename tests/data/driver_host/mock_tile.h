@@ -12,7 +12,7 @@
 
 typedef struct {
     bool is_busy, has_ended;
-    uint32_t interrupts, fault, record;
+    uint32_t interrupts, fault, record, program, sizes;
     int ticks_left;      /* Of the running job. */
     int duration;        /* Of the next one. */
     uint32_t next_fault; /* With which it ends, unless it is stopped. */
@@ -27,4 +27,5 @@ uint32_t mock_read(uint32_t offset);
 void mock_write(uint32_t offset, uint32_t value);
 void tick(void);
 uint32_t low_bits(const void *start); /* A hook `translate`. */
+void on_low_stack(void (*body)(void)); /* The tile reaches that without `translate`. */
 void fail(const char *condition, const char *file, int line);
