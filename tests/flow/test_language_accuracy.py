@@ -18,6 +18,7 @@ from tests.support.checkpoints import (
     with_key_bias,
 )
 from tests.support.checkpoints import folders as folders
+from tests.support.oracles import same_bits
 
 RECIPES = ["tensor", "rowwise", "block128"]
 TOKENS = np.random.default_rng(5).integers(0, 75, 40)
@@ -63,6 +64,15 @@ def test_gpt2_stays_near_fp32_on_ordinary_text(name, recipe):
 )
 def test_the_command_continues_a_text_with_published_weights(command, name, prompt, word):
     assert command.json("generate", name, "--prompt", prompt, "--new-tokens", 1)["text"] == word
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_weights_have_the_codes_and_scales_that_quantize_gives(folders, recipe):
+    weight = tensors_of(folders["wide"])["model.layers.0.mlp.down_proj.weight"]
+    wanted = bwgmma.quantize(weight.T, recipe=recipe, axis=-2)
+    [down] = bwgmma.load_model(folders["wide"], recipe).network.blocks[0].down.projections
+    same_bits(down.codes.T, wanted.codes)
+    same_bits(down.layer.b_scales, np.full((1, 136), wanted.scale, "f4") if recipe == "tensor" else wanted.scales)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

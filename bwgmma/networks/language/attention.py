@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bwgmma.api.quantized import spread
 from bwgmma.model.formats import BF16, E4M3, FP32
 from bwgmma.model.linear import PAIR, Pairing
 from bwgmma.model.quantization import Norm
@@ -73,7 +74,7 @@ class AttentionBuilder:
 
         rounded = output.inputs(by_head(shape.heads, shape.head_size, self._value_order).ravel())
         rounded = rounded.quantized(self._recipe)
-        rounded = dataclasses.replace(rounded, scales=rounded.scales * value_unit)
+        rounded = rounded.replace(scales=rounded.scales * value_unit)
         return AttentionWeights(norm, products, rounded, key_size, len(self._value_order), query_unit * key_unit)
 
     def _without_value_bias(self, v: Layer, output: Layer) -> tuple[Layer, Layer]:
@@ -129,7 +130,7 @@ class AttentionBuilder:
 
 def _unit(weights: Weights, norm: Norm, growth: float) -> float:
     """A power of two in which no result exceeds E4M3's range: before its weight, a norm's row is sqrt(width) long."""
-    values = weights.values()
+    values = weights.codes.astype(np.float64) * spread(weights.scales, weights.codes.shape)
     bounds = math.sqrt(len(norm.weight)) * np.linalg.norm(values * norm.weight, axis=1)
     bounds += 0 if norm.bias is None else np.abs(values) @ np.abs(norm.bias)
     bounds += 0 if weights.bias is None else np.abs(weights.bias)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bwgmma.api.quantized import spread
 from bwgmma.api.softmax import softmax_scale
 from bwgmma.model.formats import BF16, E4M3, FP32
 from bwgmma.model.linear import BLOCK, PAIR, Linear, Pairing
@@ -129,7 +130,7 @@ class Builder:
         if head.scales is not None or not outliers.has_large_mean(stored):  # An FP8 head is rounded already.
             return self._stage("head", norm, {"head": (head.quantized(self._recipe), {"result": FP32})})
         mean = Layer(head.values.mean(axis=0, dtype=np.float64).astype(np.float32)[None]).quantized(self._recipe)
-        rest = Layer(head.values - mean.values().astype(np.float32)).quantized(self._recipe)
+        rest = Layer(head.values - mean.dequantize()).quantized(self._recipe)
         shared = mean.outputs(np.zeros(PAIR, int)), {"parameters": 0}
         return self._stage("head", norm, {"mean of head": shared, "head": (rest, {"result": FP32})})
 
@@ -137,14 +138,14 @@ class Builder:
         """The layers that read one input, each with the options of `_projection`."""
         readers = [weights for weights, _ in products.values()]
         columns = readers[0].codes.shape[1]
-        is_blocked = columns > BLOCK and (self._recipe == "block128" or any(each.blocks > 1 for each in readers))
+        is_blocked = columns > BLOCK and (self._recipe == "block128" or any(each.groups > 1 for each in readers))
         if is_blocked and self._recipe != "block128" and not self.notes:
             self.notes.append("the checkpoint has scales for blocks of 128, so those layers run as block128")
         if norm:
             _require_finite(norm.weight, norm.bias)
-        blocks = -(-columns // BLOCK) if is_blocked else 1
+        groups = -(-columns // BLOCK) if is_blocked else 1
         projections = tuple(
-            self._projection(each, weights.in_blocks(blocks), **options)
+            self._projection(each, weights.in_groups(groups), **options)
             for each, (weights, options) in products.items()
         )
         return Stage(
@@ -156,14 +157,11 @@ class Builder:
     ) -> Projection:
         """`fields` are `Linear`'s."""
         _require_finite(scales := weights.scales, weights.bias)
-        is_coarse = weights.blocks > 1 and np.array_equal(
-            np.repeat(scales[::BLOCK], BLOCK, axis=0)[: len(scales)], scales
-        )
+        is_coarse = weights.groups > 1 and bool((spread(scales[::BLOCK], scales.shape) == scales).all())
         fields |= {"b_scales": np.ascontiguousarray(scales[:: BLOCK if is_coarse else 1].T), "is_coarse": is_coarse}
         layer = Linear(NO_SUMS, self._product, bias=weights.bias, **{"result": BF16} | fields)
-        return Projection(
-            name, weights.codes, layer, weights.codes.size if parameters is None else parameters, cached_from
-        )
+        codes = weights.codes.view(np.uint8)
+        return Projection(name, codes, layer, codes.size if parameters is None else parameters, cached_from)
 
     def _norm(self, name: str) -> Norm:
         width = self._shape.width

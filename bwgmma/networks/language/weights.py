@@ -5,51 +5,51 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bwgmma.model.formats import E4M3, FP32
+from bwgmma.api.convert import convert
+from bwgmma.api.quantize import SQUARE, quantize
+from bwgmma.api.quantized import FP32_RECIPES, Quantized, spread
+from bwgmma.backends import Model
+from bwgmma.model.formats import FP32
 from bwgmma.model.linear import BLOCK
-from bwgmma.model.matrices import pad
 from bwgmma.networks.language.places import gathered
 
-RECIPES = ("tensor", "rowwise", "block128")
+RECIPES = FP32_RECIPES
 OVERFLOW = 464  # Smaller numbers round to a finite E4M3.
 
 
-@dataclass(frozen=True)
-class Weights:
-    """A layer in FP8. Rearranging it changes no code."""
+class Weights(Quantized):
+    """A layer as E4M3 codes [outputs, inputs] with float32 scales [outputs, 1 or a column for each 128 inputs].
 
-    codes: np.ndarray  # uint8 [outputs, inputs], in E4M3.
-    scales: np.ndarray  # float32 [outputs, 1 or a column for each 128 inputs]
+    Each output has scales of its own, so rearranging the outputs changes no code.
+    """
+
     bias: np.ndarray | None = None
 
     @classmethod
     def stacked(cls, parts: Sequence["Weights"]) -> "Weights":
-        blocks = max(part.blocks for part in parts)
+        groups = max(part.groups for part in parts)
         biases = [np.zeros(len(part.codes), np.float32) if part.bias is None else part.bias for part in parts]
         return cls(
             np.concatenate([part.codes for part in parts]),
-            np.concatenate([part.in_blocks(blocks).scales for part in parts]),
-            np.concatenate(biases) if any(part.bias is not None for part in parts) else None,
+            np.concatenate([part.in_groups(groups).scales for part in parts]),
+            bias=np.concatenate(biases) if any(part.bias is not None for part in parts) else None,
         )
 
     @property
-    def blocks(self) -> int:
+    def groups(self) -> int:
+        """Of inputs that share a scale."""
         return self.scales.shape[1]
 
-    def in_blocks(self, blocks: int) -> "Weights":
-        return Weights(self.codes, np.broadcast_to(self.scales, (len(self.codes), blocks)), self.bias)
+    def in_groups(self, groups: int) -> "Weights":
+        return self.replace(scales=np.broadcast_to(self.scales, (len(self.codes), groups)))
 
     def outputs(self, places: np.ndarray) -> "Weights":
         bias = None if self.bias is None else gathered(self.bias, places)
-        return Weights(gathered(self.codes, places), gathered(self.scales, places), bias)
+        return Weights(gathered(self.codes, places), gathered(self.scales, places), bias=bias)
 
     def over(self, unit: float) -> "Weights":
         """The layer whose results count in this power of two."""
-        return Weights(self.codes, self.scales / unit, None if self.bias is None else self.bias / unit)
-
-    def values(self) -> np.ndarray:
-        scales = self.scales if self.blocks == 1 else np.repeat(self.scales, BLOCK, axis=1)[:, : self.codes.shape[1]]
-        return self.codes.view(E4M3.dtype).astype(np.float64) * scales
+        return self.replace(scales=self.scales / unit, bias=None if self.bias is None else self.bias / unit)
 
 
 @dataclass(frozen=True)
@@ -80,20 +80,22 @@ class Layer:
         return Layer(self.values * factors, self.bias, self.scales)
 
     def quantized(self, recipe: str) -> Weights:
-        outputs, inputs = self.values.shape
-        if self.scales is None:
-            height, width = {"tensor": (outputs, inputs), "rowwise": (1, inputs), "block128": (BLOCK, BLOCK)}[recipe]
-        else:
-            height, width = 1, inputs if self.scales.shape[1] == 1 else BLOCK
-        padded = pad(self.values, height, width)
-        groups = padded.reshape(-1, height, padded.shape[1] // width, width)
-        largest = np.abs(groups).max(axis=(1, 3))
-        if self.scales is None:
-            scales = largest / np.float32(E4M3.largest)
-        else:  # Inputs that were multiplied may need more room, which a power of two makes without rounding.
-            scales = np.ldexp(self.scales, np.frexp(largest / self.scales / OVERFLOW)[1].clip(0))
+        """Raises OverflowError if the arithmetic on the values has left FP32's range."""
+        if not np.isfinite(self.values).all():
+            raise OverflowError
+        if self.scales is not None:
+            return self._with_stored_codes(self.scales)
+        block = SQUARE if recipe == "block128" else None
+        found = quantize(self.values, recipe=recipe, block=block, backend=Model(progress=False))
+        scales = np.float32([[found.scale]]) if found.scales is None else found.scales
+        shape = len(self.values), scales.shape[1]
+        return Weights(np.ascontiguousarray(found.codes), np.broadcast_to(spread(scales, shape), shape), bias=self.bias)
+
+    def _with_stored_codes(self, scales: np.ndarray) -> Weights:
+        """Inputs that were multiplied may need more room, which a power of two makes without rounding."""
+        largest = np.maximum.reduceat(np.abs(self.values), np.arange(scales.shape[1]) * BLOCK, axis=1)
+        scales = np.ldexp(scales, np.frexp(largest / scales / OVERFLOW)[1].clip(0))
         scales[np.abs(scales) < 2.0**FP32.min_exponent] = 2.0**FP32.min_exponent
         scales[largest == 0] = 1
-        codes = (groups / scales[:, None, :, None]).astype(E4M3.dtype).reshape(padded.shape)[:outputs, :inputs]
-        by_output = scales[np.arange(outputs) // height]
-        return Weights(np.ascontiguousarray(codes).view(np.uint8), by_output, self.bias)
+        codes = convert(self.values / spread(scales, self.values.shape), backend=Model(progress=False))
+        return Weights(codes, scales, bias=self.bias)
