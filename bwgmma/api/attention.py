@@ -93,6 +93,13 @@ def attention(
     return backend.compute(job)[0].reshape(shape)
 
 
+def scale_times_power(scale: float, exponent: int) -> float:
+    """`attention`'s scale for codes of q and k whose own scales make 2^exponent."""
+    # Past either end of FP32, the weights are all equal or all but the largest are zero, as they are at that end.
+    with np.errstate(over="ignore"):
+        return float(np.clip(np.ldexp(softmax_scale(scale), exponent), 2.0**FP32.min_exponent, FP32.largest))
+
+
 def _heads(shape: tuple[int, ...]) -> int:
     return shape[-3] if len(shape) > 2 else 1
 

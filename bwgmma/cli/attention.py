@@ -7,8 +7,7 @@ import numpy as np
 from bwgmma import files
 from bwgmma.accuracy import float64
 from bwgmma.accuracy.error import Error
-from bwgmma.api.attention import attention_shape
-from bwgmma.api.scaled_operands import attention_with_exponent
+from bwgmma.api.attention import attention, attention_shape, scale_times_power
 from bwgmma.api.softmax import softmax_scale
 from bwgmma.api.visibility import Visibility
 from bwgmma.checkpoints import naming
@@ -73,8 +72,8 @@ def run(options: common.Options) -> None:
         each.round(NOT_FP8)
     note_scales(q, k, v)
     settings = sight | {"block": options.block, "profile": profile, "backend": backend}
-    exponent = (q.exponent or 0) + (k.exponent or 0)
-    out = attention_with_exponent(q.rounded.codes, k.rounded.codes, v.rounded.codes, scale, exponent, **settings)
+    settings["scale"] = scale_times_power(scale, (q.exponent or 0) + (k.exponent or 0))
+    out = attention(q.rounded.codes, k.rounded.codes, v.rounded.codes, **settings)
     with np.errstate(over="ignore"):
         np.ldexp(out, v.exponent or 0, out=out, where=~np.isnan(out))
         if v.given.scale != 1:

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
 
-from bwgmma.api.attention import attention_shape
+from bwgmma.api.attention import attention, attention_shape, scale_times_power
 from bwgmma.api.convert import convert
-from bwgmma.api.scaled_operands import attention_with_exponent
 from bwgmma.api.softmax import softmax_scale
 from bwgmma.api.visibility import Visibility, zeroed
 from bwgmma.model.formats import E4M3
@@ -85,7 +84,7 @@ def _attend(operands: list[np.ndarray], scale: float, options: dict[str, Any]) -
         moved = np.ldexp(q, by_query_head(k_exponents)) * is_used
         q_exponent = exponents_to_fit(largest(moved, tuple(range(q.ndim))), E4M3.largest).item()
         codes = [convert(np.ldexp(x, -each)) for x, each in ((moved, q_exponent), (k, k_exponents), (v, v_exponents))]
-        out = attention_with_exponent(codes[0], codes[1], codes[2], scale, q_exponent, **options)
+        out = attention(codes[0], codes[1], codes[2], scale=scale_times_power(scale, q_exponent), **options)
 
         exponents = (q_exponent - by_query_head(k_exponents), k_exponents, v_exponents)
         seen = [np.ldexp(x.astype(np.float64), each) for x, each in zip(codes, exponents, strict=True)]

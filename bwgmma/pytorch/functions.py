@@ -69,10 +69,7 @@ def _outward(value: Any, device: Any) -> Any:
 def _with_gradient(result: Any, exact: Any, what: str, inputs: list[Any]) -> Any:
     """torch would round a gradient of codes to their format. So a `Quantized` carries it beside them."""
     if isinstance(result, Quantized):
-        codes = without_gradient(result.codes, f"the bare codes of {what}", *inputs)
-        result = QuantizedTensor(codes, result.scales, result.scale, result.recipe, result.axis)
-        result.source = exact
-        return result
+        return result.replace(codes=without_gradient(result.codes, f"the bare codes of {what}", *inputs), source=exact)
     if isinstance(result, tuple):
         return without_gradient(result[0], f"the bare codes of {what}", *inputs), *result[1:]
     if not result.is_floating_point():

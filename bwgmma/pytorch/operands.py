@@ -51,7 +51,7 @@ def quantize_along(
         squares = np.square(np.ldexp(x, -exponents)).sum(axis, keepdims=True, where=np.isfinite(x))
         exponents += exponents_to_fit(np.sqrt(squares), FP16_SAFE_NORM)
     scales = np.ldexp(x.dtype.type(1), np.maximum(exponents, np.finfo(x.dtype).minexp))
-    return Quantized(convert(x / scales, fmt.name, **options), scales, 1.0, "rowwise", axis)
+    return Quantized(convert(x / scales, fmt.name, **options), scales, axis=axis)
 
 
 def scaled_gemm(a: Quantized, b: Quantized, bias: np.ndarray | None = None, **options: Any) -> np.ndarray:

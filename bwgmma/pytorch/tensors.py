@@ -1,7 +1,7 @@
 """Tensors as arrays of the same format, and back."""
 
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch  # pyright: ignore[reportMissingImports]
@@ -56,13 +56,6 @@ class QuantizedTensor(Quantized):
     """A `Quantized` whose codes and scales are tensors."""
 
     source: Any = None  # The unrounded tensor, if its gradient is wanted.
-
-    @property
-    def T(self) -> Self:
-        transposed = super().T
-        if self.source is not None and transposed is not self:
-            transposed.source = self.source.mT
-        return transposed
 
     def to_numpy(self) -> Quantized:
         return Quantized(inward(self.codes), inward(self.scales), inward(self.scale), self.recipe, self.axis)

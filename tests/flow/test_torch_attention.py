@@ -150,9 +150,9 @@ def test_a_users_float_mask_is_added_and_gradients_flow():
 @torch.no_grad()
 def test_a_causal_or_sliding_mask_reaches_the_tile_as_a_window():
     class Watched(bwgmma.Model):
-        def attention(self, job):
-            jobs.append(job)
-            return super().attention(job)
+        def load(self, *graphs):
+            jobs.extend(operation.job for graph in graphs for operation in graph.operations)
+            return super().load(*graphs)
 
     jobs, model = [], DECODERS["mistral"]().eval()
     model.set_attn_implementation(bridge.register_attention("watched", backend=Watched()))

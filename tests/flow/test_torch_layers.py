@@ -172,9 +172,9 @@ def test_multihead_attention(options, need_weights):
 class Counting(bwgmma.Model):
     macs = 0
 
-    def gemm(self, operands, c, product):
-        self.macs += operands.a.size * operands.b.shape[-1]
-        return super().gemm(operands, c, product)
+    def load(self, *graphs):
+        self.macs += sum(operation.macs for graph in graphs for operation in graph.operations)
+        return super().load(*graphs)
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
