@@ -1,6 +1,7 @@
 """bwgmma for PyTorch tensors. Only this package imports torch, which is not a dependency."""
 
 from bwgmma.model.profiles import custom
+from bwgmma.pytorch.cycles import count_cycles
 from bwgmma.pytorch.float_attention import quantized_attention
 from bwgmma.pytorch.functions import (
     attention,
@@ -27,6 +28,7 @@ __all__ = [
     "attention",
     "compress",
     "convert",
+    "count_cycles",
     "count_macs",
     "custom",
     "dequantize_mx",
