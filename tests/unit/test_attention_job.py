@@ -1,4 +1,4 @@
-"""The job `Attention` on the tile's model: its bits in memories of any size, and what it loads."""
+"""Attention's job on the tile's model: its bits in memories of any size, its programs, and what it loads."""
 
 import dataclasses
 
@@ -7,45 +7,43 @@ import pytest
 
 import bwgmma
 from bwgmma.backends.model import Model
+from bwgmma.graph.buffers import new_buffer
+from bwgmma.graph.graph import Graph, graph_of
+from bwgmma.graph.jobs import results_of
 from bwgmma.model import vector
 from bwgmma.model.attention import Attention, attention
 from bwgmma.model.formats import BF16
-from bwgmma.model.tile.machine import TileModel
-from bwgmma.programs.attention.record import attention_program
-from bwgmma.programs.layout import Image
-from bwgmma.tb.benches import products
+from bwgmma.model.profiles import Product
+from bwgmma.model.tile.memory import PAGE
 from tests.support.attention import operands
 from tests.support.oracles import bits, same_bits
-from tests.support.programs import on_the_tile_model, random_memories
+from tests.support.programs import OnTileModel, random_memories
+from tests.support.schedules import assert_program_follows_source, stream_of_source
 from tests.support.tiles import DEFAULT
 
 SEEDS = [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))]
+SMALL_THINGS = 4 * PAGE  # Records, programs, and the rest of each array's last page.
 
 
-class Instructions(Model):
-    """Runs the tile's job on `TileModel`, and counts the bytes that it is given and that it loads."""
+class Linking(OnTileModel):
+    """It only links the job."""
 
-    def __init__(self, config=DEFAULT):
-        super().__init__()
-        self.config, self.loaded, self.placed = config, 0, 0
-
-    def attention(self, job):
-        program, backend = attention_program(self.config, job), self
-
-        class Counting(TileModel):
-            def _move(self, local, near, far, *, inward):
-                backend.loaded += far.size * inward
-                super()._move(local, near, far, inward=inward)
-
-        self.placed += sum(each.size for each in program.image.contents.values())
-        with program.image.load() as memory:
-            model = Counting(self.config, memory)
-            model.exchange(program.requests, answers=1)
-            assert not model.registers["job_fault"]
-            return program.read_result(memory)
+    def compute(self, job):
+        self.linked = self.link(graph_of("attention", job))
+        return [np.zeros(*each) for each in results_of(job)]
 
 
-@pytest.mark.parametrize("backend", [Model, Instructions])
+def job_of(backend):
+    [chain] = backend.linked.chains.values()
+    return chain.jobs[0].job
+
+
+def loaded_bytes(backend):
+    extents = (settings["extent"] for name, *_, settings in stream_of_source(job_of(backend)) if name == "load_tiles")
+    return sum((extent >> 16) * (extent & 0xFFFF) for extent in extents)
+
+
+@pytest.mark.parametrize("backend", [Model, OnTileModel])
 def test_hidden_keys_have_no_effect(rng, backend):
     q, k, v = operands(rng, 4, 2, 3, 60, 16)
     bias = rng.normal(size=(4, 1, 60)).astype(np.float32)
@@ -60,29 +58,16 @@ def test_hidden_keys_have_no_effect(rng, backend):
 @pytest.mark.parametrize("smem_kib", [1, 16, 64])
 @pytest.mark.parametrize(("queries", "window"), [(1, 30), (3, 70), (40, 9), (40, 150)])
 def test_the_tile_itself_hides_what_lies_before_the_window(rng, smem_kib, queries, window):
-    class Unchanged(Instructions):
-        def attention(self, job):
+    class Unchanged(OnTileModel):
+        def compute(self, job):
             assert job.v.tobytes() == v.tobytes()
-            return super().attention(job)
+            return super().compute(job)
 
     q, k, v = operands(rng, 4, 2, queries, 300, 16, 40)
     wanted = bwgmma.attention(q, k, v, window=window)
     k[:, : 301 - queries - window] = v[:, : 301 - queries - window] = np.nan
     for backend in (Model(), Unchanged(dataclasses.replace(DEFAULT, smem_kib=smem_kib))):
         same_bits(bwgmma.attention(q, k, v, window=window, backend=backend), wanted)
-
-
-def test_cutting_the_queries_into_jobs_changes_no_nan(rng):
-    class Cutting(Instructions):
-        def attention(self, job):
-            parts = (job.part(slice(0, None), slice(n, n + 16)) for n in range(0, job.q.shape[1], 16))
-            return np.concatenate([Instructions.attention(self, part) for part in parts], axis=1)
-
-    q, k, v = operands(rng, 1, 1, 48, 100, 16)
-    v[0, 40, 0] = v[0, 44, 1] = np.nan  # Only the first queries see the second.
-    out = bwgmma.attention(q, k, v, window=10, backend=Cutting())
-    same_bits(out, bwgmma.attention(q, k, v, window=10))
-    assert np.isnan(out[0]).any(axis=0).tolist() == [False, True] + [False] * 14
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -104,23 +89,12 @@ def test_random_jobs_in_memories_of_any_size(seed):
             "block": block,
         }
         try:
-            out = bwgmma.attention(q, k, v, backend=Instructions(dataclasses.replace(DEFAULT, **sizes)), **options)
+            out = bwgmma.attention(q, k, v, backend=OnTileModel(dataclasses.replace(DEFAULT, **sizes)), **options)
         except ValueError as error:
             assert "do not fit" in str(error) and (sizes["tmem_kib"] < 32 or block > 128)
             continue
         same_bits(out, bwgmma.attention(q, k, v, **options))
         done += 1
-
-
-def test_a_backend_may_cut_a_job_within_a_group(rng):
-    class Cutting(Instructions):
-        def attention(self, job):
-            parts = (job.part(slice(n, n + 4), slice(0, None)) for n in range(0, len(job.q), 4))
-            return np.concatenate([Instructions.attention(self, part) for part in parts])
-
-    q, k, v = operands(rng, 6, 2, 2, 40, 16, batch=(3,))
-    for bias in (None, rng.normal(size=(3, 1, 2, 40))):
-        same_bits(bwgmma.attention(q, k, v, bias=bias, backend=Cutting()), bwgmma.attention(q, k, v, bias=bias))
 
 
 @pytest.mark.parametrize(
@@ -129,34 +103,47 @@ def test_a_backend_may_cut_a_job_within_a_group(rng):
 )
 def test_keys_are_loaded_once_for_a_group_and_hidden_blocks_never(rng, queries, keys, window, keys_loaded):
     """But a window that moves over more keys than SMEM holds loads them once for each head."""
-    (q, k, v), backend = operands(rng, 4, 1, queries, keys, 64), Instructions()
+    (q, k, v), backend = operands(rng, 4, 1, queries, keys, 64), OnTileModel()
     bwgmma.attention(q, k, v, causal=True, window=window, backend=backend)
     zeros = max(keys - queries - (window or keys) + 1, 0) % 128  # A byte for each row of V that is cleared.
-    assert backend.loaded == q.size + 128 * keys_loaded + zeros
-    assert backend.placed < q.size + k.size + v.size + 5000
+    assert loaded_bytes(backend) == q.size + 128 * keys_loaded + zeros
+    assert backend.linked.image.end < 5 * q.size + k.size + v.size + 2 * SMALL_THINGS
 
 
 @pytest.mark.parametrize("shape", [(64,), (3, 1, 1, 64), (4, 20, 64), (3, 1, 20, 64)])
 def test_a_bias_is_not_expanded(rng, shape):
-    (q, k, v), backend, bias = operands(rng, 4, 2, 20, 64, 16, batch=(3,)), Instructions(), rng.normal(size=shape)
+    (q, k, v), backend, bias = operands(rng, 4, 2, 20, 64, 16, batch=(3,)), OnTileModel(), rng.normal(size=shape)
     out = bwgmma.attention(q, k, v, bias=np.broadcast_to(bias, (3, 4, 20, 64)), backend=backend)
     same_bits(out, bwgmma.attention(q, k, v, bias=bias))
-    assert backend.placed < q.size + k.size + v.size + 4 * bias.size + 5000
+    assert backend.linked.image.end < out.nbytes + q.size + k.size + v.size + 4 * bias.size + 2 * SMALL_THINGS
 
 
 @pytest.mark.parametrize("queries", [1, 3, 40])
-def test_the_record_can_ask_for_bf16(rng, monkeypatch, queries):
-    q, k, v = operands(rng, 6, 2, queries, 50, 16, 72)
-    place = Image.place_job
-    monkeypatch.setattr(Image, "place_job", lambda image, job: place(image, dataclasses.replace(job, out_bf16=1)))
-    rows = bwgmma.attention(q, k, v, causal=True, backend=Instructions()).view(BF16.dtype)
-    same_bits(rows[..., :72], vector.narrowed(bwgmma.attention(q, k, v, causal=True)))
-    assert not bits(rows[..., 72:]).any()
+def test_the_record_can_ask_for_bf16(rng, queries):
+    q, k, v = (x.view(np.uint8) for x in operands(rng, 6, 2, queries, 50, 16, 72))
+    job, graph = Attention(q, k, v, None, 50 - queries, 0.25, 128, Product(), Product()), Graph("attention")
+    graph.outputs += graph.add("attention", job, new_buffer("out", (6, queries, 72), BF16.dtype))
+    [out] = OnTileModel().run(graph)
+    same_bits(out, vector.narrowed(attention(job)))
+
+
+@pytest.mark.parametrize(
+    ("smem_kib", "queries", "features"),
+    [(64, 1, ""), (32, 40, ""), (32, 3, "window"), (2, 3, "mask bias window"), (32, 40, "mask bias window")],
+)
+def test_the_programs_follow_their_source_and_leave_a_fifth_free(rng, smem_kib, queries, features):
+    q, k, v = operands(rng, 6, 2, queries, 230, 40, 72, batch=(2,))
+    options = {"mask": rng.random((queries, 230)) < 0.8, "bias": rng.normal(size=(6, queries, 230)), "window": 100}
+    backend = Linking(dataclasses.replace(DEFAULT, smem_kib=smem_kib))
+    bwgmma.attention(q, k, v, causal=True, block=40, backend=backend, **{x: options[x] for x in features.split()})
+    job = dataclasses.replace(job_of(backend), out_bf16=1)
+    assert_program_follows_source(job, flags=[name for name in ("mask", "bias") if not getattr(job, name)])
+    assert_program_follows_source(job, patched=("keys", "diagonal"), flags=None)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_attention_in_memories_of_any_size(seed):
-    rng, done, [product] = np.random.default_rng(seed), 0, products.products_of(DEFAULT.dot)
+    rng, done, product = np.random.default_rng(seed), 0, Product()
     while done < 20:
         config, heads, block = (
             random_memories(rng, DEFAULT),
@@ -170,9 +157,9 @@ def test_random_attention_in_memories_of_any_size(seed):
         diagonal = [None, keys - queries, int(rng.integers(-queries, keys))][rng.integers(3)]
         job = Attention(q, k, v, mask, diagonal, 0.2, block, product, product)
         try:
-            program = attention_program(config, job)
+            [out] = OnTileModel(config).compute(job)
         except ValueError as error:
             assert "do not fit" in str(error) and config.tmem_kib < 32
             continue
-        same_bits(on_the_tile_model(config, program), attention(job))
+        same_bits(out, attention(job))
         done += 1

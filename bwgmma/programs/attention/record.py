@@ -1,53 +1,44 @@
 """The record of attention."""
 
-from typing import Any
+import copy
 
 import numpy as np
 
+from bwgmma.graph.buffers import View
 from bwgmma.graph.graph import Operation
 from bwgmma.model.attention import Attention, Bias
-from bwgmma.model.config import TILE_K, TILE_M, TILE_N
 from bwgmma.model.formats import BF16
 from bwgmma.model.matrices import pack, pad
-from bwgmma.model.tile.config import TileConfig
-from bwgmma.model.tile.isa import FRAGMENT, MOST_KEYS, STATE_BYTES
-from bwgmma.programs.attention import schedule as attention_schedule
-from bwgmma.programs.attention.schedule import FEW_QUERIES
-from bwgmma.programs.attention.variants import BiasedAttention, MaskedAttention, MaskedBiasedAttention
+from bwgmma.model.tile.constants import FRAGMENT, MOST_KEYS
+from bwgmma.programs.attention.plan import FEW_QUERIES, FP32_LOG, MASK_KEYS_LOG
+from bwgmma.programs.attention.schedule import AttentionJob
+from bwgmma.programs.job import STEP, round_up
 from bwgmma.programs.layout import Image, Target, fp32_bits
 
-OPERAND, C_TILE, MASK_KEYS, BIAS_KEYS = TILE_M * TILE_K, 4 * TILE_M * TILE_N, 8 * FRAGMENT, FRAGMENT // 4
 ZEROS = np.zeros(FRAGMENT, np.uint8)
-SCHEDULES = ((attention_schedule.Attention, BiasedAttention), (MaskedAttention, MaskedBiasedAttention))
 
 
-def attention_records(
-    job: Attention, operation: Operation, image: Image, target: Target
-) -> list[attention_schedule.Attention]:
-    (heads, queries, head_size), (_, keys, value_size), config = job.q.shape, job.v.shape, target.tile
-    block, members = min(job.block, keys), np.bincount(job.key_heads)
+def attention_records(job: Attention, operation: Operation, image: Image, target: Target) -> list[AttentionJob]:
+    (heads, queries, head_size), (key_heads, keys, value_size) = job.q.shape, job.v.shape
+    group = heads // key_heads
+    # One block must serve every length of a cache.
+    block = min(job.block, job.k.buffer.rows if isinstance(job.k, View) else keys)
     if block > MOST_KEYS:
         raise ValueError(f"the tile takes blocks of up to {MOST_KEYS} keys, not {job.block}")
-    if job.bias and not config.vector:
+    if job.bias and not target.tile.vector:
         raise ValueError("this tile was built without the vector unit, which adds the bias")
-    group = int(members.max())
-    shares_strips = group > 1 and queries <= FEW_QUERIES
-    _check_room(config, job, block, has_mask=shares_strips or job.mask is not None)
-    q, k, v, out = map(image.place, (job.q, job.k, job.v, operation.results[0]))
-    fields: dict[str, Any] = {"batch": 1, "heads": heads, "group": group, "in_group": group - int(members[0])}
+    fields = _place_bias(image, job.bias, block, group) if job.bias else {"key_heads": key_heads}
+    for name, array in (("q", job.q), ("k", job.k), ("v", job.v), ("out", operation.results[0])):
+        placed = image.place(array)
+        fields |= placed.fields(name) | {f"{name}_head_stride": placed.batch_stride}
+        fields[f"{name}_batch_stride"] = placed.batch_stride * len(array) // fields.get("batch", 1)
     if job.mask is not None:
-        visible = job.mask & job.in_reach(np.arange(queries), np.arange(keys)) if shares_strips else job.mask
-        mask = image.place(pack(_in_blocks(visible, block, MASK_KEYS), 1))
-        fields |= {"mask": mask.address, "mask_stride": mask.stride}
+        visible = job.mask & job.in_reach(np.arange(queries), np.arange(keys)) if queries <= FEW_QUERIES else job.mask
+        fields |= image.place(pack(_in_blocks(visible, block, 1 << MASK_KEYS_LOG), 1)).fields("mask")
     if job.window:
-        zeros = image.place(ZEROS)
-        fields |= {"window": job.window, "zeros": zeros.address, "earlier_queries": job.earlier_queries}
-    if job.bias:
-        fields |= _place_bias(image, job.bias, block, group if members.min() == group else heads)
-    for name, each, count in (("q", q, 1), ("k", k, group), ("v", v, group), ("out", out, 1)):
-        fields |= {name: each.address, f"{name}_stride": each.stride, f"{name}_head_stride": each.batch_stride}
-        fields[f"{name}_batch_stride"] = each.batch_stride * (fields["heads"] // count)
-    record = SCHEDULES[job.mask is not None][job.bias is not None](
+        fields |= {"window": job.window, "zeros": image.place(ZEROS).address}
+    record = AttentionJob(
+        group=group,
         queries=queries,
         keys=keys,
         head_size=head_size,
@@ -57,12 +48,17 @@ def attention_records(
         v_format=job.values.b.port_code,
         scale=fp32_bits(job.scale),
         diagonal=keys if job.diagonal is None else job.diagonal,
-        block=min(job.block, MOST_KEYS),
+        block=block,
         out_bf16=int(operation.results[0].dtype == BF16.dtype),
-        tmem_bytes=config.tmem_bytes,
-        smem_bytes=config.smem_bytes,
+        tmem_bytes=target.tile.tmem_bytes,
+        smem_bytes=target.tile.smem_bytes,
         **fields,
     )
+    planned = copy.copy(record)
+    planned.plan()
+    if planned.spare_bytes < 0:
+        room = f"{target.tile.tmem_kib} KiB of TMEM"
+        raise ValueError(f"blocks of {round_up(block, STEP)} keys do not fit {room} here; use a smaller block")
     return [record]
 
 
@@ -80,23 +76,12 @@ def _place_bias(image: Image, bias: Bias, block: int, group: int) -> dict[str, i
     head_step, batch_step = int(steps[0]), int(index[heads % len(index)] - index[0])
     if len(index) % heads or heads % group or (index != member * batch_step + head * head_step).any():
         used, heads, head_step, batch_step = bias.of_head, len(index), 1, 0
-    placed = image.place(np.ascontiguousarray(_in_blocks(bias.matrices[used], block, BIAS_KEYS), "<f4").view(np.uint8))
+    placed = image.place(_in_blocks(bias.matrices[used], block, FRAGMENT >> FP32_LOG).astype("<f4"))
     return {
         "batch": len(index) // heads,
-        "heads": heads,
+        "key_heads": heads // group,
         "bias": placed.address,
         "bias_stride": placed.stride if placed.shape[1] > 1 else 0,
         "bias_head_stride": head_step * placed.batch_stride,
         "bias_batch_stride": batch_step * placed.batch_stride,
     }
-
-
-def _check_room(config: TileConfig, job: Attention, block: int, *, has_mask: bool) -> None:
-    """For one buffer each of the scores, P, the output, Q and the mask, and a tile of the bias."""
-    chunks, q_tiles, out_tiles = -(-block // TILE_K), -(-job.q.shape[2] // TILE_K), -(-job.v.shape[2] // TILE_N)
-    mask = TILE_M * FRAGMENT * -(-block // MASK_KEYS) * has_mask
-    wide = 2 * chunks + out_tiles + (job.bias is not None)
-    if wide * C_TILE + STATE_BYTES + (chunks + q_tiles) * OPERAND + mask > config.tmem_bytes:
-        raise ValueError(
-            f"blocks of {chunks * TILE_K} keys do not fit {config.tmem_kib} KiB of TMEM here; use a smaller block"
-        )
