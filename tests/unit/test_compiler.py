@@ -1,29 +1,49 @@
 """Schedules compiled and run on the sequencer's model, against the same source run by Python.
 
-The tests of each job hold its own programs to their source.
+The tests of each job do the same for its programs, in memories of any size.
 """
 
+import dataclasses
 import itertools
 import random
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
+from bwgmma.firmware.driver import driver_jobs
+from bwgmma.graph.graph import graph_of
+from bwgmma.graph.jobs import Gemm
+from bwgmma.linker.link import link
 from bwgmma.model.formats import BF16
+from bwgmma.model.matrices import Matrices
 from bwgmma.model.modes import Rounding
+from bwgmma.model.profiles import Product
 from bwgmma.model.tile.isa import INSTRUCTIONS, OURS, SMEM_BASE, WORD
 from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
 from bwgmma.model.tile.requests import issue, shape
 from bwgmma.model.tile.vector_modes import Operand, mode
+from bwgmma.model.timing.memories import timing_of
+from bwgmma.networks.language.architecture import architecture_of
+from bwgmma.networks.language.blank import blank_network
+from bwgmma.networks.language.forward import Sequence
 from bwgmma.programs.compiler import program_of
 from bwgmma.programs.compiler.settings import CAPTURED, captured_in_mode
 from bwgmma.programs.job import LINKS, Address, Job, piece, rarely, state
+from bwgmma.programs.layout import Target
 from tests.support.random_schedules import random_schedule
 from tests.support.schedules import assert_program_follows_source, specialised, stream_of_program, stream_of_source
-from tests.support.tiles import EVERYTHING
+from tests.support.tiles import DEFAULT, EVERYTHING
 
 LARGE = 0x1234_5678
+LLAMA = {"model_type": "llama", "vocab_size": 300, "num_hidden_layers": 1, "hidden_size": 576}
+LLAMA |= {"intermediate_size": 768, "num_attention_heads": 9, "num_key_value_heads": 3}
+NETWORKS = (
+    (LLAMA, "rowwise"),
+    (LLAMA | {"model_type": "mistral", "sliding_window": 30}, "tensor"),
+    ({"model_type": "gpt2", "vocab_size": 300, "n_layer": 1, "n_embd": 256, "n_head": 4}, "block128"),
+)
 
 
 def halved_until(value, limit):
@@ -82,6 +102,37 @@ def test_random_schedules_with_random_fields_known(first, tmp_path):
             known = {name: value for name, value in values.items() if rng.random() < 0.6}
             program = program_of(kind, known, ["place"] if job.place and rng.random() < 0.5 else [])
             assert stream_of_program(program, job) == stream_of_source(job), (seed, job, known)
+
+
+def linked_jobs(*graphs):
+    chains = link(graphs, Target(DEFAULT, timing_of("ddr3"))).chains
+    return [job for chain in chains.values() for job in chain.jobs]
+
+
+def jobs_of_a_network(config, recipe):
+    """For a prompt, and for the tokens after it."""
+    sequence = Sequence(blank_network(architecture_of(config), recipe, Product(), 300), 300)
+    return linked_jobs(sequence.graph(40, 1), sequence.graph(1, 1, range(200, 300)))
+
+
+@pytest.mark.parametrize(("config", "recipe"), NETWORKS, ids=[recipe for _, recipe in NETWORKS])
+def test_the_linkers_programs_follow_their_source_and_keep_a_fifth_free(config, recipe):
+    for linked in jobs_of_a_network(config, recipe):
+        job, program = dataclasses.replace(linked.job, next_sizes=0), linked.program
+        assert len(program.words) <= 819 and program.registers <= 102
+        assert stream_of_program(program, job) == stream_of_source(job)
+
+
+def test_the_drivers_programs_follow_their_source():
+    x = np.zeros((1, 100, 300), np.uint8)
+    gemms = linked_jobs(*(graph_of("x", Gemm(Matrices(x, b), None, Product())) for b in (x.mT, x.mT.copy())))
+    samples = [each.job for each in (*gemms, *jobs_of_a_network(*NETWORKS[0]))]
+    for name, each in driver_jobs().items():
+        given = each.known | dict.fromkeys(each.nonzero, PAGE) | {"next_sizes": 0}
+        jobs = [dataclasses.replace(job, **given) for job in samples if isinstance(job, each.kind)]
+        assert jobs
+        for job in jobs:
+            assert stream_of_program(each.program, job) == stream_of_source(job), name
 
 
 @dataclass(kw_only=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bwgmma.graph import jobs
 from bwgmma.graph.graph import Operation
+from bwgmma.graph.jobs import Gemm
 from bwgmma.model.config import TILE_K, TILE_M, TILE_N
 from bwgmma.model.dot.scales import scale_codes
 from bwgmma.model.matrices import Matrices, pack, pad
@@ -11,11 +11,11 @@ from bwgmma.model.profiles import Product, ScaleFormat
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import FRAGMENT, log2
 from bwgmma.model.timing.memories import IDEAL
-from bwgmma.programs.gemm.schedule import POSITIONS_LOG, Gemm
+from bwgmma.programs.gemm.schedule import POSITIONS_LOG, GemmJob
 from bwgmma.programs.layout import Image, Target
 
 
-def gemm_records(gemm: jobs.Gemm, operation: Operation, image: Image, target: Target) -> list[Gemm]:
+def gemm_records(gemm: Gemm, operation: Operation, image: Image, target: Target) -> list[GemmJob]:
     operands, product, config = gemm.operands, gemm.product, target.tile
     (batch, m, n), k = gemm.shape, operands.a.shape[2]
     _check_room(config, operands, product)
@@ -27,7 +27,7 @@ def gemm_records(gemm: jobs.Gemm, operation: Operation, image: Image, target: Ta
     a = image.place(_packed(operands.a, product.a.storage_bits))
     b = image.place(_packed(operands.b.mT if transposed else operands.b, product.b.storage_bits))
     c, d = image.place(gemm.c), image.place(operation.results[0])
-    job = Gemm(
+    job = GemmJob(
         batch=batch,
         m=m,
         n=n,

@@ -75,7 +75,7 @@ def in_bytes(elements: int, bits_log: int) -> int:
 
 
 @dataclass(kw_only=True)
-class Gemm(Job):
+class GemmJob(Job):
     """`d = a @ b + c` for each member of a batch. Sizes are at least 1, and strides count bytes.
 
     Under the rule fp4 a step has 64 elements, and so `k` and the bits of A and B describe pairs of them.
@@ -414,3 +414,6 @@ class Gemm(Job):
         source = scales + ((total * self.step + first) << size_log)
         self.tile.set_load_stride(total << size_log)
         self.tile.copy_in(place, source, shape(self.chunk_steps, count << size_log))
+
+
+Gemm = GemmJob
