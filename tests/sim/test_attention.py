@@ -5,9 +5,9 @@ import pytest
 
 import bwgmma
 from bwgmma.model.formats import E4M3
-from bwgmma.tb.benches.tile import TINY
 from tests.support.attention import fp8, operands
 from tests.support.oracles import bits, same_bits
+from tests.support.tiles import DEFAULT, SMALL
 
 both_backends = pytest.mark.parametrize("backend", ["model", "verilator"])
 
@@ -41,7 +41,7 @@ def test_many_small_keys_keep_their_weight_wherever_a_large_one_lies(backend, ke
     np.testing.assert_allclose(out.diagonal(), (keys - 1) / (keys - 1 + np.exp(13)), rtol=0.025)
 
 
-@pytest.mark.parametrize("tile", [None, TINY], ids=["8 lanes", "1 lane"])
+@pytest.mark.parametrize("tile", [DEFAULT, SMALL], ids=["8 lanes", "1 lane"])
 def test_the_tile_boosts_and_dithers_as_the_model_does(rng, tile):
     """The queries' sizes spread the blocks over all boosts."""
     q, k, v = rng.normal(size=(3, 150, 16))
