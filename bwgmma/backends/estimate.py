@@ -13,7 +13,7 @@ from bwgmma.backends.model import Model
 from bwgmma.backends.tile import TileBackend, runs_on_lone_units
 from bwgmma.graph.graph import Graph
 from bwgmma.graph.jobs import Convert, Dots, Softmax
-from bwgmma.linker.link import Linked
+from bwgmma.linker.link import Linked, LinkedJob
 from bwgmma.model.timing import units
 from bwgmma.model.timing.jobs import AROUND_A_CHAIN, Estimate, JobWords, estimate_job
 from bwgmma.progress import Progress
@@ -61,20 +61,31 @@ class ChainTimer:
         self._linked = linked
         self._by_shape: dict[Hashable, Estimate] = {}
 
-    def jobs(self, graph: Graph, position: int) -> Iterator[tuple[JobTime, Estimate]]:
+    def jobs(self, graph: Graph, position: int, progress: Progress | None = None) -> list[tuple[JobTime, Estimate]]:
         """Jobs that differ only in their addresses are timed once."""
-        moves, now = graph.positions.index(position), 0
-        for each in self._linked.chains[graph].jobs:
-            patched, addresses = each.patched(moves), each.job.address_fields()
-            shape = each.program, *(word for at, word in patched.items() if each.program.fields[at] not in addresses)
+        chain, moves = self._linked.chains[graph].jobs, graph.positions.index(position)
+        shapes = [_shape_of(job, moves) for job in chain]
+        work = {shape: 1 + job.operation.macs for shape, job in zip(shapes, chain, strict=True)}
+        timed, now, done = [], 0, 0
+        for shape, job in zip(shapes, chain, strict=True):
             if shape not in self._by_shape:
-                record = tuple(patched.get(at, word) for at, word in enumerate(each.words))
-                words = JobWords(record, each.program.words, each.record_at, each.program_at)
+                record = dict(enumerate(job.words)) | job.patched(moves)
+                words = JobWords(tuple(record.values()), job.program.words, job.record_at, job.program_at)
                 self._by_shape[shape] = estimate_job(*self._linked.target, words, now)
+                done += work[shape]
+                if progress:
+                    progress.report(done / sum(work.values()))
             estimate = self._by_shape[shape]
-            cycles = estimate.cycles + (0 if now else AROUND_A_CHAIN)
+            cycles = estimate.cycles + (0 if timed else AROUND_A_CHAIN)
+            timed.append((JobTime(job.operation.at(position), cycles, estimate.busy), estimate))
             now += cycles
-            yield JobTime(each.operation.at(position), cycles, estimate.busy), estimate
+        return timed
+
+
+def _shape_of(job: LinkedJob, moves: int) -> Hashable:
+    """Its program has all the other fields as constants."""
+    fields, addresses = job.program.fields, job.job.address_fields()
+    return job.program, *(word for place, word in job.patched(moves).items() if fields[place] not in addresses)
 
 
 class _EstimatedSession(NamedTuple):

@@ -84,16 +84,15 @@ def run(options: common.Options) -> None:
         common.warn(f"the model needs {linked.image.end:,} bytes, and the tile's 32-bit addresses reach {SMEM_BASE:,}")
     if capacity > shape.positions:
         common.warn(f"the tokens need {capacity:,} positions, past this model's limit of {shape.positions:,}")
-    timer, passes = ChainTimer(linked), {"prompt": {"tokens": prompt}, "token": {"tokens": 1, "context": context}}
-    with backend.progress("cycles") as progress:
-        for number in progress.shares([prompt, 1]):
-            graph, each = graphs[number], list(passes.values())[number]
-            each |= _cost(list(timer.jobs(graph, graph.positions[0])), each["tokens"], facts)
+    timer = ChainTimer(linked)
+    with backend.progress("the prompt") as progress:
+        passes = {"prompt": {"tokens": prompt} | _cost(timer.jobs(graphs[0], 0, progress), prompt, facts)}
+    passes["token"] = {"context": context} | _cost(timer.jobs(graphs[1], context), 1, facts)
     if figure:
         outputs.write({"the plot": _drawn(figure, facts, passes, options.plot.suffix.lower())})
     common.report(options, facts | passes if options.json else facts)
-    for each in passes.values() if not options.json else ():
-        print(f"\n{_title(each)}\n{_table(each)}")
+    if not options.json:
+        print(*(f"\n{_title(each)}\n{_table(each)}" for each in passes.values()), sep="\n")
 
 
 def _cost(jobs: list[tuple[JobTime, Estimate]], tokens: int, facts: Facts) -> Facts:
@@ -116,7 +115,7 @@ def _sums(jobs: list[tuple[JobTime, Estimate]], facts: Facts) -> Facts:
 
 def _title(cost: Facts) -> str:
     what = f"A token after {cost['context']:,}" if "context" in cost else f"A prompt of {cost['tokens']:,}"
-    return f"{what}: {cost['cycles']:,} estimated cycles, {cost['tokens_per_second']:,.3f} tokens a second"
+    return f"{what}: {cost['cycles']:,} estimated cycles, {cost['tokens_per_second']:.4g} tokens a second"
 
 
 def _table(cost: Facts) -> str:
@@ -147,10 +146,15 @@ def _drawn(figure: Any, facts: Facts, passes: dict[str, Facts], suffix: str) -> 
         for name, step in cost["steps"].items():
             share, colour = 100 * step["cycles"] / cost["cycles"], f"C{BOUNDS.index(step['bound'])}"
             legend[step["bound"]] = bar = axes.barh(name, share, color=colour)
-            use = f", at {step['use_of_peak']:.0%} of peak" if step["macs"] else ""
-            axes.bar_label(bar, [f"{share:.1f}%{use}"], padding=3)
-        axes.margins(x=0.45)
-        axes.set(title=_title(cost), xlabel="share of the cycles (%)", ylim=(len(cost["steps"]) - 0.4, -0.6))
+            rate = f"{(step['bytes_read'] + step['bytes_written']) / step['cycles']:.1f} bytes a cycle"
+            rate = f"{step['use_of_peak']:.0%} of peak" if step["macs"] and step["bound"] != "memory" else rate
+            axes.bar_label(bar, [f"{share:.1f}%, {rate}"], padding=3)
+        axes.margins(x=0.65)
+        axes.set(
+            title=_title(cost).replace(": ", "\n"),
+            xlabel="share of the cycles (%)",
+            ylim=(len(cost["steps"]) - 0.4, -0.6),
+        )
     setup = f"{facts['macs_per_cycle']} MACs a cycle at {facts['mhz']:g} MHz, behind {facts['memory']}"
     figure.suptitle(f"{facts['model']}: {setup}", parse_math=False)
     figure.legend(legend.values(), legend, title="bound by", loc="outside right center")

@@ -36,6 +36,8 @@ class Traffic:
     reads: tuple[Port, ...]
     writes: tuple[Port, ...] = ()
     pace: int = 1
+    lead: int = 0  # The cycles for which its readers fill their queues before the first step.
+    duty: float = 1  # The share of its time in which it steps. In the rest it can make up for conflicts.
 
 
 def read_port(config: TileConfig, pieces: Sequence[int | None], size: int, places: int = PLACES, lag: int = 0) -> Port:
@@ -77,7 +79,7 @@ def beside(address: int, origin: int) -> int:
 
 def banked_speed(*engines: Traffic) -> float:
     """That of the last engine, as a share of its full rate, beside others that have priority."""
-    return _trial(*engines).speed
+    return min(_trial(*engines).speed / engines[-1].duty, 1)
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -110,7 +112,7 @@ def _trial(*engines: Traffic) -> _Trial:
     earlier, own = _trial(*engines[:-1]), engines[-1]
     reads, writes = list(earlier.reads), list(earlier.writes)
     readers, writers = ([_Requests(port) for port in each if port.requests] for each in (own.reads, own.writes))
-    step = free = lost = 0
+    step, lost, free = 0, 0, own.lead
     for cycle in range(CYCLES):
         can_step = cycle >= free
         for each in readers:

@@ -8,10 +8,11 @@ from typing import Any
 
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.memory import PAGE
+from bwgmma.model.timing import latencies
 from bwgmma.model.timing.banks import Traffic, banked_speed, narrow_speed
 from bwgmma.model.timing.bursts import bursts_of
 from bwgmma.model.timing.bus import Bus, Copy
-from bwgmma.model.timing.work import Work
+from bwgmma.model.timing.work import Work, read_latency
 
 TO_NOTICE = 2  # From an instruction's end until one that waited for it can start.
 SLICE = 32  # The cycles for which a walk keeps its speed before it looks at the other engines again.
@@ -76,10 +77,14 @@ class Engine(ABC):
 class Array(Engine):
     """Its ports come first, so nothing holds it up once it has begun."""
 
+    def __init__(self, config: TileConfig, depth: int) -> None:
+        super().__init__(config, depth)
+        self._after_last_read = read_latency(config) + latencies.array(config.dot)
+
     def _begin(self, entry: Entry) -> None:
         work = entry.work
         done = max(entry.ready + work.latency - 1, self.last_done) + work.cycles
-        end = done - 12
+        end = done - self._after_last_read
         self._turns.append([end - work.cycles, end, work.traffic])
         self._finish(entry, done)
 

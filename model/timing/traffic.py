@@ -16,8 +16,13 @@ _remembered = functools.lru_cache(maxsize=1 << 10)
 
 
 @_remembered
-def of_products(config: TileConfig, fmt: Format, c_format: Format, passes: int, from_zero: bool) -> Traffic:
-    """A fast array reads C in a chain's first pass and writes it in the last. A slow one does both in each."""
+def of_products(
+    config: TileConfig, fmt: Format, c_format: Format, passes: int, from_zero: bool, sides: tuple[int, ...]
+) -> Traffic:
+    """A fast array reads C in a chain's first pass and writes it in the last. A slow one does both in each.
+
+    `sides` has the bytes that a row takes of each array of scales or positions.
+    """
     piece, row = (count * fmt.storage_bits // 8 for count in (config.dot.rules[fmt].group, config.dot.tile_k(fmt)))
     groups, c_row = row // piece, TILE_N * c_format.bits // 8
     rows = [(column, n, m) for column in range(2) for n in range(passes) for m in range(TILE_M)]
@@ -32,8 +37,10 @@ def of_products(config: TileConfig, fmt: Format, c_format: Format, passes: int, 
     if config.is_fast:
         halves = range(0, c_row, ROW_OF_C // 2)
         c = [read_port(config, of_c(is_read, at), ROW_OF_C // 2, PLACES + ROWS_OF_C_AHEAD) for at in halves]
+    beside_a = [read_port(config, [(n // groups * TILE_M + m) * size for _, n, m in rows], 1) for size in sides]
     b = [a] * config.is_narrow  # Only there does SMEM share its ports with TMEM.
-    return Traffic((a, *b, *c), (write_port(config, of_c(is_written), c_row),), TILE_N // config.dot_units)
+    d = write_port(config, of_c(is_written), c_row)
+    return Traffic((a, *b, *beside_a, *c), (d,), TILE_N // config.dot_units, lead=TILE_N)  # B is loaded first.
 
 
 @_remembered
@@ -48,7 +55,7 @@ def of_copy(config: TileConfig, row_fragments: int, width_log: int, height_log: 
 
 
 @_remembered
-def of_softmax(config: TileConfig, keys: int, headers: int) -> Traffic:
+def of_softmax(config: TileConfig, keys: int, headers: int, duty: float) -> Traffic:
     """Each row starts with its mask and its state. A fast tile gathers P into whole fragments."""
     lanes = config.lanes
     p_piece = max(lanes, FRAGMENT) if config.is_fast else lanes
@@ -57,7 +64,7 @@ def of_softmax(config: TileConfig, keys: int, headers: int) -> Traffic:
         scores += [row * FRAGMENT] * headers + [_place(row, key, 4) for key in range(0, keys, lanes)]
         p += [None] * headers
         p += [None if key % p_piece else _place(row, key, 1, TILE_K) for key in range(0, keys, lanes)]
-    return Traffic((read_port(config, scores, 4 * lanes),), (write_port(config, p, p_piece),))
+    return Traffic((read_port(config, scores, 4 * lanes),), (write_port(config, p, p_piece),), duty=duty)
 
 
 @_remembered

@@ -7,6 +7,7 @@ from bwgmma.model.formats import FORMATS, Format
 from bwgmma.model.modes import Rounding
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import FRAGMENT, SMEM_BASE, fragments
+from bwgmma.model.tile.formulas import position_fragments
 from bwgmma.model.tile.isa import Instruction
 from bwgmma.model.tile.vector_modes import Operand, fields_of
 from bwgmma.model.timing import latencies, traffic
@@ -67,7 +68,8 @@ def _products(x: Numbers, *, is_many: bool, from_zero: bool) -> Work:
     steps, columns = (x["steps"], x["columns"]) if is_many else (1, 1)
     group, pace = config.dot.rules[fmt].group, TILE_N // config.dot_units
     passes = (steps - 1) * (config.dot.tile_k(fmt) // group) + -(-x["depth"] // group)
-    pattern = traffic.of_products(config, fmt, _format(x, "c_format"), passes, from_zero)
+    sides = (config.dot.scale_count(fmt),) * 2 * x["scaled"] + (position_fragments(config.dot, fmt),) * x["sparse"]
+    pattern = traffic.of_products(config, fmt, _format(x, "c_format"), passes, from_zero, sides)
     working, round_trip = passes * TILE_M * pace, latencies.array(config.dot)
     chain = working / banked_speed(pattern) + (passes - 1) * max(round_trip - TILE_M * pace, 0)
     loading_b = TILE_N * TILE_N if config.array.keeps_b_in_ram else TILE_N + 1
@@ -100,7 +102,9 @@ def _softmax(x: Numbers) -> Work:
     waiting = max(to_sum + transfers - SOFTMAX_ROWS_IN_FLIGHT * (transfers + masks), 0)
     after = 4 + config.fpga + _write_latency(config, FRAGMENT) + 1
     latency = read_latency(config) + to_sum + after - waiting
-    return Work(TILE_M * (transfers + masks) + 2 * waiting, latency, traffic.of_softmax(config, keys, masks + 1))
+    reads = TILE_M * (transfers + masks)
+    cycles = reads + 2 * waiting
+    return Work(cycles, latency, traffic.of_softmax(config, keys, masks + 1, reads / cycles))
 
 
 def _around_units(config: TileConfig, size: int) -> int:

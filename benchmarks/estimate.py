@@ -1,0 +1,209 @@
+"""The estimate against the RTL: how close it comes on random work, and how much faster it is on a whole model."""
+
+import functools
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+import bwgmma
+from benchmarks.common import seconds, table
+from bwgmma.backends.estimate import ChainTimer
+from bwgmma.graph.graph import Graph
+from bwgmma.model.formats import E4M3, FP16, FP32
+from bwgmma.model.profiles import PROFILES
+from bwgmma.model.timing.memories import MEMORIES
+from bwgmma.networks.language.architecture import architecture_of
+from bwgmma.networks.language.blank import blank_network
+from bwgmma.networks.language.forward import graphs_to_generate
+from bwgmma.networks.language.weights import RECIPES
+from bwgmma.tb.benches.tile import SMALL
+
+E8M0 = ml_dtypes.float8_e8m0fnu
+SEED = 20_270_101  # The model was tuned on other seeds. If you tune it on these cases, choose a new one.
+MIN_CYCLES, USUAL_CYCLES = 10_000, 20_000
+TILES = {
+    "default": bwgmma.TileConfig(),
+    "8 dot units, 4 lanes, 192 KiB": bwgmma.TileConfig(8, lanes=4, tmem_kib=64, smem_kib=128),
+    "16 lanes, 384 KiB, FP16, MX, 2:4": bwgmma.TileConfig(
+        dot=bwgmma.DotConfig((E4M3, FP16), PROFILES["b200"], scales=True),
+        sparse=True,
+        lanes=16,
+        tmem_kib=128,
+        smem_kib=256,
+    ),
+    "4 dot units, 4 lanes, `--fpga`": bwgmma.TileConfig(4, bwgmma.DotConfig(fpga=True), lanes=4),
+    "1 dot unit, 1 lane, 10 KiB, FP16": SMALL,
+    "`--preset fpga`": bwgmma.PRESETS["fpga"],
+}
+SMOLLM2 = {"model_type": "llama", "vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
+SMOLLM2 |= {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
+
+
+class Case(NamedTuple):
+    kind: str
+    cycles: float  # Roughly.
+    run: Callable[..., object]  # It takes `backend`.
+
+
+def _size(rng: np.random.Generator, low: int, high: int) -> int:
+    """Half of all sizes from 16 on are multiples of 16."""
+    size = int(np.exp(rng.uniform(np.log(low), np.log(high + 1))))
+    return size // 16 * 16 if size >= 16 and rng.random() < 0.5 else size
+
+
+def _values(rng: np.random.Generator, dtype: Any, *shape: int) -> np.ndarray:
+    return rng.standard_normal(shape, np.float32).astype(dtype)
+
+
+def _whole(size: int) -> int:
+    return -(-size // 16) * 16
+
+
+def _product(rng: np.random.Generator, tile: bwgmma.TileConfig, recipe: str | None = None) -> Case:
+    m, n, k = _size(rng, 1, 512), _size(rng, 16, 2048), _size(rng, 32, 2048)
+    dtype = FP16.dtype if not recipe and FP16 in tile.dot.formats and rng.random() < 0.3 else E4M3.dtype
+    is_transposed, has_c, has_bias, has_activation, is_bf16 = rng.random(5) < 0.4
+    is_sparse, is_scaled = (rng.random(2) < 0.4) & [tile.sparse, tile.dot.scales] & (not recipe)
+    k = _whole(k) if is_sparse else k
+    options = {"activation": rng.choice(["relu", "silu", "gelu"]) if has_activation else None} if recipe else {}
+
+    def run(backend: bwgmma.Backend) -> None:
+        data = np.random.default_rng(0)
+        a: Any = _values(data, dtype, m, k)
+        b: Any = _values(data, dtype, n, k).T if is_transposed else _values(data, dtype, k, n)
+        more: dict[str, Any] = {"c": _values(data, np.float32, m, n) if has_c else None}
+        if recipe:
+            a, b = (bwgmma.quantize(x.astype(np.float32), recipe=recipe, axis=axis) for x, axis in ((a, -1), (b, -2)))
+            more |= {"bias": _values(data, np.float32, n) if has_bias else None, "to": "bf16" if is_bf16 else None}
+        if is_sparse:
+            a, more["positions"] = bwgmma.compress(bwgmma.prune(a))
+        if is_scaled and dtype == E4M3.dtype:
+            blocks = -(-a.shape[1] // 32)
+            more |= {"a_scales": np.ones((m, blocks), E8M0), "b_scales": np.ones((blocks, n), E8M0)}
+        bwgmma.gemm(a, b, profile=tile.dot.profile, backend=backend, **options, **more)
+
+    cycles = max(_whole(m) * _whole(n) * k / 32 / tile.dot_units, n * k / 16, m * n / min(tile.lanes, 4))
+    return Case("linear layers" if recipe else "GEMM", cycles, run)
+
+
+def _linear(rng: np.random.Generator, tile: bwgmma.TileConfig) -> Case:
+    return _product(rng, tile, str(rng.choice(RECIPES)))
+
+
+def _attention(rng: np.random.Generator, tile: bwgmma.TileConfig) -> Case:
+    key_heads, group, size = _size(rng, 1, 4), rng.choice([1, 1, 3, 4]), rng.choice([32, 64, 64, 80, 128])
+    queries, keys, is_causal = _size(rng, 1, 512), _size(rng, 16, 1024), rng.random() < 0.5
+    keys = max(keys, queries * is_causal)
+    has_mask, has_bias, has_window = rng.random(3) < 0.15
+    options = {"causal": is_causal, "block": int(rng.choice([32, 64, 128, 128])), "profile": tile.dot.profile}
+    options |= {"window": _size(rng, 8, keys)} if has_window and is_causal else {}
+
+    def run(backend: bwgmma.Backend) -> None:
+        data = np.random.default_rng(0)
+        q, kv = (
+            _values(data, E4M3.dtype, key_heads * group, queries, size),
+            _values(data, E4M3.dtype, 2, key_heads, keys, size),
+        )
+        mask = data.random((queries, keys)) < 0.8 if has_mask else None
+        bias = _values(data, np.float32, queries, keys) if has_bias and tile.vector else None
+        bwgmma.attention(q, kv[0], kv[1], mask=mask, bias=bias, backend=backend, **options)
+
+    scores = key_heads * group * _whole(queries) * _whole(keys)
+    return Case("attention", scores * max(size / 16 / tile.dot_units, 1 / tile.lanes), run)
+
+
+def _quantization(rng: np.random.Generator, tile: bwgmma.TileConfig) -> Case:
+    rows, columns, dtype = _size(rng, 1, 512), _size(rng, 32, 2048), [np.float32, ml_dtypes.bfloat16][rng.integers(2)]
+    options: dict[str, Any] = {"recipe": str(rng.choice(RECIPES))}
+    options |= {"rounding": "stochastic", "seed": 1} if rng.random() < 0.15 else {}
+
+    def run(backend: bwgmma.Backend) -> None:
+        bwgmma.quantize(_values(np.random.default_rng(0), dtype, rows, columns), backend=backend, **options)
+
+    return Case("quantisation", rows * columns * max(0.4, 2 / tile.lanes), run)
+
+
+def _graphs(config: dict[str, Any], recipe: str, tile: bwgmma.TileConfig, prompt: int, new_tokens: int) -> list[Graph]:
+    """Cycles do not depend on the values, so the weights are zeros."""
+    product = tile.dot.product(E4M3, E4M3, FP32)
+    assert product
+    return graphs_to_generate(blank_network(architecture_of(config), recipe, product, prompt + 1), prompt, new_tokens)
+
+
+def _run_graphs(graphs: list[Graph], backend: bwgmma.Backend) -> None:
+    with backend.load(*graphs) as session, backend.progress("a model") as progress:
+        for graph in graphs:
+            inputs = [np.zeros(each.shape, each.dtype) for each in graph.inputs]
+            session.run(graph, progress, inputs, graph.positions[0])
+
+
+def _model(rng: np.random.Generator, tile: bwgmma.TileConfig) -> Case:
+    """A prompt and a token."""
+    heads, size, prompt, layers = rng.integers(1, 5), rng.choice([32, 64]), _size(rng, 1, 100), rng.integers(1, 4)
+    width, inner, vocabulary = int(heads * size), _size(rng, 64, 600), _size(rng, 100, 2000)
+    config = {"model_type": str(rng.choice(["llama", "qwen2", "gpt2"])), "vocab_size": vocabulary, "n_inner": inner}
+    config |= {"hidden_size": width, "intermediate_size": inner, "num_hidden_layers": int(layers)}
+    config |= {"num_attention_heads": int(heads), "num_key_value_heads": int(rng.choice([1, heads]))}
+    recipe, rows = str(rng.choice(RECIPES)), (_whole(prompt) + 16) * layers
+    cycles = width * (rows * (4 * width + 3 * inner) + 32 * vocabulary) / 32 / min(tile.dot_units, 8)
+    # A model is several jobs, so it may take longer than the other cases.
+    return Case(
+        "whole models", cycles / 3, lambda backend: _run_graphs(_graphs(config, recipe, tile, prompt, 2), backend)
+    )
+
+
+def compared(tile: bwgmma.TileConfig, seed: int, cycles: int = USUAL_CYCLES) -> Iterator[tuple[str, str, float]]:
+    """For one random case after another: its kind, its memory, and the estimate's relative error.
+
+    A case is drawn again only if the tile cannot run it, or if it takes the RTL fewer than MIN_CYCLES.
+    """
+    rng, makers = np.random.default_rng(seed), [_product, _attention]
+    makers += [_linear, _quantization, _model] * tile.vector
+    for number, make in enumerate(itertools.cycle(makers)):
+        memory = list(MEMORIES)[(number + number // len(MEMORIES) * (not tile.vector)) % len(MEMORIES)]
+        while True:
+            options: dict[str, Any] = {"tile": tile, "memory": memory, "progress": False}
+            if not 0.5 < (case := make(rng, tile)).cycles / cycles < 1.5:
+                continue
+            try:
+                case.run(backend=(rtl := bwgmma.Simulator(**options)))
+            except ValueError:
+                continue
+            if rtl.cycles >= MIN_CYCLES:
+                case.run(backend=(estimator := bwgmma.Estimator(**options)))
+                yield case.kind, memory, estimator.cycles / rtl.cycles - 1
+                break
+
+
+def accuracy() -> None:
+    groups: list[dict[str, list[float]]] = [defaultdict(list) for _ in range(4)]
+    for number, (name, tile) in enumerate(TILES.items()):
+        count = 60 if name == "default" else 20 if tile.vector else 8
+        for kind, memory, error in itertools.islice(compared(tile, SEED + number), count):
+            for group, key in zip(
+                groups, ("All", f"Tile: {name}", f"Memory: `{memory}`", f"Work: {kind}"), strict=True
+            ):
+                group[key].append(abs(error))
+    rows = [(key, len(each), f"{np.mean(each):.2%}", f"{max(each):.2%}") for x in groups for key, each in x.items()]
+    table(("Cases", "Count", "Mean error", "Worst error"), rows)
+
+
+def speed() -> None:
+    """Both times include linking, but only the estimate's includes compiling the programs."""
+    tile, start = bwgmma.TileConfig(), time.perf_counter()
+    graphs, options = _graphs(SMOLLM2, "rowwise", tile, 16, 1), {"tile": tile, "memory": "ddr3"}
+    timer = ChainTimer(bwgmma.Estimator(**options).link(*graphs))
+    estimated = sum(job.cycles for graph in graphs for job, _ in timer.jobs(graph, graph.positions[0]))
+    estimating, rtl = time.perf_counter() - start, bwgmma.Simulator(**options)
+    bwgmma.gemm(*np.zeros((2, 1, 1), E4M3.dtype), backend=bwgmma.Simulator(**options))  # It builds the simulator.
+    simulating = seconds(functools.partial(_run_graphs, graphs, rtl), 1)
+    rows = [
+        (name, f"{cycles:,}", f"{cycles / rtl.cycles - 1:+.2%}", f"{taken:.1f}", f"{simulating / taken:.0f}")
+        for name, cycles, taken in (("Verilator", rtl.cycles, simulating), ("The estimate", estimated, estimating))
+    ]
+    table(("SmolLM2-135M, 16 tokens behind `ddr3`", "Cycles", "Error", "Seconds", "Speed"), rows)
