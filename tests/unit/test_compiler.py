@@ -20,6 +20,7 @@ from bwgmma.model.matrices import Matrices
 from bwgmma.model.modes import Rounding
 from bwgmma.model.profiles import Product
 from bwgmma.model.tile.isa import INSTRUCTIONS, OURS, SMEM_BASE, WORD
+from bwgmma.model.tile.jobs import Op, encode
 from bwgmma.model.tile.machine import TileModel
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
 from bwgmma.model.tile.requests import issue, shape
@@ -30,6 +31,7 @@ from bwgmma.networks.language.blank import blank_network
 from bwgmma.networks.language.forward import Sequence
 from bwgmma.programs.compiler import program_of
 from bwgmma.programs.compiler.settings import CAPTURED, captured_in_mode
+from bwgmma.programs.gemm.small import SmallGemmJob
 from bwgmma.programs.job import LINKS, Address, Job, piece, rarely, state
 from bwgmma.programs.layout import Target
 from tests.support.random_schedules import random_schedule
@@ -127,6 +129,8 @@ def test_the_drivers_programs_follow_their_source():
     x = np.zeros((1, 100, 300), np.uint8)
     gemms = linked_jobs(*(graph_of("x", Gemm(Matrices(x, b), None, Product())) for b in (x.mT, x.mT.copy())))
     samples = [each.job for each in (*gemms, *jobs_of_a_network(*NETWORKS[0]))]
+    small = {name: getattr(samples[0], name) for name in SmallGemmJob.field_names()} | {"m": 50, "n": 40, "k": 33}
+    samples += [SmallGemmJob(**small | {"b_transposed": transposed}) for transposed in (0, 1)]
     for name, each in driver_jobs().items():
         given = each.known | dict.fromkeys(each.nonzero, PAGE) | {"next_sizes": 0}
         jobs = [dataclasses.replace(job, **given) for job in samples if isinstance(job, each.kind)]
@@ -171,6 +175,35 @@ def test_a_setting_is_issued_only_if_it_changes_and_is_read():
     assert_program_follows_source(job)
     stream = stream_of_program(specialised(job), job)
     assert (len(stream), stream.settings_issued, stream_of_source(job).settings_issued) == (20, 2, 50)
+
+
+@dataclass(kw_only=True)
+class Alternates(Job):
+    turns: int
+
+    def run(self):
+        for turn in range(self.turns):
+            self.tile.set_load_stride(64)
+            self.tile.copy_in(0, PAGE, shape(2, 16))
+            if turn % 8 == 3:
+                self.tile.set_load_stride(32)
+                self.tile.copy_in(0, PAGE, shape(2, 16))
+
+
+def test_a_setting_gets_its_usual_value_back_only_after_another():
+    job = Alternates(turns=32)
+    assert_program_follows_source(job)
+    assert stream_of_program(program_of(Alternates), job).settings_issued == 1 + 2 * 4
+
+
+class Spins(Job):
+    def run(self):
+        while True:
+            pass
+
+
+def test_an_endless_loop_stays():
+    assert program_of(Spins).words == (encode(Op.JUMP, target=0),)
 
 
 class SetsTooMuch(Job):

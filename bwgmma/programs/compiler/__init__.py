@@ -34,7 +34,7 @@ class Program:
         return jobs.job_sizes(max(len(self.fields), 1), len(self.words))
 
     def record(self, job: Job) -> list[int]:
-        return [getattr(job, name) & WORD for name in self.fields]
+        return [int(getattr(job, name)) & WORD for name in self.fields]
 
 
 def program_of(kind: type[Job], known: Mapping[str, int] | None = None, nonzero: Collection[str] = ()) -> Program:

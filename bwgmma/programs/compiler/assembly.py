@@ -1,12 +1,12 @@
 """From blocks to the sequencer's words: their order, the jumps between them, and the constants."""
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from bwgmma.model.tile import jobs
 from bwgmma.model.tile.jobs import Op
-from bwgmma.programs.compiler.blocks import Block, Line, Operand, loops
+from bwgmma.programs.compiler.blocks import Block, Line, Operand, frequencies
 from bwgmma.programs.compiler.pruning import skip_empty_blocks
 
 IMMEDIATE_BITS, CONSTANT_BITS = (len(jobs.FIELDS[name]) for name in ("immediate", "constant"))
@@ -14,7 +14,6 @@ OPPOSITES = {Op.IF_EQUAL: Op.IF_UNEQUAL, Op.IF_LESS: Op.IF_NOT_LESS}
 SCRATCH_REGISTERS = 2  # For the constants that have none of their own.
 USUAL_REGISTERS = jobs.SEQUENCER_REGISTERS * 4 // 5  # Only a few constants may take a program past these.
 FEW_CONSTANTS = 12
-TURNS_OF_A_LOOP = 4  # A guess, for ranking constants.
 
 
 def _signed(value: int) -> int:
@@ -45,13 +44,13 @@ def _constants(line: Line) -> list[int]:
 
 
 def _busiest_constants(blocks: Sequence[Block]) -> list[int]:
-    """Those that are needed more than once, the most often needed first."""
-    depths = Counter(block for places in loops(blocks).values() for block in blocks[places])
-    uses = Counter[int]()
-    for block in blocks:
+    """Those that are needed more than once, by the cycles that it would take to make them each time."""
+    uses, cycles = Counter[int](), defaultdict[int, float](float)
+    for block, frequency in frequencies(blocks).items():
         for constant in (each for line in block.lines for each in _constants(line)):
-            uses[constant] += TURNS_OF_A_LOOP ** depths[block] * (1 if _fits(constant, CONSTANT_BITS) else 3)
-    return [each for each, count in uses.most_common() if count > (1 if _fits(each, CONSTANT_BITS) else 3)]
+            uses[constant] += 1 + (frequency > 1)
+            cycles[constant] += frequency * (1 if _fits(constant, CONSTANT_BITS) else 3)
+    return sorted((each for each in uses if uses[each] > 1), key=lambda each: -cycles[each])
 
 
 @dataclasses.dataclass
@@ -94,7 +93,7 @@ class Assembly:
         source = line.operands[0] if line.is_move else 0
         return isinstance(source, str) and self._variables[source] == self._variables[line.written or ""]
 
-    def _emit(self, op: int, target: Block | None = None, **fields: int) -> None:
+    def _emit(self, op: int, target: Block | None = None, /, **fields: int) -> None:
         self._words.append(_Word(op, fields, target))
 
     def _block(self, block: Block, following: Block | None) -> None:

@@ -13,6 +13,8 @@ from bwgmma.model.tile.jobs import Op
 
 Operand = str | int  # A variable's name, or a constant from 0 to 2^32 - 1.
 HELD = "held"  # What `HOLD` writes. The compiler treats it as one more setting.
+TURNS_OF_A_LOOP = 8
+RARE = 1 / 8  # The odds of a rare branch.
 
 
 class Pseudo(enum.Enum):
@@ -61,6 +63,19 @@ def loops(blocks: Sequence[Block]) -> dict[Block, slice]:
         for target in block.targets
         if places[target] <= place
     }
+
+
+def frequencies(blocks: Sequence[Block]) -> dict[Block, float]:
+    """A guess at how often each runs."""
+    result, headers = dict.fromkeys(blocks, 0.0) | {blocks[0]: 1.0}, loops(blocks)
+    passed = set[Block]()
+    for block in blocks:
+        passed.add(block)
+        result[block] *= TURNS_OF_A_LOOP if block in headers else 1
+        odds = {each: TURNS_OF_A_LOOP - 1 if each in passed else RARE if each.is_rare else 1 for each in block.targets}
+        for target in odds.keys() - passed:
+            result[target] += result[block] * odds[target] / sum(odds.values())
+    return result
 
 
 Liveness = Mapping[Block, set[str]]

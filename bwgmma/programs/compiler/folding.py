@@ -131,7 +131,7 @@ class _Folder:
 
     def _walk(self, blocks: Sequence[Block]) -> None:
         for block in blocks:
-            if states := self._arriving.pop(block, None):
+            if states := list(self._arriving.pop(block, ())):
                 if block in self._loops:
                     self._loop(block, self._merged(block, states))
                 elif len(states) > 1:

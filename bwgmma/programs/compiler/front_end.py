@@ -110,7 +110,7 @@ class FrontEnd:
         return value if isinstance(value, int) else self._compute(Op.ADD, value, 0)
 
     def _jump(self, *targets: Block) -> None:
-        """The first jump out of a block counts, since what follows a `return` or a `break` is never reached."""
+        """Ends the present block. Nothing leads to the one that follows it."""
         self.blocks[-1].targets = targets
         self.blocks.append(Block())
 
@@ -134,7 +134,9 @@ class FrontEnd:
 
     def _choice(self, test: Test, first: Callable[[], Operand], second: Callable[[], Operand], is_rare: bool) -> str:
         result = self._temporary()
-        self._either(test, *(lambda way=way: self._emit(move(result, way())) for way in (first, second)), is_rare)
+        self._either(
+            test, lambda: self._emit(move(result, first())), lambda: self._emit(move(result, second())), is_rare
+        )
         return result
 
     def _loop(self, test: Test, body: Callable[[], object], step: Callable[[], object], is_rare: bool) -> None:

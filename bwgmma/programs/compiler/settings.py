@@ -1,12 +1,12 @@
 """Which settings each instruction reads, and which can be set before a loop rather than in it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bwgmma.model.tile.constants import WORD
 from bwgmma.model.tile.settings import SETTINGS
 from bwgmma.model.tile.vector_modes import MODE
-from bwgmma.programs.compiler.blocks import HELD, Block, Line, Liveness, loops
+from bwgmma.programs.compiler.blocks import HELD, Block, Line, Liveness, frequencies, live_out, loops
 
 _PRODUCT = "a_format b_format c_format b_transposed depth integer_saturate sparse positions"
 _SCALES = "scaled scale_format a_scales b_scales"
@@ -55,14 +55,31 @@ def may_fault(line: Line) -> bool:
 
 
 def hoist_settings(blocks: Sequence[Block], live: Liveness) -> None:
-    """Also sets before a loop what only ever gets one value in it. Folding then drops the lines in the loop."""
+    """Gives a setting its usual value before a loop, and again in the loop once another value has served.
+
+    Those lines go only where no instruction reads the setting's old value. Folding then drops the usual ones.
+    """
+    frequency, added = frequencies(blocks), list[tuple[Block, Line]]()
     for header, places in loops(blocks).items():
-        lines = [line for block in blocks[places] for line in block.lines]
-        written = {line.written for line in lines}
-        ways = defaultdict[str | None, set[Line]](set)
-        for line in lines:
-            if line.is_setting and line.written not in live[header]:
-                ways[line.written].add(line)
-        for line, *others in ways.values():
-            if not others and line.operands[0] not in written and (line in header.lines or not may_fault(line)):
-                blocks[places.start - 1].lines.append(line)
+        body = blocks[places]
+        written = {line.written for block in body for line in block.lines}
+        for line in _usual_settings(body, frequency):
+            name = line.written
+            if name in live[header] or line.operands[0] in written or (may_fault(line) and line not in header.lines):
+                continue
+            users = (block for block in body if any(name in each.captured for each in block.lines))
+            added += [(block, line) for block in users if name not in live_out(block, live)]
+            added.append((blocks[places.start - 1], line))
+    for block, line in added:
+        block.lines.insert(len(block.lines) - (len(block.targets) > 1), line)
+
+
+def _usual_settings(blocks: Sequence[Block], frequency: Mapping[Block, float]) -> list[Line]:
+    """The lines that run more often than all others that write the same setting."""
+    by_line, by_setting = defaultdict[Line, float](float), defaultdict[str | None, float](float)
+    for block in blocks:
+        for line in block.lines:
+            if line.is_setting:
+                by_line[line] += frequency[block]
+                by_setting[line.written] += frequency[block]
+    return [line for line, own in by_line.items() if 2 * own > by_setting[line.written]]

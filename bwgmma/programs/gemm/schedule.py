@@ -414,6 +414,3 @@ class GemmJob(Job):
         source = scales + ((total * self.step + first) << size_log)
         self.tile.set_load_stride(total << size_log)
         self.tile.copy_in(place, source, shape(self.chunk_steps, count << size_log))
-
-
-Gemm = GemmJob
