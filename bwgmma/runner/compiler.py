@@ -14,6 +14,7 @@ from bwgmma.tb.toolchain.cache import cache_root, cached, digest, temporary_fold
 KERNELS = Path(__file__).parents[1] / "kernels"
 FLAGS = (
     *("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m", "-O2", "-g", "-Wall"),
+    "-fomit-frame-pointer",  # As GCC does. Keeping one costs each call two stores.
     *("-ffreestanding", "-fno-sanitize=all", "-mno-relax"),  # No register but sp means anything to the runner.
 )
 SOURCE_SUFFIXES = (".c", ".h", ".cc", ".cpp", ".cxx", ".hpp", ".s", ".ld")
