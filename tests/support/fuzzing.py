@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import bwgmma
 
-MOST_SECONDS, MOST_BYTES = 3, 48 << 20
+MAX_SECONDS, MAX_BYTES = 3, 48 << 20
 _answers = set()
 
 
@@ -55,4 +55,4 @@ def outcome(read, *arguments, **options):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert not [str(each.message) for each in caught if each.category is not ResourceWarning]
-        assert peak < MOST_BYTES and time.thread_time() - start < MOST_SECONDS
+        assert peak < MAX_BYTES and time.thread_time() - start < MAX_SECONDS
