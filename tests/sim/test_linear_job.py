@@ -1,4 +1,4 @@
-"""The jobs `Linear` and `Quantize` on the RTL, against their definitions."""
+"""The schedules `LinearJob` and `QuantizeJob` on the RTL, against their definitions."""
 
 import numpy as np
 import pytest
@@ -8,15 +8,14 @@ from bwgmma.model.convert import Conversion
 from bwgmma.model.formats import E4M3
 from bwgmma.model.quantization import Norm, Quantization
 from tests.support.linear_jobs import assert_same, random_linear, random_quantization
+from tests.support.tiles import DEFAULT
 
 
 @pytest.mark.parametrize("seed", range(100, 110))
 def test_the_jobs_on_the_rtl(seed):
-    rng, tile = np.random.default_rng(seed), Simulator(memory="dram")
-    layer, rows = random_linear(rng), random_quantization(rng)
-    assert_same(tile.linear(layer), Model().linear(layer))
-    for pair in zip(tile.quantize(rows), Model().quantize(rows), strict=True):
-        assert_same(*pair)
+    rng, tile = np.random.default_rng(seed), Simulator(tile=DEFAULT, memory=["dram", "ddr3"][seed % 2])
+    for job in (random_linear(rng), random_quantization(rng)):
+        assert_same(tile.compute(job), Model().compute(job))
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -27,5 +26,4 @@ def test_constant_and_tiny_rows_on_the_rtl(rng, kind, is_shared):
     weight = np.ones(200, np.float32)
     norm = None if kind == "plain" else Norm(weight, 1e-12, 0 * weight if kind == "layer" else None)
     job = Quantization(x[3 * is_shared :], Conversion(E4M3), None, is_shared, norm)
-    for pair in zip(Simulator().quantize(job), Model().quantize(job), strict=True):
-        assert_same(*pair)
+    assert_same(Simulator(tile=DEFAULT).compute(job), Model().compute(job))

@@ -1,4 +1,4 @@
-"""Random work for the jobs `Linear` and `Quantize`."""
+"""Random work for `LinearJob` and `QuantizeJob`."""
 
 import dataclasses
 
@@ -58,4 +58,5 @@ def random_quantization(rng, may_norm=True):
 
 
 def assert_same(got, wanted):
-    assert got.dtype == wanted.dtype and got.shape == wanted.shape and got.tobytes() == wanted.tobytes()
+    for ours, theirs in zip(got, wanted, strict=True):
+        assert ours.dtype == theirs.dtype and ours.shape == theirs.shape and ours.tobytes() == theirs.tobytes()

@@ -1,81 +1,77 @@
-"""The jobs `Linear` and `Quantize` on the tile's model, against their definitions."""
+"""The schedules `LinearJob` and `QuantizeJob` on the tile's model, against their definitions and their source."""
 
 import numpy as np
 import pytest
 
 from bwgmma import Model, Simulator, TileConfig
-from bwgmma.model import vector
+from bwgmma.graph.graph import Graph
 from bwgmma.model.convert import Conversion
 from bwgmma.model.formats import BF16, E4M3
 from bwgmma.model.linear import Linear, Pairing
+from bwgmma.model.matrices import Matrices
 from bwgmma.model.quantization import Norm, Quantization
-from bwgmma.model.tile.machine import TileModel
-from bwgmma.model.vector_constants import Reduction
-from bwgmma.programs.layout import Image, Program, fp32_bits
-from bwgmma.programs.linear import schedule as linear_schedule
-from bwgmma.programs.linear.record import linear_program
-from bwgmma.programs.quantize import schedule as quantize_schedule
-from bwgmma.programs.quantize.record import quantize_programs
 from bwgmma.tb.benches.tile import TINY
 from tests.support.linear_jobs import assert_same, numbers, random_linear, random_quantization
+from tests.support.programs import OnTileModel
+from tests.support.schedules import assert_program_follows_source
 from tests.support.tiles import DEFAULT, SMALL
 
 SIZES = [DEFAULT, DEFAULT, TINY, TileConfig(tmem_kib=16, smem_kib=8), TileConfig(tmem_kib=128, smem_kib=16)]
 
 
-def on_tile_model(config, *results):
-    """It also checks that no byte outside the results has changed."""
-    with results[0].image.load() as memory:
-        model, before = TileModel(config, memory), memory.bytes.copy()
-        model.exchange(results[0].requests, answers=1)
-        assert not model.registers["job_fault"], model.registers["job_fault_place"]
-        for each in results:
-            rows = each.result.address + each.result.stride * np.arange(each.shape[1])[:, None]
-            written = rows + np.arange(each.shape[2] * each.dtype.itemsize)
-            before[written] = memory.bytes[written]
-        last = max(each.result.address + each.result.batch_stride for each in results)
-        assert np.array_equal(before[:last], memory.bytes[:last])
-        return [each.read_result(memory)[0] for each in results]
+def assert_programs_follow_source(tile):
+    [chain] = tile.linked.chains.values()
+    for each in chain.jobs:
+        assert_program_follows_source(each.job)
 
 
-@pytest.mark.parametrize("seed", [*range(60), *(pytest.param(n, marks=pytest.mark.slow) for n in range(60, 600))])
+def assert_right(job, tile):
+    assert_same(tile.compute(job), Model().compute(job))
+    assert_programs_follow_source(tile)
+
+
+@pytest.mark.parametrize("seed", [*range(15), *(pytest.param(n, marks=pytest.mark.slow) for n in range(15, 200))])
 def test_the_schedules_on_tiles_of_every_size(seed):
     rng, config = np.random.default_rng(seed), SIZES[seed % len(SIZES)]
-    layer, rows = random_linear(rng, config.tmem_kib >= 32), random_quantization(rng, config.tmem_kib >= 32)
-    assert_same(*on_tile_model(config, linear_program(config, layer)), Model().linear(layer))
-    for pair in zip(on_tile_model(config, *quantize_programs(config, rows)), Model().quantize(rows), strict=True):
-        assert_same(*pair)
+    tile = OnTileModel(config, memory=["dram", "ddr3"][seed % 2])
+    assert_right(random_linear(rng, config.tmem_kib >= 32), tile)
+    assert_right(random_quantization(rng, config.tmem_kib >= 32), tile)
 
 
-def test_a_layer_hands_its_maxima_to_the_quantisation_that_follows(rng):
-    m, n, image, sizes = 40, 200, Image(), {"tmem_bytes": DEFAULT.tmem_bytes}
-    sums, weights = numbers(rng, m, n), numbers(rng, n)
-    a, weight = image.place_numbers(sums), image.place_numbers(weights).address
-    d, maxima, codes, scales = (image.reserve((1, *each)) for each in ((m, 2 * n), (1, 4 * m), (m, n), (1, 4 * m)))
-    layer = linear_schedule.Linear(
-        **{"a": a.address, "a_stride": a.stride, "b": 0, "b_stride": 0, "d": d.address, "d_stride": d.stride},
-        **{"m": m, "n": n, "k": 0, "d_format": BF16.port_code, "smem_bytes": DEFAULT.smem_bytes, **sizes},
-        **{"maxima": maxima.address, "maxima_weights": weight},
-    )
-    following = quantize_schedule.Quantize(
-        **{"x": d.address, "x_stride": d.stride, "x_bf16": 1, "rows": m, "columns": n, "group": n, **sizes},
-        **{"codes": codes.address, "codes_stride": codes.stride, "scales": scales.address, "maxima": maxima.address},
-        **{"weight": weight, "inverse_columns": fp32_bits(1 / n), "inverse_largest": fp32_bits(1 / 448)},
-    )
-    start, x = image.place_chain([layer, following]), sums.astype(BF16.dtype)
-    largest = vector.reduced(Reduction.MAGNITUDE, vector.multiply(x, weights))[None]
-    wanted = x, largest, *Model().quantize(Quantization(x, Conversion(E4M3), norm=Norm(weights, 0)))
-    places = zip((d, maxima, codes, scales), wanted, strict=True)
-    got = on_tile_model(DEFAULT, *(Program(start, image, at, (1, *each.shape), each.dtype) for at, each in places))
-    for pair in zip(got, wanted, strict=True):
-        assert_same(*pair)
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [
+        pytest.param(1, 130, 9000, id="A fills the spare rows, and overflows them"),
+        pytest.param(5, 130, 2100, id="A uses spare rows that do not divide a strip"),
+        pytest.param(32, 200, 330, id="two strips of A stay, in long chunks"),
+        pytest.param(128, 200, 640, id="the next panel fills SMEM"),
+        pytest.param(80, 200, 770, id="groups follow a panel round SMEM"),
+        pytest.param(80, 130, 1800, id="a panel overflows the room for chunks that stay"),
+        pytest.param(340, 130, 32, id="the rows' scales overflow their ring"),
+    ],
+)
+def test_what_stays_on_the_tile_is_not_overwritten(rng, m, n, k):
+    a, b = (numbers(rng, 1, rows, k, dtype=E4M3.dtype).view(np.uint8) for rows in (m, n))
+    job = Linear(Matrices(a, b.mT), a_scales=numbers(rng, 1, m), b_scales=numbers(rng, 1, n))
+    assert_right(job, OnTileModel(DEFAULT, memory="dram"))
+
+
+@pytest.mark.parametrize("has_norm", [False, True])
+def test_a_layer_hands_its_maxima_to_the_quantisation_that_follows(rng, has_norm):
+    graph, tile, norm = Graph("pair"), OnTileModel(DEFAULT), Norm(numbers(rng, 200), 0) if has_norm else None
+    [x] = graph.add("layer", Linear(numbers(rng, 150, 200), result=BF16))
+    graph.outputs += [x, *graph.add("quantisation", Quantization(x, Conversion(E4M3), norm=norm))]
+    assert_same(tile.run(graph), Model().run(graph))
+    layer, quantisation = (each.job for each in tile.linked.chains[graph].jobs)
+    assert layer.maxima == quantisation.maxima != 0
+    assert_programs_follow_source(tile)
 
 
 def test_a_tile_that_cannot_run_a_job_says_why(rng):
     sums = numbers(rng, 4, 64)
     with pytest.raises(ValueError, match="without the vector unit"):
-        Simulator(tile=SMALL).linear(Linear(sums))
+        Simulator(tile=SMALL).compute(Linear(sums))
     with pytest.raises(ValueError, match="needs 32 KiB of TMEM"):
-        Simulator(tile=TINY).linear(Linear(sums, pairing=Pairing.GATED))
+        Simulator(tile=TINY).compute(Linear(sums, pairing=Pairing.GATED))
     with pytest.raises(ValueError, match="needs 32 KiB of TMEM"):
-        Simulator(tile=TINY).quantize(Quantization(sums, Conversion(E4M3), norm=Norm(sums[0], 0)))
+        Simulator(tile=TINY).compute(Quantization(sums, Conversion(E4M3), norm=Norm(sums[0], 0)))

@@ -6,7 +6,8 @@ from bwgmma.model.formats import BF16
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.programs.layout import ABSENT, Image, Target, fp32_bits
-from bwgmma.programs.linear.schedule import MAX_ROWS_WITH_MAXIMA, LinearJob
+from bwgmma.programs.linear.plan import MAX_ROWS_WITH_MAXIMA
+from bwgmma.programs.linear.schedule import LinearJob
 
 PLAIN_ROOM, FULL_ROOM = (8, 2), (32, 8)  # KiB of TMEM and of SMEM.
 
@@ -64,6 +65,7 @@ def linear_records(job: linear.Linear, operation: Operation, image: Image, targe
         pairing=job.pairing,
         rotated=job.rotated,
         angle_columns=repeated_columns,
+        short_bursts=int(target.memory.in_flight is None),
         tmem_bytes=tile.tmem_bytes,
         smem_bytes=tile.smem_bytes,
     )
