@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import area, bias, chip, ddr3, language, model_speed, peak, recipes, simulation, system
+from benchmarks import area, bias, chip, ddr3, estimate, language, model_speed, peak, recipes, simulation, system
 
 BENCHMARKS = {
     "simulation": simulation.against_bare_loop,
@@ -11,6 +11,8 @@ BENCHMARKS = {
     "system-dram": system.behind_dram,
     "ddr3": ddr3.compare,
     "soc": ddr3.use_of_peak,
+    "estimate": estimate.accuracy,
+    "estimate-speed": estimate.speed,
     "model": model_speed.run,
     "bias": bias.run,
     "recipes": recipes.run,

@@ -13,10 +13,11 @@ from bwgmma.runner.run import run_kernel
 
 GUARD = 0xFF  # A NaN in every format that has one.
 DUMPED = ("statuses", "cycles", "arena")
+# The arena starts in the first bank of `ddr3`, under every CPU.
 PROGRAM = """#include "bwgmma_driver.h"
 #define ARENA_BYTES {size}
 extern uint8_t arena[];
-__asm__(".data; .balign 16; .globl arena; arena: .incbin \\"{image}\\"; .size arena, . - arena; .text");
+__asm__(".data; .balign 16384; .globl arena; arena: .incbin \\"{image}\\"; .size arena, . - arena; .text");
 int32_t statuses[{count}];
 uint32_t cycles[{count}];
 {definitions}

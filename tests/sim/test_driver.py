@@ -86,6 +86,15 @@ def test_e4m3_may_be_named_in_jobs_and_in_settings_whichever_header_comes_first(
     assert command.status("run", "k.elf") == FORMATS["e4m3"].port_code
 
 
+@pytest.mark.parametrize("system", ["model", "vexriscv"])
+def test_the_short_way_gives_the_same_bits_on_both_sides_of_its_small_programs_limit(rng, system):
+    calls = Checked(rng)
+    for m, n, k in [(64, 64, 64), (33, 49, 31), (16, 17, 32), (65, 64, 64), (64, 65, 64), (64, 64, 65)]:
+        for transposed in (False, True):
+            calls.blocking("gemm", calls.gemm(m, n, k, transposed=transposed))
+    calls.check(**SYSTEMS[system])
+
+
 def test_fields_left_at_zero_mean_dense_arrays_and_the_usual_scale(rng):
     calls = Checked(rng)
     a, b, (q, k, v) = calls.fp8(2, 5, 48), calls.fp8(2, 48, 16), calls.fp8(3, 2, 3, 150, 48)

@@ -162,7 +162,7 @@ def differences(job, in_c):
         is_drivers_own = name in LINKS or (name == "zeros" and job.window and in_c[name])
         return not is_drivers_own and (in_c[name] or not members or members(job) > 1)
 
-    pairs = {name: (getattr(job, name) % 2**32, in_c[name]) for name in job.field_names()}
+    pairs = {name: (getattr(job, name) % 2**32, in_c[name]) for name in job.field_names() if name in in_c}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1] and matters(name)}
 
 
@@ -185,7 +185,7 @@ def single_calls():
     mixed, x = Product(E4M3, E5M2), codes(20, 300, dtype=np.float32)
     jobs = [
         Gemm(Matrices(codes(1, 20, 40), codes(1, 40, 50)), None, Product()),
-        Gemm(Matrices(codes(1, 20, 40), codes(1, 50, 40).mT), None, Product()),
+        Gemm(Matrices(codes(1, 20, 40), codes(1, 70, 40).mT), None, Product()),
         Gemm(Matrices(codes(3, 20, 40), codes(3, 40, 50)), codes(3, 20, 50, dtype=np.float32), mixed),
         Gemm(Matrices(codes(1, 20, 40), codes(1, 40, 50)), None, Product(INT8, INT8, INT32, saturate=True)),
         Gemm(Matrices(codes(1, 20, 40, dtype="u2"), codes(1, 40, 50, dtype="u2")), None, Product(FP16, FP16)),

@@ -21,6 +21,7 @@ from bwgmma.model.vector_constants import ACTIVATIONS
 from bwgmma.programs.attention.schedule import AttentionJob
 from bwgmma.programs.compiler import Program, program_of
 from bwgmma.programs.gemm.schedule import GemmJob
+from bwgmma.programs.gemm.small import MAX_SMALL_SIZE, SmallGemmJob
 from bwgmma.programs.job import LINKS, Job
 from bwgmma.programs.layout import fp32_bits
 from bwgmma.programs.linear.schedule import MAX_ROWS_WITH_MAXIMA, LinearJob
@@ -47,7 +48,11 @@ class DriverJob(NamedTuple):
 
 
 def driver_jobs() -> dict[str, DriverJob]:
-    """The C sources call the places in a record `NAME_FIELD`, and the program `name_program`."""
+    """The C sources call the places in a record `NAME_FIELD`, and the program `name_program`.
+
+    The small GEMM's record is the start of the usual one's, and attention's of the biased one's, so that one
+    function can fill both.
+    """
     usual = {name: value for name, value in _unused(GemmJob, "").items() if name not in USUAL_FIELDS}
     usual |= USUAL_MEMORIES | {"batch": 1}
     for name, fmt in (("a", E4M3), ("b", E4M3), ("c", FP32)):
@@ -55,9 +60,9 @@ def driver_jobs() -> dict[str, DriverJob]:
     return {
         "gemm": DriverJob(GemmJob, _unused(GemmJob, "a_scales", "b_scales", "scale", "positions")),
         "usual_gemm": DriverJob(GemmJob, usual),
+        "small_gemm": DriverJob(SmallGemmJob, dict.fromkeys(LINKS, 0)),
         "linear": DriverJob(LinearJob, {}),
         "quantize": DriverJob(QuantizeJob, {}),
-        # The plain record is the start of the biased one, so that one function fills both.
         "attention": DriverJob(AttentionJob, _unused(AttentionJob, "mask", "bias")),
         "biased_attention": DriverJob(AttentionJob, _unused(AttentionJob, "mask"), ("bias",)),
     }
@@ -111,7 +116,7 @@ def _job(name: str, kind: type[Job], program: Program) -> str:
 def _private() -> str:
     limits = {"MAX_BLOCK": MOST_KEYS, "MAX_KEYS": MOST_KEYS_IN_ALL, "WIDEST_HEAD": WIDEST_HEAD}
     limits |= {"BLOCK": BLOCK, "PAIR": PAIR, "LAST_ACTIVATION": max(ACTIVATIONS.values())}
-    limits["MAX_ROWS_WITH_MAXIMA"] = MAX_ROWS_WITH_MAXIMA
+    limits |= {"MAX_ROWS_WITH_MAXIMA": MAX_ROWS_WITH_MAXIMA, "MAX_SMALL_SIZE": MAX_SMALL_SIZE}
     limits |= {f"USUAL_{name}": size for name, size in USUAL_MEMORIES.items()}
     limits["LONGEST_RANDOM_ROW"] = TILE_K * SETTINGS["random_pitch"].high
     limits |= {"MEMORY_LIMIT": SMEM_BASE, "JOB_LIMIT": jobs.JOB_LIMIT}

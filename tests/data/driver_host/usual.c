@@ -18,7 +18,7 @@ static void compare(bwgmma_gemm_job job) {
     if (cause || tile.program == whole.program_address) return;
     short_ways++;
     bwgmma_gemm_job heeded = {job.m, job.n, job.k, job.a, job.b, job.d, job.lda, job.ldb, job.ldd, job.b_transposed};
-    heeded.short_bursts = job.short_bursts, heeded.saturate = job.saturate; /* Floats never saturate. */
+    heeded.short_bursts = job.short_bursts;
     CHECK(bwgmma_prepare_gemm(&bare, &heeded) == 0);
     CHECK(bare.program == whole.program && !memcmp(bare.records, whole.records, sizeof bare.records));
 }
