@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Reversible, Sequence
 from math import inf
 from typing import Any
 
@@ -12,25 +12,44 @@ from bwgmma.model.timing import latencies
 from bwgmma.model.timing.banks import Traffic, banked_speed, narrow_speed
 from bwgmma.model.timing.bursts import bursts_of
 from bwgmma.model.timing.bus import Bus, Copy
+from bwgmma.model.timing.commands import Command
 from bwgmma.model.timing.work import Work, read_latency
 
 TO_NOTICE = 2  # From an instruction's end until one that waited for it can start.
+PACING = 2  # The further cycles that a dispatch or a start takes in the FPGA style.
 SLICE = 32  # The cycles for which a walk keeps its speed before it looks at the other engines again.
 TURNS_KEPT = 12
 
 
 class Entry:
-    """An instruction in the scoreboard. `touches` and `writes` have a bit for each fragment of TMEM and SMEM."""
+    """An instruction in the scoreboard. It can start at `ready`, once it has no `blockers` left."""
 
-    __slots__ = ("blockers", "done", "engine", "ready", "rows", "sums", "touches", "waiters", "work", "writes")
+    __slots__ = ("blockers", "command", "done", "engine", "ready", "rows", "waiters", "work")
 
-    def __init__(self, engine: "Engine", work: Work, touches: int, writes: int, sums: int) -> None:
-        self.engine, self.work, self.touches, self.writes = engine, work, touches, writes
-        self.sums = sums  # It names the format of a product's C, and is 0 for other instructions.
-        self.rows = (0, 0)  # The start and the end of a copy's bytes in global memory.
+    def __init__(self, engine: "Engine", command: Command, address: int) -> None:
+        self.engine, self.command, self.work = engine, command, command.work
+        # The start and the end of a copy's bytes in global memory.
+        self.rows = (address, address + rows.extent) if (rows := command.work.rows) else (0, 0)
         self.ready = self.blockers = 0
         self.done: Any = None  # Its last cycle, once that is known.
         self.waiters: list[Entry] = []
+
+    def wait_for_conflicts(self, earlier: Reversible["Entry"], now: int) -> None:
+        """They are one engine's, and so end in order. Only the youngest that conflicts with this one matters."""
+        (_, _, touches, writes, c_format), (low, high) = self.command, self.rows
+        for old in reversed(earlier):
+            if old.done is not None and old.done < now:
+                return
+            theirs = old.command
+            if touches & theirs.writes or writes & theirs.touches or (low < old.rows[1] and old.rows[0] < high):
+                if c_format is not None and (c_format, writes) == (theirs.c_format, theirs.writes):
+                    continue  # The array itself keeps products on one C in order.
+                if old.done is None:
+                    old.waiters.append(self)
+                    self.blockers += 1
+                else:
+                    self.ready = max(self.ready, old.done + TO_NOTICE)
+                return
 
 
 class Engine(ABC):
@@ -40,19 +59,24 @@ class Engine(ABC):
 
     def __init__(self, config: TileConfig, depth: int) -> None:
         self.recent: deque[Entry] = deque(maxlen=depth)
-        self.waiting: deque[Entry] = deque()
+        self._waiting: deque[Entry] = deque()
         self.busy = self.working = self.moved = self.last_done = 0
         self._turns: deque[list[Any]] = deque(maxlen=TURNS_KEPT)  # From when to when it makes which traffic.
-        self._is_paced, self._last_start = config.fpga, 0
+        self._is_paced, self._next_start = config.fpga, 0
+
+    def add(self, entry: Entry) -> None:
+        self.working += entry.work.cycles
+        self.moved += entry.work.moved
+        self.recent.append(entry)
+        self._waiting.append(entry)
+        self.launch()
 
     def launch(self) -> None:
-        """Begins those entries whose start is known by now. In the FPGA style a start takes three cycles."""
-        waiting = self.waiting
-        while waiting and not waiting[0].blockers:
-            entry = waiting.popleft()
-            entry.ready = self._last_start = max(
-                entry.ready + self._is_paced, self._last_start + 1 + 2 * self._is_paced
-            )
+        """Begins those entries whose start is known by now."""
+        while self._waiting and not self._waiting[0].blockers:
+            entry = self._waiting.popleft()
+            entry.ready = max(entry.ready + self._is_paced, self._next_start)
+            self._next_start = entry.ready + 1 + PACING * self._is_paced
             self._begin(entry)
 
     @abstractmethod
@@ -163,7 +187,7 @@ class Copier(Walker):
         super().__init__(config, depth)
         self._copies = bus.copies[is_store]
         self._to_first_burst, self._next_row = to_first_burst(config), 0
-        self._landing = 0 if is_store else 1 + config.is_narrow
+        self._is_store, self._last_write = is_store, 1 + config.is_narrow
         # Of the copies that are not done, as far as each is known.
         self._begun: deque[Entry] = deque()
         self._first_beats: deque[int] = deque()
@@ -199,7 +223,7 @@ class Copier(Walker):
                 self._walk_ends.append(round(self._free) - 1)
         while self._bus_ends and self._walk_ends:
             (last_beat, answer), walked = self._bus_ends.popleft(), self._walk_ends.popleft()
-            done = max(answer, walked) + self._landing if self._landing else answer + max(walked - last_beat, 0)
+            done = answer + max(walked - last_beat, 0) if self._is_store else max(answer, walked) + self._last_write
             self._finish(self._begun.popleft(), max(done, self.last_done + 1))
 
 

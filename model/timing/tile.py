@@ -3,35 +3,33 @@
 It follows instructions and bursts, not cycles. Each starts as soon as the rules of rtl/tile/frontend/ allow.
 """
 
-import functools
 import operator
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from math import inf
 
 import numpy as np
 
 from bwgmma.model.tile.config import TileConfig
-from bwgmma.model.tile.constants import FRAGMENT, SMEM_BASE, fragments
-from bwgmma.model.tile.isa import instruction_of
+from bwgmma.model.tile.constants import fragments
 from bwgmma.model.tile.jobs import WORDS_A_FRAGMENT
 from bwgmma.model.tile.memory import PAGE
 from bwgmma.model.tile.registers import ENGINES
 from bwgmma.model.timing import latencies
 from bwgmma.model.timing.bursts import Rows, bursts_of
-from bwgmma.model.timing.bus import READ, Bus, Copy, bus_for
-from bwgmma.model.timing.engines import TO_NOTICE, Array, Copier, Engine, Entry, Pipeline, Scalar, to_first_burst
+from bwgmma.model.timing.bus import READ, Copy, bus_for
+from bwgmma.model.timing.commands import commands_of
+from bwgmma.model.timing.engines import PACING, Array, Copier, Engine, Entry, Pipeline, Scalar, to_first_burst
 from bwgmma.model.timing.memories import Timing
-from bwgmma.model.timing.operands import Numbers
-from bwgmma.model.timing.program import PLACES, SIZES, Issue
-from bwgmma.model.timing.work import work_of
+from bwgmma.model.timing.program import Issue
 
 FULL_DEPTHS = {"array": 6, "load": 4, "store": 4, "softmax": 2, "vector": 4, "scalar": 2}
-CORE_STAGES = 4
+CORE_STAGES = 4  # Of the sequencer.
+BETWEEN_ISSUES = 2
+AT_REST = 4  # From the last instruction's end until the next job's fetch starts.
 OF_ENGINES = [(name, figure) for name in ENGINES for figure in ("busy", "working", "moved")]
 TALLY = ("cycles", "sequencing", *map("_".join, OF_ENGINES))
 _NOW = operator.attrgetter("now")
-AT_REST = 4  # From the last instruction's end until the next job's fetch starts.
 
 
 def depths(config: TileConfig) -> dict[str, int]:
@@ -41,6 +39,8 @@ def depths(config: TileConfig) -> dict[str, int]:
 
 
 class _Fetch:
+    """It listens to the bus for the end of a job's words."""
+
     end = 0
 
     def begins(self, first_beat: int) -> None:
@@ -55,12 +55,12 @@ class TimedTile:
 
     def __init__(self, config: TileConfig, memory: Timing, start: int) -> None:
         self._config, depth = config, depths(config)
-        self._bus: Bus = bus_for(memory)
+        self._bus, self._is_paced = bus_for(memory), config.fpga
         array = Array(config, depth["array"])
         load, store = (Copier(config, depth[name], self._bus, is_store=name == "store") for name in ("load", "store"))
         softmax, vector = Pipeline(config, depth["softmax"]), Pipeline(config, depth["vector"])
         engines = array, load, store, softmax, vector, Scalar(config, depth["scalar"])
-        self.engines: dict[str, Engine] = dict(zip(ENGINES, engines, strict=True))
+        self._engines: dict[str, Engine] = dict(zip(ENGINES, engines, strict=True))
         self._walkers = store, softmax, vector, load
         # In the order of their ports' priority. A store only reads TMEM, and a load only writes it.
         store.rivals, softmax.rivals, vector.rivals = (array,), (array, store), (array, store, softmax)
@@ -73,7 +73,7 @@ class TimedTile:
         self._executed = 0  # The cycle of its last ISSUE.
         self._may_issue = 0
         self._stalls: deque[tuple[int, int]] = deque()  # From when to when the decoder stands still.
-        self._command = _decoder(config)
+        self._command = commands_of(config)
 
     def fetch(self, record: int, record_words: int, program: int, program_words: int) -> None:
         """From these addresses. The record goes to the registers a word a cycle."""
@@ -92,105 +92,62 @@ class TimedTile:
         for gaps, kind, places, address in issues:
             arrives = self._decode(gaps)
             command = self._command(kind, places)
-            engine = self.engines[command[0]]
-            entry = Entry(engine, *command[1:])
-            engine.working += entry.work.cycles
-            engine.moved += entry.work.moved
-            if rows := entry.work.rows:
-                entry.rows = address, address + rows.extent
-            self._dispatch(entry, arrives)
+            self._dispatch(Entry(self._engines[command.engine], command, address), arrives)
 
     def tally(self) -> np.ndarray:
         """The figures that TALLY names, so far."""
-        of_engines = (getattr(self.engines[name], figure) for name, figure in OF_ENGINES)
+        of_engines = (getattr(self._engines[name], figure) for name, figure in OF_ENGINES)
         return np.array([self._reached, self._sequencing, *of_engines])
 
     def drain(self, gaps: list[int]) -> None:
         """`gaps` lead up to the job's END."""
         if gaps[:-1]:
             self._reached = self._decode(gaps[:-1])
-        while any(each.recent and each.recent[-1].done is None for each in self.engines.values()):
+        while any(each.recent and each.recent[-1].done is None for each in self._engines.values()):
             self._step()
-        last_done = max(each.last_done for each in self.engines.values())
+        last_done = max(each.last_done for each in self._engines.values())
         self._reached = max(last_done, self._reached, self._executed + gaps[-1]) + AT_REST
 
     def _decode(self, gaps: list[int]) -> int:
-        """Takes some settings and an instruction through the decoder. Returns when the last can be dispatched.
+        """Takes some settings and an instruction through the decoder. Returns when the last reaches its end.
 
         All stages stall together, so each stall that begins before an instruction is through delays it in full.
+        In the FPGA style there is a skid buffer before the decoder, and every dispatch takes three cycles.
         """
         stalls, executed, may_issue, arrives = self._stalls, self._executed, self._may_issue, 0
-        is_paced = self._config.fpga
+        is_paced = self._is_paced
         for gap in gaps:
+            if is_paced and arrives:
+                stalls.append((arrives, arrives + PACING))
             executed = max(executed + gap, may_issue)
             accepted = executed + 1 + is_paced
             while stalls and stalls[0][0] <= accepted:
                 accepted = max(accepted, stalls.popleft()[1])
-            may_issue = max(accepted + 1 - 3 * is_paced, executed + 2)
+            may_issue = max(accepted + 1 - (PACING + 1) * is_paced, executed + BETWEEN_ISSUES)
             arrives = accepted + latencies.DECODER
             for start, end in stalls:
                 arrives += end - start
-            if is_paced:
-                stalls.append((arrives, arrives + 2))
-        if is_paced:
-            stalls.pop()
         self._executed, self._may_issue = executed, may_issue
         self._sequencing += sum(gaps)
         return arrives
 
     def _dispatch(self, entry: Entry, arrives: int) -> None:
-        """It waits for the youngest entry of each engine that it conflicts with, since each engine ends in order."""
-        engine, goes, is_paced = entry.engine, arrives, self._config.fpga
+        engine, goes, is_paced = entry.engine, arrives, self._is_paced
         if len(engine.recent) == engine.recent.maxlen:
             while engine.recent[0].done is None:
                 self._step()
             goes = max(goes, engine.recent[0].done + 1)
         if goes > arrives or is_paced:
-            self._stalls.append((arrives, goes + 2 * is_paced))
-        self._reached = goes = goes + is_paced
-        ready, touches, writes, (low, high) = goes + 1 + is_paced, entry.touches, entry.writes, entry.rows
-        for other in self.engines.values():
-            if other is engine and engine.keeps_order:
-                continue
-            for old in reversed(other.recent):
-                if old.done is not None and old.done < goes:
-                    break
-                if touches & old.writes or writes & old.touches or (high and low < old.rows[1] and old.rows[0] < high):
-                    if entry.sums and entry.sums == old.sums and writes == old.writes:
-                        continue  # The array itself keeps products on one C in order.
-                    if old.done is None:
-                        old.waiters.append(entry)
-                        entry.blockers += 1
-                    else:
-                        ready = max(ready, old.done + TO_NOTICE)
-                    break
-        entry.ready = ready
-        engine.recent.append(entry)
-        engine.waiting.append(entry)
-        engine.launch()
+            self._stalls.append((arrives, goes + PACING * is_paced))
+        self._reached = goes + is_paced
+        entry.ready = self._reached + 1 + is_paced
+        for other in self._engines.values():
+            if other is not engine or not engine.keeps_order:
+                entry.wait_for_conflicts(other.recent, self._reached)
+        engine.add(entry)
 
     def _step(self) -> None:
         """Lets whichever is furthest behind in time go on: the bus, or an engine's walk through TMEM."""
         walker = min(self._walkers, key=_NOW)
         if not self._bus.serve(walker.now):
             walker.advance()
-
-
-@functools.lru_cache(maxsize=8)
-def _decoder(config: TileConfig) -> Callable[..., tuple]:
-    return functools.lru_cache(maxsize=1 << 14)(functools.partial(_command, config))
-
-
-def _command(config: TileConfig, kind: tuple[int, ...], places: tuple[int, ...]) -> tuple:
-    instruction = instruction_of(kind[0])
-    assert instruction
-    engine = instruction.engine
-    x = Numbers(config, dict(zip((*SIZES[engine], *PLACES[engine]), (*kind[1:], *places), strict=True)))
-    touches = writes = 0
-    for access in x.used(instruction.accesses.values()):
-        span = x.span(access)
-        start = span.start - (SMEM_BASE - config.tmem_bytes) * (span.start >= SMEM_BASE)
-        bits = (1 << fragments(len(span))) - 1 << start // FRAGMENT
-        touches |= bits
-        writes = bits if access is instruction.destination else writes
-    return engine, work_of(instruction, kind[0], x), touches, writes, 1 + x["c_format"] if engine == "array" else 0
