@@ -171,7 +171,7 @@ class _Direction(_Module):
 
     def _slots(self, value: Any, into: Any, when: Any, out_of: Any, *, at_once: bool) -> Any:
         """A RAM with a word for each slot. Returns what it reads, which comes `at_once` or in the next cycle."""
-        memory = Memory(len(value), IN_FLIGHT)
+        memory: Any = Memory(len(value), IN_FLIGHT)
         write, read = memory.get_port(write_capable=True), memory.get_port(async_read=at_once)
         self.specials += memory, write, read
         self.comb += [write.dat_w.eq(value), write.adr.eq(into), write.we.eq(when), read.adr.eq(out_of)]

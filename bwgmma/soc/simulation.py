@@ -12,6 +12,7 @@ from migen import Memory
 
 from bwgmma import litex
 from bwgmma.model.tile.config import TileConfig
+from bwgmma.model.timing.ddr3 import FIGURES
 from bwgmma.runner.compiler import compile_kernel
 from bwgmma.runner.elf import Kernel, read_kernel
 from bwgmma.soc.design import Widths, make_soc
@@ -78,7 +79,7 @@ def describe(config: TileConfig, widths: Widths) -> Soc:
     ours = [HERE / "design.py", Path(__file__), *sorted(Path(litex.__file__).parent.glob("*.py"))]
     theirs = [version(name) for name in ("litex", "litedram", "migen", "pythondata-cpu-vexriscv")]
     tile = design_of(config)
-    key = digest(tile.inputs, tile.outputs, widths, [path.read_bytes() for path in ours], litex.sdram.FIGURES, theirs)
+    key = digest(tile.inputs, tile.outputs, widths, [path.read_bytes() for path in ours], FIGURES, theirs)
     return Soc(*json.loads((cached(f"verilog/soc-{key}", make) / "soc.json").read_text()))
 
 
