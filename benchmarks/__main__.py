@@ -8,7 +8,6 @@ BENCHMARKS = {
     "simulation": simulation.against_bare_loop,
     "peak": peak.run,
     "system": system.run,
-    "system-dram": system.behind_dram,
     "ddr3": ddr3.compare,
     "soc": ddr3.use_of_peak,
     "estimate": estimate.accuracy,

@@ -1,6 +1,7 @@
 """Use of peak as a user meets it: in C on a real core's RTL, from the driver's call to its return."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from benchmarks.c_jobs import HEAD_SIZE, Call, attention, gemm
@@ -26,31 +27,40 @@ def bytes_a_cycle(call: Call, **options: Any) -> float:
     return call.macs / cycles_of(call, **options)
 
 
-def _in_both_layouts(shape: tuple[int, int, int], recipe: str | None = None, **options: Any) -> list[str]:
-    calls = (gemm(*shape, transposed=transposed, recipe=recipe) for transposed in (False, True))
-    if shape[0] == 1:
-        figures = [f"{bytes_a_cycle(call, **options):.1f} bytes a cycle" for call in calls]
-    else:
-        figures = [f"{use_of_peak(call, **options):.1%}" for call in calls]
-    return [f"{f'`{recipe}`' if recipe else 'GEMM'} {' x '.join(map(str, shape))}", *figures]
+def _figure(call: Call, **options: Any) -> str:
+    if call.result.shape[0] == 1:
+        return f"{bytes_a_cycle(call, **options):.1f} bytes a cycle"
+    return f"{use_of_peak(call, **options):.1%}"
 
 
-def _rows(**options: Any) -> Iterator[list[str]]:
-    for shape in (*GEMMS, *DECODING):
-        yield _in_both_layouts(shape, **options)
-    for recipe in ("rowwise", "block128"):
-        yield _in_both_layouts(LARGE, recipe, **options)
+def gemm_rows(*shapes: tuple[int, int, int], recipe: str | None = None) -> Iterator[tuple[str, ...]]:
+    for shape in shapes:
+        figures = (_figure(gemm(*shape, transposed=transposed, recipe=recipe)) for transposed in (False, True))
+        yield f"{f'`{recipe}`' if recipe else 'GEMM'} {' x '.join(map(str, shape))}", *figures
+
+
+def attention_rows() -> Iterator[tuple[str, ...]]:
     for size, causal in ATTENTIONS:
-        share = use_of_peak(attention(size, size, causal=causal), **options)
-        yield [f"{'Causal attention' if causal else 'Attention'} {size} x {size}, d = {HEAD_SIZE}", f"{share:.1%}", ""]
-    yield ["GEMM 1 x 16 x 16", f"{cycles_of(gemm(1, 16, 16), **options):,} cycles", ""]
+        name = f"{'Causal attention' if causal else 'Attention'} {size} x {size}, d = {HEAD_SIZE}"
+        yield name, _figure(attention(size, size, causal=causal)), ""
+
+
+def other_systems() -> Iterator[tuple[str, ...]]:
+    yield "GEMM 512 x 512 x 512, on PicoRV32", _figure(gemm(*LARGE), cpu="picorv32")
+    for name, call in (
+        ("GEMM 512 x 512 x 512", gemm(*LARGE)),
+        ("GEMM 256 x 256 x 256", gemm(256, 256, 256)),
+        ("GEMM 1 x 1536 x 576, B transposed", gemm(*DECODING[0], transposed=True)),
+        (f"Attention 512 x 512, d = {HEAD_SIZE}", attention(512, 512)),
+    ):
+        yield f"{name}, behind `dram`", _figure(call, memory="dram")
+    yield "GEMM 512 x 512 x 512, at a latency of 200", _figure(gemm(*LARGE), memory="dram", latency=200)
 
 
 def run() -> None:
-    table(("Job", "Behind `ddr3`", "With B transposed"), _rows())
-    print(f"\nOn PicoRV32, the first gets {use_of_peak(gemm(*LARGE), cpu='picorv32'):.1%}.")
-
-
-def behind_dram() -> None:
-    table(("Job", "Behind `dram`", "With B transposed"), _rows(memory="dram"))
-    print(f"\nAt a latency of 200, the first gets {use_of_peak(gemm(*LARGE), memory='dram', latency=200):.1%}.")
+    recipes = (gemm_rows(LARGE, recipe=recipe) for recipe in ("rowwise", "block128"))
+    table(
+        ("Job", "Behind `ddr3`", "With B transposed"), chain(gemm_rows(*GEMMS, *DECODING), *recipes, attention_rows())
+    )
+    print(f"\nGEMM 1 x 16 x 16 takes {cycles_of(gemm(1, 16, 16)):,} cycles.\n")
+    table(("Job and system", "Figure"), other_systems())

@@ -27,7 +27,8 @@ from tests.support.tiles import EVERYTHING
 
 pytestmark = needs_gcc
 
-TARGET = Target(dataclasses.replace(EVERYTHING, tmem_kib=32, smem_kib=64), MEMORIES["ddr3"])  # As the mock says.
+TARGET = Target(dataclasses.replace(EVERYTHING, tmem_kib=32, smem_kib=64), MEMORIES["ideal"])  # As the mock says.
+SHORT_BURSTS = {"short_bursts": 1}  # They suit that memory.
 NOT_FROM_C = {"mask", "mask_stride", "a_scales", "b_scales", "positions", "scale_format", "scales_log"}
 LLAMA = {"vocab_size": 75, "num_hidden_layers": 1, "hidden_size": 256, "intermediate_size": 160}
 LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2}
@@ -82,7 +83,7 @@ class Firmware:
 
     def gemm(self, job, operation):
         fields = self.factors(job.operands, job.product, "a_batch_stride", "b_batch_stride")
-        fields |= {"batch": job.shape[0], "saturate": int(job.product.saturate)}
+        fields |= SHORT_BURSTS | {"batch": job.shape[0], "saturate": int(job.product.saturate)}
         fields |= self.array("c", job.c, "ldc", "c_batch_stride")
         return "gemm", fields | self.array("d", operation.results[0], "ldd", "d_batch_stride")
 
@@ -93,7 +94,9 @@ class Firmware:
         else:
             fields = {"m": m, "n": n, "a_is_sums": 1} | self.array("a", job.source, "lda")
         fields |= {"scale": job.scale, "activation": int(job.activation), "pairing": int(job.pairing)}
-        fields |= self.array("d", d, "ldd") | {"d_format": c_format(job.result)} | self.array("bias", job.bias)
+        fields |= (
+            SHORT_BURSTS | self.array("d", d, "ldd") | {"d_format": c_format(job.result)} | self.array("bias", job.bias)
+        )
         fields |= self.array("c", job.c, "ldc") | {"c_format": wide_format(job.c)}
         fields |= self.array("a_scales", job.a_scales, "ld_a_scales")
         fields |= self.array("b_scales", job.b_scales, "ld_b_scales")

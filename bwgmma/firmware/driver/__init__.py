@@ -24,7 +24,8 @@ from bwgmma.programs.gemm.schedule import GemmJob
 from bwgmma.programs.gemm.small import MAX_SMALL_SIZE, SmallGemmJob
 from bwgmma.programs.job import LINKS, Job
 from bwgmma.programs.layout import fp32_bits
-from bwgmma.programs.linear.schedule import MAX_ROWS_WITH_MAXIMA, LinearJob
+from bwgmma.programs.linear.plan import MAX_ROWS_WITH_MAXIMA
+from bwgmma.programs.linear.schedule import LinearJob
 from bwgmma.programs.quantize.schedule import QuantizeJob
 
 SOURCES = ("common", "arrays", "tasks", "blocking", "quantize", "linear", "gemm", "usual_gemm", "attention")

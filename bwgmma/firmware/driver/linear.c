@@ -141,6 +141,7 @@ static int prepare_linear(bwgmma_task *task, const bwgmma_gemm_job *job, const c
     record[LINEAR_SCALE] = scale, record[LINEAR_ACTIVATION] = job->activation, record[LINEAR_PAIRING] = pairing;
     record[LINEAR_A_FORMAT] = a_format, record[LINEAR_B_FORMAT] = b_format, record[LINEAR_D_FORMAT] = d_format;
     record[LINEAR_TMEM_BYTES] = tmem, record[LINEAR_SMEM_BYTES] = smem;
+    record[LINEAR_SHORT_BURSTS] = job->short_bursts;
     add_factors(plan, job);
     if (job->k || job->a_is_sums) add_scales(plan, job);
     record[LINEAR_D] = add_array(plan, RESULT, "d", job->d, log_of(d_format), or_else(job->split, columns));
