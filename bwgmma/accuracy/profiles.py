@@ -36,8 +36,8 @@ def errors_by_length(
 
     def error_of(left: np.ndarray, right: np.ndarray, profile: str) -> float:
         d = gemm(left, right, profile=profile, a_format=formats[0].name, b_format=formats[1].name)
-        seen = map(float64.as_read, (left, right), formats)
-        return product_error(d, *map(Quantized, seen)).relative
+        left, right = float64.as_read(left, formats[0]), float64.as_read(right, formats[1])
+        return product_error(d, Quantized(left), Quantized(right)).relative
 
     return {k: {name: error_of(a[..., :k], b[..., :k, :], name) for name in profiles} for k in lengths}
 

@@ -66,7 +66,7 @@ class Tensor:
         self.has_second_scale = len(scales) > 1
         is_named_file = self.named_scales and as_number(self.named_scales) is None
         if not scales or (for_gemm and is_named_file and not self.has_second_scale):
-            self.given = Quantized(stored, *scales.values())
+            self.given = Quantized(stored, next(iter(scales.values()), None))
         else:
             self.given = self._with_scales(stored, scales)
 

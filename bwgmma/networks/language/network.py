@@ -159,7 +159,8 @@ class Builder:
         _require_finite(scales := weights.scales, weights.bias)
         is_coarse = weights.groups > 1 and bool((spread(scales[::BLOCK], scales.shape) == scales).all())
         fields |= {"b_scales": np.ascontiguousarray(scales[:: BLOCK if is_coarse else 1].T), "is_coarse": is_coarse}
-        layer = Linear(NO_SUMS, self._product, bias=weights.bias, **{"result": BF16} | fields)
+        fields.setdefault("result", BF16)
+        layer = Linear(NO_SUMS, self._product, bias=weights.bias, **fields)
         codes = weights.codes.view(np.uint8)
         return Projection(name, codes, layer, codes.size if parameters is None else parameters, cached_from)
 

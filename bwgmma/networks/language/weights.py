@@ -87,7 +87,7 @@ class Layer:
             return self._with_stored_codes(self.scales)
         block = SQUARE if recipe == "block128" else None
         found = quantize(self.values, recipe=recipe, block=block, backend=Model(progress=False))
-        scales = np.float32([[found.scale]]) if found.scales is None else found.scales
+        scales = np.full((1, 1), found.scale, np.float32) if found.scales is None else found.scales
         shape = len(self.values), scales.shape[1]
         return Weights(np.ascontiguousarray(found.codes), np.broadcast_to(spread(scales, shape), shape), bias=self.bias)
 
