@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -183,7 +184,8 @@ def compared(tile: bwgmma.TileConfig, seed: int, cycles: int = USUAL_CYCLES) -> 
 def accuracy() -> None:
     groups: list[dict[str, list[float]]] = [defaultdict(list) for _ in range(4)]
     for number, (name, tile) in enumerate(TILES.items()):
-        count = 60 if name == "default" else 20 if tile.vector else 8
+        print(f"Simulating {name}", file=sys.stderr)
+        count = 40 if name == "default" else 15 if tile.vector else 8
         for kind, memory, error in itertools.islice(compared(tile, SEED + number), count):
             for group, key in zip(
                 groups, ("All", f"Tile: {name}", f"Memory: `{memory}`", f"Work: {kind}"), strict=True

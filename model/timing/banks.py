@@ -27,6 +27,7 @@ class Port(NamedTuple):
     width: int  # Fragments.
     places: int  # The requests by which it can be ahead of the steps, or for a write port behind them.
     delay: int  # From a grant until a step can use the data.
+    batch: int = 0  # Unless it is 0, the data of so many steps fills a buffer during as many steps before them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,13 +119,13 @@ def _trial(*engines: Traffic) -> _Trial:
         for each in readers:
             reads[cycle] |= each.contend(cycle, reads[cycle])
             each.asked = min(len(each.arrivals) + 1, each.used + each.port.places)
-            can_step &= each.steps[each.used] > step or each.has_arrived(cycle)
+            can_step &= each.is_ready(step, cycle)
         for each in writers:
             writes[cycle] |= each.contend(cycle, writes[cycle])
             can_step &= each.steps[each.used] > step or len(each.arrivals) == each.used
         if can_step:
             for each in (*readers, *writers):
-                each.used += each.steps[each.used] == step
+                each.used += not each.port.batch and each.steps[each.used] == step
             for each in writers:
                 each.asked = each.used
             step, free = step + 1, cycle + own.pace
@@ -152,5 +153,11 @@ class _Requests:
             self.arrivals.append(cycle + self.port.delay)
         return wanted
 
-    def has_arrived(self, cycle: int) -> bool:
-        return len(self.arrivals) > self.used and self.arrivals[self.used] <= cycle
+    def is_ready(self, step: int, cycle: int) -> bool:
+        """Whether the step has what it needs of this read port. One with a buffer also fills that."""
+        has_arrived = len(self.arrivals) > self.used and self.arrivals[self.used] <= cycle
+        if not (batch := self.port.batch):
+            return has_arrived or self.steps[self.used] > step
+        ahead = self.used // batch - step // batch
+        self.used += has_arrived and ahead < 2
+        return ahead > 0

@@ -15,17 +15,24 @@ ROWS_OF_C_AHEAD = 6
 _remembered = functools.lru_cache(maxsize=1 << 10)
 
 
+class Beside(NamedTuple):
+    """Scales or positions, of which each row of a pass reads its own. The first four count bytes."""
+
+    start: int  # Beside A.
+    per_row: int
+    per_step: int
+    per_column: int
+    batch: int = 0
+
+
 @_remembered
 def of_products(
-    config: TileConfig, fmt: Format, c_format: Format, passes: int, from_zero: bool, sides: tuple[int, ...]
+    config: TileConfig, fmt: Format, c_format: Format, passes: int, from_zero: bool, sides: tuple[Beside, ...]
 ) -> Traffic:
-    """A fast array reads C in a chain's first pass and writes it in the last. A slow one does both in each.
-
-    `sides` has the bytes that a row takes of each array of scales or positions.
-    """
+    """A fast array reads C in a chain's first pass and writes it in the last. A slow one does both in each."""
     piece, row = (count * fmt.storage_bits // 8 for count in (config.dot.rules[fmt].group, config.dot.tile_k(fmt)))
     groups, c_row = row // piece, TILE_N * c_format.bits // 8
-    rows = [(column, n, m) for column in range(2) for n in range(passes) for m in range(TILE_M)]
+    rows = [(column, n, m) for column in range(4) for n in range(passes) for m in range(TILE_M)]
 
     def of_c(is_used: list[bool], offset: int = 0) -> list[int | None]:
         return [(column * TILE_M + m) * c_row + offset if is_used[n] else None for column, n, m in rows]
@@ -37,7 +44,10 @@ def of_products(
     if config.is_fast:
         halves = range(0, c_row, ROW_OF_C // 2)
         c = [read_port(config, of_c(is_read, at), ROW_OF_C // 2, PLACES + ROWS_OF_C_AHEAD) for at in halves]
-    beside_a = [read_port(config, [(n // groups * TILE_M + m) * size for _, n, m in rows], 1) for size in sides]
+    beside_a = []
+    for start, per_row, per_step, per_column, batch in sides:
+        pieces = [start + m * per_row + n // groups * per_step + column * per_column for column, n, m in rows]
+        beside_a.append(read_port(config, pieces, 1)._replace(batch=batch))
     b = [a] * config.is_narrow  # Only there does SMEM share its ports with TMEM.
     d = write_port(config, of_c(is_written), c_row)
     return Traffic((a, *b, *beside_a, *c), (d,), TILE_N // config.dot_units, lead=TILE_N)  # B is loaded first.

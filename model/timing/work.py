@@ -14,7 +14,7 @@ from bwgmma.model.timing import latencies, traffic
 from bwgmma.model.timing.banks import Traffic, banked_speed, beside
 from bwgmma.model.timing.bursts import Rows
 from bwgmma.model.timing.operands import Numbers
-from bwgmma.model.timing.traffic import ROW_OF_C, Side
+from bwgmma.model.timing.traffic import ROW_OF_C, Beside, Side
 
 SOFTMAX_ROWS_IN_FLIGHT = 8
 MAX_RANDOM_WORDS = 4  # In a cycle.
@@ -63,18 +63,40 @@ def _format(x: Numbers, setting: str) -> Format:
 
 
 def _products(x: Numbers, *, is_many: bool, from_zero: bool) -> Work:
-    """A pass is 16 rows of one group of K. The passes over one submatrix of C make a chain."""
+    """A pass is 16 rows of one group of K. Passes that hand their sums on within the array make a chain.
+
+    A product of several groups has begun before the next one is known, so it is a chain by itself.
+    """
     config, fmt = x.config, _format(x, "a_format")
     steps, columns = (x["steps"], x["columns"]) if is_many else (1, 1)
-    group, pace = config.dot.rules[fmt].group, TILE_N // config.dot_units
-    passes = (steps - 1) * (config.dot.tile_k(fmt) // group) + -(-x["depth"] // group)
-    sides = (config.dot.scale_count(fmt),) * 2 * x["scaled"] + (position_fragments(config.dot, fmt),) * x["sparse"]
-    pattern = traffic.of_products(config, fmt, _format(x, "c_format"), passes, from_zero, sides)
-    working, round_trip = passes * TILE_M * pace, latencies.array(config.dot)
-    chain = working / banked_speed(pattern) + (passes - 1) * max(round_trip - TILE_M * pace, 0)
+    group, one_pass = config.dot.rules[fmt].group, TILE_M * TILE_N // config.dot_units
+    groups = config.dot.tile_k(fmt) // group
+    passes = (steps - 1) * groups + -(-x["depth"] // group)
+    chains, longest = (1, passes) if groups == 1 else (steps, min(passes, groups))
+    sides = _beside_a(x, fmt, columns)
+    pattern = traffic.of_products(config, fmt, _format(x, "c_format"), longest, from_zero and chains == 1, sides)
+
+    through_array = latencies.array(config.dot)
+    # A chain's results queue behind the sums of its last pass but one, which leave as the last pass takes them.
+    is_chained = config.is_fast and longest > 1
+    leaving = max(through_array, TILE_M * is_chained)
+    turning = _write_latency(config, ROW_OF_C) + read_latency(config)
+    # In a build with scales, their command comes a cycle after B's. A full array has no time to spare for that.
+    late = passes * (config.dot.scales and groups == 1 and one_pass == TILE_N)
+    column = max(passes * one_pass / banked_speed(pattern) + late * x["scaled"], passes * one_pass + late)
+    column += (passes - chains) * max(through_array - one_pass, 0)
+    column += (chains - 1) * (leaving - TILE_M + turning) * is_chained
     loading_b = TILE_N * TILE_N if config.array.keeps_b_in_ram else TILE_N + 1
-    latency = 1 + read_latency(config) + loading_b + round_trip + _write_latency(config, ROW_OF_C)
-    return Work(round(columns * chain), latency, pattern, moved=columns * working)
+    return Work(round(columns * column), 1 + loading_b + leaving + turning, pattern, moved=columns * passes * one_pass)
+
+
+def _beside_a(x: Numbers, fmt: Format, columns: int) -> tuple[Beside, ...]:
+    """B's scales are loaded with B, during the pass before."""
+    start = {name: beside(x[name], x["rs1"]) for name in ("a_scales", "b_scales", "positions")}
+    scales, positions = x.config.dot.scale_count(fmt), position_fragments(x.config.dot, fmt)
+    of_a = Beside(start["a_scales"], scales, TILE_M * scales, 0)
+    of_b = Beside(start["b_scales"], scales, TILE_N * scales * columns, TILE_N * scales, batch=TILE_N)
+    return (of_a, of_b) * x["scaled"] + (Beside(start["positions"], positions, TILE_M * positions, 0),) * x["sparse"]
 
 
 def _copy(x: Numbers, instruction: Instruction, *, fills_rows: bool) -> Work:
