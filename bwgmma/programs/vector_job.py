@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from bwgmma.model.tile.constants import FRAGMENT
 from bwgmma.model.tile.requests import shape
 from bwgmma.model.tile.vector_modes import MODE, Operand, mode
-from bwgmma.programs.job import Job, provably, round_up
+from bwgmma.programs.job import Job, provably, rarely, round_up
 
 BY_CONSTANT, BY_BLOCK, BY_ROW, BY_COLUMN, BY_EACH, BY_X = (mode(factor=kind) for kind in Operand if kind)
 PLUS_CONSTANT, PLUS_ROW, PLUS_COLUMN, PLUS_EACH = (
@@ -24,7 +24,7 @@ UNUSED = -1
 def following(place: int, size: int, first: int, end: int) -> int:
     """The next place in a ring, which has as many buffers of this size as fit from `first` up to `end`."""
     place += size
-    if place + size > end:
+    if rarely(place + size > end):
         place = first
     return place
 

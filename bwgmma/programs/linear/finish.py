@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bwgmma.model.linear import HALF_PAIR, PAIR, Pairing
 from bwgmma.model.tile.requests import shape
-from bwgmma.programs.job import STRIP, address_of, piece, round_up, state
+from bwgmma.programs.job import STRIP, address_of, piece, rarely, round_up, state
 from bwgmma.programs.linear.plan import LINES, MAX_SLOT, LinearPlan
 from bwgmma.programs.vector_job import (
     ADDEND_BF16,
@@ -81,14 +81,14 @@ class LinearFinish(LinearPlan):
     def finish_next_strip(self) -> None:
         """Strips are finished in the order of their rows, one panel after another."""
         self.rows = piece(self.m, self.row, STRIP)
-        if not self.row:
+        if rarely(not self.row):
             self._begin_panel()
         self._load_sides()
         self._compute_result()
         self._store()
         self.sums = following(self.sums, self.slot, 0, self.scratch_first)
         self.row += STRIP
-        if self.row >= self.m:
+        if rarely(self.row >= self.m):
             self._end_panel()
 
     def load_strip(self, place: int, address: int, stride: int, rows: int, columns: int, size_log: int) -> None:
@@ -150,15 +150,15 @@ class LinearFinish(LinearPlan):
         sums = self.sums
         self.set_size(self.rows, self.columns)
         self._scale_and_add()
-        if self.pairing == Pairing.GATED:
+        if rarely(self.pairing == Pairing.GATED):
             self.tile.set_vector_columns(HALF_PAIR)
         if self.activation:
             self.compute(sums, sums, self.activation_pass)
-        if self.pairing == Pairing.GATED:
+        if rarely(self.pairing == Pairing.GATED):
             self.compute(sums, sums, BY_EACH | self.narrows, factor=sums + HALF_SLOT)
-        elif self.pairing:
+        if rarely(self.pairing == Pairing.ROTARY):
             self._rotate()
-        if self.maxima:
+        if rarely(self.maxima):
             self._note_maxima()
 
     def _scale_and_add(self) -> None:
@@ -166,12 +166,12 @@ class LinearFinish(LinearPlan):
         sums = self.sums
         if self.b_scales and not self.is_blocked:
             self.compute(sums, sums, BY_COLUMN, factor=self.lines)
-        if self.scale != ONE:
+        if rarely(self.scale != ONE):
             self.compute(sums, sums, BY_CONSTANT, factor=self.scale)
         if self.row_pass or not (self.b_scales or self.scale != ONE):
             addend = self.lines + self.line if self.bias else self.scratch
             self.compute(sums, sums, self.row_pass, factor=self.scales, addend=addend)
-        if self.c_pass:
+        if rarely(self.c_pass):
             self.compute(sums, sums, self.c_pass, addend=self.scratch)
 
     def _rotate(self) -> None:
@@ -199,7 +199,7 @@ class LinearFinish(LinearPlan):
 
     def _store(self) -> None:
         place = self.sums
-        if not self.d_log:
+        if rarely(not self.d_log):
             place = self.scratch + HALF_SLOT
             self.tile.vector_convert(self.sums, place, 0)
         target = self.d_at + self.d_at_stride * self.row

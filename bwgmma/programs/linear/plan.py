@@ -1,8 +1,8 @@
 """A linear layer's record, and what lies where while its job runs.
 
 A *panel* is 64 columns of B and of the result, or fewer on a small tile. A *chunk* is 128 or 192 of K, and a *span* is
-one or two chunks. A *group* is the strips that share one pass over a panel: a single strip if SMEM has room beside the
-panel, and otherwise three or four.
+mostly one or two chunks. A *group* is the strips that share one pass over a panel: a single strip if SMEM has room
+beside the panel, and otherwise three or four.
 
 TMEM is measured in *slots*, each the size of a strip of a panel in FP32. The default tile has eight.
 
@@ -125,6 +125,8 @@ class LinearPlan(VectorJob):
             self._try_long_chunks()
         self.chunk_bytes = self.chunk * self.width
         self.long_span = self.chunk if self.chunk_bytes == self.smem_bytes else 2 * self.chunk
+        if self.is_blocked and self.height == STRIP:  # The sequencer has no time to spare between blocks.
+            self.long_span = self.k
 
     def _try_long_chunks(self) -> None:
         """A short last chunk has short bursts, too few of which are in flight to cover a slow memory's latency."""

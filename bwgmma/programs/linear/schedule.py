@@ -25,7 +25,6 @@ from bwgmma.programs.job import (
     state,
 )
 from bwgmma.programs.linear.finish import LinearFinish
-from bwgmma.programs.linear.plan import MAX_ROWS_WITH_MAXIMA  # noqa: F401
 from bwgmma.programs.vector_job import (
     BY_BLOCK,
     BY_COLUMN,
@@ -37,9 +36,6 @@ from bwgmma.programs.vector_job import (
     following,
 )
 
-# A chunk of the next panel is loaded when so many strips are left. The gaps let A's loads catch up.
-PREFETCH_POINTS = sum(1 << strips for strips in (6, 4, 2, 1, 0))
-
 
 @dataclass(kw_only=True)
 class LinearJob(LinearFinish):
@@ -47,6 +43,7 @@ class LinearJob(LinearFinish):
     panel: int = state()
     panel_columns: int = state()
     top: int = state()
+    bottom: int = state()
     start: int = state()
     stop: int = state()
     strip: int = state()
@@ -54,6 +51,7 @@ class LinearJob(LinearFinish):
     depth: int = state()
     chunk_k: int = state()
     is_pending: bool = state(0)  # Whether a strip has all its sums, and waits to be finished.
+    a_strip: int = state()  # The strip's address.
     # Places in TMEM.
     group_sums: int = state(0)
     strip_sums: int = state()
@@ -61,7 +59,7 @@ class LinearJob(LinearFinish):
     a_passing: int = state()  # Of the last that did not.
     # Places in SMEM.
     b_first: int = state(SMEM_BASE)  # Of the panel.
-    b_start: int = state(0)  # Of the span's first chunk, and of its last.
+    b_start: int = state(0)  # Of the span's first chunk, and of its latest.
     b_stop: int = state(0)
     b_next: int = state()
     b_passing: int = state()
@@ -74,7 +72,7 @@ class LinearJob(LinearFinish):
         self._begin()
         for self.panel in range(0, self.n, self.width):
             self.panel_columns = piece(self.n, self.panel, self.width)
-            self.chunk_k = 0
+            self.chunk_k = 0  # The next chunk gives the array its sizes.
             self.a_next = self.a_first
             self.early_k = self.ahead_k
             self.ahead_k = 0
@@ -98,6 +96,7 @@ class LinearJob(LinearFinish):
     def _group(self) -> None:
         """The first and the last span are long, which leaves the vector unit time to free each strip's slot."""
         self.b_next = self.b_first
+        self.bottom = self.top + piece(self.m, self.top, self.height)
         self.stop = 0
         while True:
             self.start = self.stop
@@ -109,29 +108,34 @@ class LinearJob(LinearFinish):
         self.group_sums = self.strip_sums
 
     def _span(self) -> None:
-        """A strip is finished one turn late, or its instructions would fill the queues and hold up the next loads."""
-        is_last = self.stop == self.k
-        bottom = self.top + piece(self.m, self.top, self.height)
-        if rarely(is_last and bottom == self.m and self.panel + self.width >= self.n):
-            bottom += STRIP  # So the job's last strip needs one more turn.
+        """A strip is finished one turn late, or its instructions would fill the queues and hold up the next loads.
+
+        Scales for blocks keep the vector unit's queue full anyway, and have no slot to spare for that.
+        """
+        if rarely(self.bottom == self.m and self.stop == self.k and self.panel + self.width >= self.n):
+            self.bottom += STRIP  # The job's last strip needs one more turn.
         self.strip_sums = self.group_sums
-        for self.strip in range(self.top, bottom, STRIP):
+        for self.strip in range(self.top, self.bottom, STRIP):
+            is_due = self.is_pending
+            self.is_pending = False
             if self.strip < self.m:
                 self._sum_strip()
-                if is_last and self.height == STRIP and self.m > STRIP:
+                if self.stop == self.k:
                     self._prefetch()
-            if self.is_pending:
+                    is_due |= self.is_blocked
+                    self.is_pending = not self.is_blocked
+            if is_due:
                 self.finish_next_strip()
-            self.is_pending = is_last
 
     def _sum_strip(self) -> None:
         self.strip_rows = piece(self.m, self.strip, STRIP)
+        self.a_strip = self.a + self.a_stride * self.strip
         if rarely(not self.k):
-            source = self.a + self.a_stride * self.strip + self.panel * NUMBER
+            source = self.a_strip + self.panel * NUMBER
             self.load_strip(self.strip_sums, source, self.a_stride, self.strip_rows, self.panel_columns, 2)
         for self.depth in range(self.start, self.stop, self.chunk):
             chunk_k = piece(self.k, self.depth, self.chunk)
-            if provably(self.k % self.chunk == 0) or chunk_k != self.chunk_k:
+            if rarely(provably(self.k % self.chunk == 0) or chunk_k != self.chunk_k):
                 self._size_chunk(chunk_k)
             if self.strip == self.top:
                 self._find_b()
@@ -154,10 +158,15 @@ class LinearJob(LinearFinish):
             self.b_start = place
 
     def _prefetch(self) -> None:
-        """Only after the last strip may the next panel take this one's place."""
-        strips_left = min((self.m - self.strip - 1) // STRIP, 31)
+        """Loads a chunk of the next panel after some of the last strips. The gaps let A's loads catch up.
+
+        Only after the very last may it take the place of one of this panel's.
+        """
+        strips_left = (self.m - self.strip - 1) // STRIP
+        if strips_left > 6 or strips_left in (3, 5) or self.height > STRIP or self.m <= STRIP:
+            return
         panel = self.panel + self.width
-        if PREFETCH_POINTS >> strips_left & 1 and panel < self.n and self.ahead_k < self.k:
+        if panel < self.n and self.ahead_k < self.k:
             if not self.ahead_k:
                 self.ahead_at = self.b_next
             if self.ahead_at != self.b_first or not strips_left:
@@ -178,16 +187,16 @@ class LinearJob(LinearFinish):
     def _find_a(self) -> int:
         """The place of the strip's part of the chunk, which is loaded unless it has stayed."""
         whole_k = round_up(self.chunk_k, STEP)
-        if self.m < STRIP and self.a_next + whole_k * STRIP > self.a_ring_first:
+        if rarely(self.m < STRIP and self.a_next + whole_k * STRIP > self.a_ring_first):
             self._use_spare_rows()
         place = self.a_next
-        if place + whole_k * STRIP <= self.a_ring_first:
+        if rarely(place + whole_k * STRIP <= self.a_ring_first):
             self.a_next += whole_k * STRIP
             if self.panel:
                 return place
         else:
             place = self.a_passing = following(self.a_passing, self.chunk * STRIP, self.a_ring_first, self.tmem_bytes)
-        source = self.a + self.a_stride * self.strip + self.depth
+        source = self.a_strip + self.depth
         block = shape(STRIP, whole_k)
         self.load_block(place, source, self.a_stride, self.strip_rows, self.chunk_k, width_log=1, keep=1, block=block)
         return place
@@ -230,7 +239,7 @@ class LinearJob(LinearFinish):
             self.set_size(1, self.strip_rows)
             self.compute(self.scales, self.scales, BY_BLOCK | word << WORD_PLACE, factor=line)
         self.set_size(self.strip_rows, self.panel_columns)
-        if not self.is_coarse:
+        if rarely(not self.is_coarse):
             self.load_numbers(line, b_scales + self.panel * NUMBER, self.panel_columns)
             self.compute(self.scratch, self.scratch, BY_COLUMN, factor=line)
         mode = BY_ROW | PLUS_EACH if self.depth else BY_ROW
