@@ -18,6 +18,7 @@ from bwgmma.model.config import ConvertConfig, DotConfig, MmaConfig, SoftmaxConf
 from bwgmma.model.profiles import custom
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.networks.language.model import LanguageModel, load_model
+from bwgmma.networks.network import Network, load_network
 
 if TYPE_CHECKING:
     from bwgmma.backends.rtl import Simulator
@@ -35,6 +36,7 @@ __all__ = [
     "LanguageModel",
     "MmaConfig",
     "Model",
+    "Network",
     "Quantized",
     "SimulationError",
     "Simulator",
@@ -50,6 +52,7 @@ __all__ = [
     "dot",
     "gemm",
     "load_model",
+    "load_network",
     "pack",
     "prune",
     "quantize",

@@ -1,0 +1,1 @@
+"""The functions of the table of operators."""
