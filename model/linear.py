@@ -80,7 +80,11 @@ class Linear:
 
 def linear(job: Linear, gemm: Multiply) -> np.ndarray:
     """`gemm` gives the sums of a product from +0."""
-    y = _scaled(job, gemm)
+    return finished(job, _scaled(job, gemm))
+
+
+def finished(job: Linear, y: np.ndarray) -> np.ndarray:
+    """All that follows the scales."""
     for addend in (job.bias, job.c):
         y = y if addend is None else vector.add(y, addend)
     if job.pairing is Pairing.GATED:

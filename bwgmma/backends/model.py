@@ -14,13 +14,15 @@ from bwgmma.arguments import integer
 from bwgmma.backends.backend import ArraySession, Backend, Session, convert_in_pieces
 from bwgmma.graph.graph import Graph
 from bwgmma.graph.jobs import AnyJob, Convert, Gemm, Softmax
-from bwgmma.model import attention, dot, linear, quantization, softmax, vector
+from bwgmma.model import attention, dot, linear, pooling, quantization, softmax, vector
 from bwgmma.model.attention import Attention
 from bwgmma.model.config import TILE_K, TILE_M
 from bwgmma.model.convert import convert_codes
+from bwgmma.model.convolution import Convolution, as_linear
 from bwgmma.model.formats import BF16, SCALE_BLOCK
 from bwgmma.model.linear import Linear
 from bwgmma.model.matrices import Matrices
+from bwgmma.model.pooling import Pool
 from bwgmma.model.profiles import Product
 from bwgmma.model.quantization import Quantization
 from bwgmma.model.vector_constants import Reduction
@@ -52,6 +54,10 @@ class Model(Backend):
                 self._gemm(job, results[0], progress)
             case Linear():
                 self._linear(job, results, progress)
+            case Convolution():
+                self._convolution(job, results[0], progress)
+            case Pool():
+                results[0][...] = pooling.pool(job)
             case Quantization():
                 _quantize(job, results, progress)
             case Attention():
@@ -114,6 +120,11 @@ class Model(Backend):
                 y = linear.linear(some.rows(few), sums)
                 for result, columns in zip(results, np.hsplit(y, [results[0].shape[1]]), strict=False):
                     result[rows][few] = columns
+
+    def _convolution(self, job: Convolution, d: np.ndarray, progress: Progress) -> None:
+        width = job.across.outputs
+        for lines in progress.pieces(job.down.outputs, RESULTS_AT_ONCE // (width * job.k)):
+            self._linear(as_linear(job, lines), [d[lines.start * width : lines.stop * width]], progress)
 
     def _for_each(self, compute: Callable[..., None], parts: list, macs: int, progress: Progress) -> None:
         if len(parts) == 1 and macs < WORTH_THREADS:

@@ -11,6 +11,8 @@ import numpy as np
 from bwgmma.graph.buffers import Buffer, Follows, View, new_buffer
 from bwgmma.graph.jobs import AnyJob, operands_of, results_of, with_views_changed
 from bwgmma.model.attention import Attention
+from bwgmma.model.convolution import Convolution
+from bwgmma.model.pooling import Pool
 
 
 class Maxima(NamedTuple):
@@ -65,6 +67,8 @@ class Operation:
             return int(
                 int(reach.clip(0, min(job.window or keys, keys)).sum()) * heads * (size + value_size) * self.useful
             )
+        if isinstance(job, Convolution | Pool):
+            return int(job.macs * self.useful)
         operands = operands_of(job)
         return int(int(np.prod(operands.a.shape)) * operands.b.shape[2] * self.useful) if operands else 0
 
@@ -75,6 +79,8 @@ class Operation:
             heads, keys, size = job.k.shape
             seen = min(keys, (job.window or keys) + job.q.shape[1] - 1)
             return int(heads * seen * (size + job.v.shape[2]) * self.useful)
+        if isinstance(job, Convolution):
+            return int(job.weights.nbytes * self.useful)
         operands = operands_of(job)
         return int(operands.b.nbytes * self.useful) if operands else 0
 

@@ -13,9 +13,11 @@ import numpy as np
 from bwgmma.graph.buffers import View
 from bwgmma.model.attention import Attention
 from bwgmma.model.convert import Conversion
+from bwgmma.model.convolution import Convolution
 from bwgmma.model.formats import FP32, SCALE_BLOCK, Format
 from bwgmma.model.linear import Linear
 from bwgmma.model.matrices import Matrices
+from bwgmma.model.pooling import Pool
 from bwgmma.model.profiles import Product
 from bwgmma.model.quantization import Quantization
 
@@ -67,7 +69,7 @@ class Convert:
     scales: np.ndarray | None = None
 
 
-AnyJob = Gemm | Linear | Quantization | Attention | Softmax | Convert
+AnyJob = Gemm | Linear | Convolution | Pool | Quantization | Attention | Softmax | Convert
 LONE_UNIT_JOBS = (Dots, Softmax, Convert)  # The others run on the tile.
 
 
@@ -76,7 +78,7 @@ def results_of(job: AnyJob) -> list[tuple[tuple[int, ...], Any]]:
     match job:
         case Gemm():
             return [(job.shape, job.product.c.dtype)]
-        case Linear():
+        case Linear() | Convolution() | Pool():
             return [(job.shape, job.result.dtype)]
         case Quantization():
             rows, columns = job.x.shape
@@ -94,6 +96,8 @@ def products_of(job: AnyJob) -> list[Product]:
     """The kinds of product that the array must have."""
     if isinstance(job, Attention):
         return [job.scores, job.values]
+    if isinstance(job, Convolution):
+        return [job.product]
     return [job.product] if isinstance(job, Gemm | Linear) and operands_of(job) else []
 
 

@@ -14,7 +14,9 @@ from bwgmma.graph.passes import fuse_maxima, fuse_products
 from bwgmma.linker.memory_plan import plan_memory
 from bwgmma.model.attention import Attention
 from bwgmma.model.config import TILE_M
+from bwgmma.model.convolution import Convolution
 from bwgmma.model.linear import Linear
+from bwgmma.model.pooling import Pool
 from bwgmma.model.quantization import Quantization
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.jobs import SEQUENCER_REGISTERS
@@ -22,15 +24,19 @@ from bwgmma.model.tile.memory import GlobalMemory
 from bwgmma.model.tile.requests import Request, issue
 from bwgmma.programs.attention.record import attention_records
 from bwgmma.programs.compiler import Program, program_of
+from bwgmma.programs.convolution.record import convolution_records
 from bwgmma.programs.gemm.record import gemm_records
 from bwgmma.programs.job import LINKS, Job, round_up
 from bwgmma.programs.layout import Image, Target, pitch_of
 from bwgmma.programs.linear.record import linear_records, max_rows_with_maxima
+from bwgmma.programs.pool.record import pool_records
 from bwgmma.programs.quantize.record import quantize_records
 
 RECORD_BUILDERS: dict[type, Callable[[Any, Operation, Image, Target], Sequence[Job]]] = {
     Gemm: gemm_records,
     Linear: linear_records,
+    Convolution: convolution_records,
+    Pool: pool_records,
     Quantization: quantize_records,
     Attention: attention_records,
 }

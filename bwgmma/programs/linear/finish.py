@@ -80,11 +80,17 @@ class LinearFinish(LinearPlan):
 
     def finish_next_strip(self) -> None:
         """Strips are finished in the order of their rows, one panel after another."""
+        self.begin_strip()
+        self.compute_result()
+        self.end_strip()
+
+    def begin_strip(self) -> None:
         self.rows = piece(self.m, self.row, STRIP)
         if rarely(not self.row):
             self._begin_panel()
         self._load_sides()
-        self._compute_result()
+
+    def end_strip(self) -> None:
         self._store()
         self.sums = following(self.sums, self.slot, 0, self.scratch_first)
         self.row += STRIP
@@ -146,10 +152,10 @@ class LinearFinish(LinearPlan):
             source = address_of(self.c) + self.c_stride * self.row + (self.c_column << size_log)
             self.load_strip(self.scratch, source, self.c_stride, self.rows, self.columns, size_log)
 
-    def _compute_result(self) -> None:
+    def compute_result(self) -> None:
         sums = self.sums
         self.set_size(self.rows, self.columns)
-        self._scale_and_add()
+        self.scale_and_add()
         if rarely(self.pairing == Pairing.GATED):
             self.tile.set_vector_columns(HALF_PAIR)
         if self.activation:
@@ -159,9 +165,9 @@ class LinearFinish(LinearPlan):
         if rarely(self.pairing == Pairing.ROTARY):
             self._rotate()
         if rarely(self.maxima):
-            self._note_maxima()
+            self.note_maxima()
 
-    def _scale_and_add(self) -> None:
+    def scale_and_add(self) -> None:
         """The sums go through the vector unit at least once, which flushes subnormals as `model.linear` does."""
         sums = self.sums
         if self.b_scales and not self.is_blocked:
@@ -190,12 +196,15 @@ class LinearFinish(LinearPlan):
         if self.narrows:
             self.compute(p, p, Y_BF16)
 
-    def _note_maxima(self) -> None:
+    def note_maxima(self) -> None:
         mode = (X_BF16 if self.narrows else 0) | (BY_COLUMN if self.maxima_weights else 0)
         place = self.maxima_first + self.row * NUMBER
         self.tile.set_factor(self.lines + 2 * self.line)
         self.tile.set_addend(place)
         self.tile.vector_max(self.sums, place, mode | PLUS_ROW if self.column else mode, magnitude=1)
+
+    def store_maxima(self) -> None:
+        self.store_numbers(self.maxima_first, address_of(self.maxima), self.m)
 
     def _store(self) -> None:
         place = self.sums

@@ -108,7 +108,7 @@ class LinearPlan(VectorJob):
         self.d_log = 2 if self.d_format == FP32.port_code else 1 if self.d_format == BF16.port_code else 0
         self._plan_smem()
         self._plan_sums()
-        self._plan_rest_of_tmem()
+        self.plan_rest_of_tmem()
 
     def _plan_smem(self) -> None:
         """A single strip uses B too quickly for the bus, unless half of the next panel can come early."""
@@ -154,7 +154,7 @@ class LinearPlan(VectorJob):
         self.scratch_first = self.slot * sums_slots
         self.numbers_first = self.scratch_first + scratch_bytes
 
-    def _plan_rest_of_tmem(self) -> None:
+    def plan_rest_of_tmem(self) -> None:
         self.scales_first = self.numbers_first + self.line * (2 * LINES)
         self.maxima_first = self.scales_first + 4 * (ROW_NUMBERS + self.line)
         self.a_first = self.numbers_first + self.slot

@@ -69,7 +69,10 @@ class LinearJob(LinearFinish):
     ahead_at: int = state(0)
 
     def run(self) -> None:
-        self._begin()
+        self.begin()
+        self.run_panels()
+
+    def run_panels(self) -> None:
         for self.panel in range(0, self.n, self.width):
             self.panel_columns = piece(self.n, self.panel, self.width)
             self.chunk_k = 0  # The next chunk gives the array its sizes.
@@ -81,9 +84,9 @@ class LinearJob(LinearFinish):
             if not self.b_ring_first:
                 self.b_first = self.b_next
         if self.maxima:
-            self.store_numbers(self.maxima_first, address_of(self.maxima), self.m)
+            self.store_maxima()
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         self.plan()
         self.begin_finishing()
         self.a_passing = self.tmem_bytes
@@ -139,7 +142,7 @@ class LinearJob(LinearFinish):
                 self._size_chunk(chunk_k)
             if self.strip == self.top:
                 self._find_b()
-            self._multiply(self._find_a(), self.b_start if self.depth == self.start else self.b_stop)
+            self._multiply(self.find_a(), self.b_start if self.depth == self.start else self.b_stop)
         self.strip_sums = following(self.strip_sums, self.slot, 0, self.scratch_first)
 
     def _find_b(self) -> None:
@@ -181,10 +184,14 @@ class LinearJob(LinearFinish):
             source = self.b + self.b_stride * column + depth
             self.load_block(place, source, self.b_stride, n, k, height_log=STRIP_LOG, width_log=1)
         else:
-            source = self.b + self.b_stride * depth + column
+            source = self.b + self.b_stride * depth + self.panel_offset(column)
             self.load_block(place, source, self.b_stride, k, n, height_log=STEP_LOG, width_log=0)
 
-    def _find_a(self) -> int:
+    def panel_offset(self, column: int) -> int:
+        """The bytes from the start of a B that is not transposed to the panel at this column."""
+        return column
+
+    def find_a(self) -> int:
         """The place of the strip's part of the chunk, which is loaded unless it has stayed."""
         whole_k = round_up(self.chunk_k, STEP)
         if rarely(self.m < STRIP and self.a_next + whole_k * STRIP > self.a_ring_first):

@@ -1,0 +1,1 @@
+"""The job that convolves an image on the array."""

@@ -1,0 +1,104 @@
+"""The schedule of a pool. `model.pooling` says what it computes, and `convolution.windows` how it reads the image.
+
+From the outside in, the loops go over panels of channels, strips and taps. The vector unit takes each tap into the
+strip's sums or maxima. A place in the ring of taps has the tap, room for what its loads claim, and its weights.
+"""
+
+from dataclasses import dataclass
+
+from bwgmma.model.pooling import Pooling
+from bwgmma.model.vector_constants import Function
+from bwgmma.programs.convolution.windows import WindowJob
+from bwgmma.programs.job import STRIP, state
+from bwgmma.programs.vector_job import (
+    ADDEND_BF16,
+    BY_COLUMN,
+    BY_EACH,
+    BY_X,
+    FACTOR_BF16,
+    NEGATE,
+    NUMBER,
+    ONE,
+    PLUS_CONSTANT,
+    PLUS_EACH,
+    X_BF16,
+    Y_BF16,
+    following,
+)
+
+
+@dataclass(kw_only=True)
+class PoolJob(WindowJob):
+    """`b` has any weights, as FP32 [taps][n], and `a_scales` any factors."""
+
+    kind: int
+    a_bf16: int
+
+    tap: int = state()  # Its place.
+    tap_size: int = state()
+
+    def run(self) -> None:
+        self._plan_pool()
+        self.begin_finishing()
+        self.begin_windows()
+        self.tile.set_hiding(self.kind == Pooling.MAXIMUM)
+        while self.column < self.n:
+            self.begin_strip()
+            self._pool_strip()
+            if self.kind == Pooling.SUM:
+                self.compute_result()
+            elif self.maxima:
+                self.note_maxima()
+            self.end_strip()
+        if self.maxima:
+            self.store_maxima()
+
+    def _plan_pool(self) -> None:
+        """The scratch has c, or what two taps of a maximum differ by."""
+        self.plan()
+        self.scratch_size = self.slot
+        self.scratch_first = 2 * self.slot
+        self.numbers_first = 4 * self.slot
+        self.plan_rest_of_tmem()
+        self.tap = self.tmem_bytes
+        self.tap_size = (self.width + STRIP) * STRIP * NUMBER >> self.a_bf16
+
+    def _pool_strip(self) -> None:
+        size_log = 2 - self.a_bf16
+        offset = self.column << size_log
+        weights = self.b + self.column * NUMBER
+        self.turn_to_strip(self.row)
+        self.set_size(self.rows, self.columns)
+        for down in range(self.taps_down):
+            for across in range(self.taps_across):
+                is_first = not (down | across)
+                self.tap = following(self.tap, self.tap_size + self.line, self.a_first, self.tmem_bytes)
+                place = self.sums if self.kind != Pooling.SUM and is_first else self.tap
+                self.load_tap(place, self.row, self.rows, down, across, offset, self.columns << size_log, size_log)
+                if self.kind == Pooling.SUM:
+                    self._add_tap(weights, is_first)
+                    weights += self.b_stride
+                elif not is_first:
+                    self._keep_larger()
+
+    def _add_tap(self, weights: int, is_first: bool) -> None:
+        mode = self.a_bf16 * X_BF16
+        if self.b:
+            self.load_numbers(self.tap + self.tap_size, weights, self.columns)
+            self.tile.set_factor(self.tap + self.tap_size)
+            mode |= BY_COLUMN
+        self.compute(self.sums, self.tap, mode if is_first else mode | PLUS_EACH, addend=self.sums)
+
+    def _keep_larger(self) -> None:
+        old = self.sums
+        rise = self.scratch_first
+        kept = rise + self.slot
+        is_bf16 = self.a_bf16
+        self.compute(rise, old, NEGATE | PLUS_EACH | is_bf16 * (X_BF16 | ADDEND_BF16), addend=self.tap)
+        if self.kind == Pooling.QUICK_MAXIMUM:
+            self.compute(old, rise, Function.STEP | BY_X | PLUS_EACH | ADDEND_BF16 | Y_BF16, addend=old)
+        else:
+            choose = Function.STEP | BY_EACH | is_bf16 * FACTOR_BF16
+            self.compute(kept, rise, Function.STEP | NEGATE | PLUS_CONSTANT, addend=ONE)
+            self.compute(kept, kept, choose, factor=old)
+            self.compute(old, rise, choose | PLUS_EACH | is_bf16 * Y_BF16, factor=self.tap, addend=kept)
