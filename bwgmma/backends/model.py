@@ -13,18 +13,20 @@ from threadpoolctl import threadpool_limits
 from bwgmma.arguments import integer
 from bwgmma.backends.backend import ArraySession, Backend, Session, convert_in_pieces
 from bwgmma.graph.graph import Graph
-from bwgmma.graph.jobs import AnyJob, Convert, Gemm, Softmax
+from bwgmma.graph.jobs import AnyJob, Convert, Gemm, Softmax, Transposition
 from bwgmma.model import attention, dot, linear, pooling, quantization, softmax, vector
 from bwgmma.model.attention import Attention
 from bwgmma.model.config import TILE_K, TILE_M
 from bwgmma.model.convert import convert_codes
 from bwgmma.model.convolution import Convolution, as_linear
-from bwgmma.model.formats import BF16, SCALE_BLOCK
+from bwgmma.model.formats import BF16, E4M3, SCALE_BLOCK
 from bwgmma.model.linear import Linear
 from bwgmma.model.matrices import Matrices
+from bwgmma.model.modes import Rounding, Saturate
 from bwgmma.model.pooling import Pool
 from bwgmma.model.profiles import Product
 from bwgmma.model.quantization import Quantization
+from bwgmma.model.rounding import encode
 from bwgmma.model.vector_constants import Reduction
 from bwgmma.progress import PIECE, Progress, slices
 
@@ -62,6 +64,8 @@ class Model(Backend):
                 _quantize(job, results, progress)
             case Attention():
                 self._attention(job, results[0], progress)
+            case Transposition():
+                results[0][...] = vector.narrowed(vector.flushed(job.x.T))
             case Softmax():
                 for rows in progress.pieces(len(job.scores), PIECE // job.scores.shape[1]):
                     codes = softmax.softmax(job.scores[rows], job.fmt, job.scale, job.out_exponent)
@@ -97,6 +101,8 @@ class Model(Backend):
 
         def compute(part: tuple[slice, slice]) -> None:
             values = attention.attention(job.part(*part))
+            if out.dtype == E4M3.dtype:
+                values = encode(vector.flushed(values), E4M3, Rounding.NEAREST_EVEN, Saturate.FINITE).view(out.dtype)
             out[part] = vector.narrowed(values) if out.dtype == BF16.dtype else values
 
         parts = list(itertools.product(slices(heads, together), slices(queries, height)))

@@ -24,6 +24,9 @@ class Buffer:
     def row_bytes(self) -> int:
         return self.columns * self.dtype.itemsize
 
+    def whole(self) -> Any:
+        return View(self, self.dtype, (self.rows, self.columns), (self.columns, 1))
+
 
 class Follows(enum.Enum):
     """What the position of a run does to a view's rows."""
@@ -61,6 +64,15 @@ class View:
         shape, strides = zip(*kept, *axes, strict=True)
         return dataclasses.replace(self, shape=shape, strides=strides, offset=offset)
 
+    @property
+    def mT(self) -> Any:
+        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
+        return dataclasses.replace(self, shape=shape, strides=strides)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
     def view(self, dtype: Any) -> Any:
         """The same bits as another type of the same size."""
         return dataclasses.replace(self, dtype=np.dtype(dtype))
@@ -68,6 +80,11 @@ class View:
     def rows(self) -> Any:
         """A whole batch of matrices as one, with their rows below each other."""
         return dataclasses.replace(self, shape=(self.shape[0] * self.shape[1], self.shape[2]), strides=self.strides[1:])
+
+    def in_batches(self, *sizes: int) -> Any:
+        """A matrix with its rows spread over axes of these sizes."""
+        strides = (self.strides[0] * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+        return dataclasses.replace(self, shape=(*sizes, self.shape[1]), strides=(*strides, self.strides[1]))
 
     def by_head(self, heads: int, size: int) -> Any:
         """[heads, rows, size], from rows in which the heads lie side by side."""

@@ -27,7 +27,7 @@ class Operation:
     """A job and the views that get its results.
 
     A linear layer may have two, which share its columns, and its `c` may have fewer columns, which repeat. Attention's
-    result may be BF16.
+    result may be BF16 or E4M3.
     """
 
     name: str

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from bwgmma.graph.buffers import View
-from bwgmma.model.attention import Attention
+from bwgmma.model.attention import Attention, Bias
 from bwgmma.model.convert import Conversion
 from bwgmma.model.convolution import Convolution
 from bwgmma.model.formats import FP32, SCALE_BLOCK, Format
@@ -52,6 +52,13 @@ class Softmax:
     out_exponent: int
 
 
+@dataclass(frozen=True)
+class Transposition:
+    """Like all that passes the vector unit, subnormals and -0 become +0, and every NaN the same."""
+
+    x: np.ndarray  # BF16 [rows, columns]
+
+
 class Codes(Protocol):
     """A flat array, or something that makes each piece of one when it is asked for."""
 
@@ -69,7 +76,7 @@ class Convert:
     scales: np.ndarray | None = None
 
 
-AnyJob = Gemm | Linear | Convolution | Pool | Quantization | Attention | Softmax | Convert
+AnyJob = Gemm | Linear | Convolution | Pool | Quantization | Attention | Transposition | Softmax | Convert
 LONE_UNIT_JOBS = (Dots, Softmax, Convert)  # The others run on the tile.
 
 
@@ -85,6 +92,8 @@ def results_of(job: AnyJob) -> list[tuple[tuple[int, ...], Any]]:
             return [((rows, columns), job.how.fmt.dtype), ((-(-columns // (job.group or columns)), rows), np.float32)]
         case Attention():
             return [((*job.q.shape[:2], job.v.shape[2]), np.float32)]
+        case Transposition():
+            return [(job.x.shape[::-1], job.x.dtype)]
         case Softmax():
             return [(job.scores.shape, job.fmt.dtype)]
         case Convert():
@@ -109,6 +118,8 @@ def operands_of(job: AnyJob) -> Matrices | None:
 def with_views_changed(job: Any, change: Callable[[View], Any]) -> Any:
     if isinstance(job, View):
         return change(job)
+    if isinstance(job, Bias) and isinstance(job.matrices, View):
+        return job._replace(matrices=change(job.matrices))
     if not isinstance(job, AnyJob | Matrices):
         return job
     changed = {name: new for name, old in vars(job).items() if (new := with_views_changed(old, change)) is not old}

@@ -9,7 +9,7 @@ import numpy as np
 
 from bwgmma.graph.buffers import View
 from bwgmma.graph.graph import Graph, Operation
-from bwgmma.graph.jobs import Gemm, operands_of, products_of
+from bwgmma.graph.jobs import Gemm, Transposition, operands_of, products_of
 from bwgmma.graph.passes import fuse_maxima, fuse_products
 from bwgmma.linker.memory_plan import plan_memory
 from bwgmma.model.attention import Attention
@@ -31,6 +31,7 @@ from bwgmma.programs.layout import Image, Target, pitch_of
 from bwgmma.programs.linear.record import linear_records, max_rows_with_maxima
 from bwgmma.programs.pool.record import pool_records
 from bwgmma.programs.quantize.record import quantize_records
+from bwgmma.programs.transpose.record import transpose_records
 
 RECORD_BUILDERS: dict[type, Callable[[Any, Operation, Image, Target], Sequence[Job]]] = {
     Gemm: gemm_records,
@@ -39,6 +40,7 @@ RECORD_BUILDERS: dict[type, Callable[[Any, Operation, Image, Target], Sequence[J
     Pool: pool_records,
     Quantization: quantize_records,
     Attention: attention_records,
+    Transposition: transpose_records,
 }
 RECORD_BYTES = 4 * SEQUENCER_REGISTERS
 

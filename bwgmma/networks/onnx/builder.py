@@ -1,5 +1,6 @@
 """What an operator's function works with: the graph so far, and the ways from a value to rows for the tile."""
 
+import hashlib
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -14,9 +15,9 @@ from bwgmma.model.convert import Conversion
 from bwgmma.model.formats import BF16, E4M3
 from bwgmma.model.profiles import Product
 from bwgmma.model.quantization import Norm, Quantization
-from bwgmma.networks.onnx import copies
+from bwgmma.networks.onnx.copies import Copier
 from bwgmma.networks.onnx.nodes import Node, Refusal, Source
-from bwgmma.networks.onnx.values import Input, Loops, Mask, Order, Tensor, Value, as_matrix, grid, loops_of
+from bwgmma.networks.onnx.values import Input, Loops, Mask, Order, Tensor, Value, as_matrix, grid, loops_of, narrowed
 
 
 class Codes(NamedTuple):
@@ -24,7 +25,7 @@ class Codes(NamedTuple):
 
     codes: Any  # A view [rows, columns].
     scales: Any = None  # A view [1, rows].
-    units: np.ndarray | None = None  # A power of two for each column, fixed at load.
+    units: np.ndarray | None = None  # A number for each column, fixed at load.
 
 
 class Operator(NamedTuple):
@@ -39,6 +40,7 @@ class Builder:
     def __init__(self, source: Source, operators: dict[str, Operator], product: Product) -> None:
         self.source, self.product, self._operators = source, product, operators
         self.graph = Graph("network")
+        self.node = ""  # The name of the one that is being translated.
         self.values: dict[str, Value] = dict(source.constants)
         for number, port in enumerate(source.inputs):
             self.values[port.name] = Input(grid(1, math.prod(port.shape), 0).reshape(port.shape), number, port.dtype)
@@ -66,18 +68,19 @@ class Builder:
         A constant or a value of the host gets the `dtype`. A tensor keeps its own, and is copied if it lies otherwise.
         """
         if isinstance(x, np.ndarray):
-            return table("constant", np.ascontiguousarray(as_matrix(x, order)).astype(np.float32).astype(dtype))
+            return table("constant", narrowed(as_matrix(x, order), dtype))
         if isinstance(x, Tensor) and (found := x.rows(order)) is not None:
             return found
-        if (key := (x, order, np.dtype(dtype))) not in self._rows:
+        if (key := (_identity(x, order), np.dtype(dtype))) not in self._rows:
             self._rows[key] = self._laid_out(x, order, dtype)
         return self._rows[key]
 
-    def copy(self, x: Value, order: Order, target: View) -> None:
-        """Writes what `rows` would give into a view, whose rows start on fragments."""
+    def copy(self, x: Value, order: Order, target: Tensor) -> None:
+        """Writes x into a tensor of its shape, whose rows in this order start on fragments."""
         if not isinstance(x, Tensor):
             x = Tensor.of(self.rows(x, order), x.shape, order)
-        copies.copy(self.graph, x.moved(lambda places: as_matrix(places, order)), target)
+        matrices = (each.moved(lambda places: as_matrix(places, order)) for each in (x, target))
+        Copier(self.graph, f"copy for {self.node}").copy(*matrices)
 
     def codes(self, name: str, rows: View) -> Codes:
         """The rows as a product's operand. Each has a scale of its own, unless their writer has done better."""
@@ -106,7 +109,8 @@ class Builder:
         places = as_matrix(x.places, order)
         shape = len(places), places.shape[1]
         if isinstance(x, Tensor):
-            self.copy(x, order, target := new_buffer(f"{x.buffer.name}, rearranged", shape, x.buffer.dtype))
+            target = new_buffer(f"copy for {self.node}", shape, x.buffer.dtype)
+            self.copy(x, order, Tensor.of(target, x.shape, order))
             return target
         if isinstance(x, Input) and x.dtype.kind in "iub":
             raise Refusal("it computes with integers, which may only be the indices of an embedding or make a mask")
@@ -120,4 +124,12 @@ class Builder:
             return self.feed(x.port, loops, shape, dtype)
         choices = np.stack([as_matrix(each, order).ravel().astype(np.float32) for each in (x.if_equal, x.otherwise)])
         choices = choices[:, :1] if (choices == choices[:, :1]).all() else choices
-        return self.feed(x.port, loops, shape, dtype, table=choices.astype(dtype), pivot=x.pivot)
+        return self.feed(x.port, loops, shape, dtype, table=narrowed(choices, dtype), pivot=x.pivot)
+
+
+def _identity(x: Input | Mask | Tensor, order: Order) -> Hashable:
+    """It is the same for the same matrix, such as the mask that each layer reshapes anew."""
+    arrays = [x.places, x.if_equal, x.otherwise] if isinstance(x, Mask) else [x.places]
+    matrices = [np.ascontiguousarray(as_matrix(each, order)) for each in arrays]
+    owner = x.buffer if isinstance(x, Tensor) else (x.port, x.pivot if isinstance(x, Mask) else x.dtype)
+    return owner, matrices[0].shape, *(hashlib.sha256(each.view(np.uint8)).digest() for each in matrices)

@@ -10,10 +10,13 @@ import numpy as np
 from bwgmma.model.formats import BF16
 from bwgmma.model.vector_constants import Function
 from bwgmma.networks.onnx.builder import Builder
-from bwgmma.networks.onnx.nodes import Node, Shape
+from bwgmma.networks.onnx.nodes import Node, Shape, is_float
 from bwgmma.networks.onnx.values import Value, along, broadcast, moved
 
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast")
+SCALING = ("Mul", "Div")
+AFFINE = (*SCALING, "Add", "Sub")
+EVERYTHING = (*AFFINE, "residual", "BatchNormalization", "Relu", "Gelu", "Swish")
 BATCH_NORM_EPSILON = 1e-5
 
 
@@ -26,13 +29,16 @@ class Epilogue:
     residual: Value | None = None  # In the product's shape.
     activation: Function = Function.NONE
     dtype: Any = BF16.dtype  # Of the result, which may be FP32 if only the host reads it.
+    reader: Node | None = None  # The first node that was not taken, if nothing else reads the result.
 
     def scale(self, factors: np.ndarray) -> None:
         self.gain = self.gain * factors
         self.bias = self.bias * factors
 
 
-def take_epilogue(b: Builder, node: Node, shape: Shape, axis: int, start: Epilogue | None = None) -> Epilogue:
+def take_epilogue(
+    b: Builder, node: Node, shape: Shape, axis: int, start: Epilogue | None = None, takes: tuple[str, ...] = EVERYTHING
+) -> Epilogue:
     """Takes over what follows a product of this shape, with channels along the axis. `start` is the node's own part.
 
     The operator must return the tensor with all of it applied. The nodes that were taken then pass that on as it is.
@@ -48,16 +54,23 @@ def take_epilogue(b: Builder, node: Node, shape: Shape, axis: int, start: Epilog
 
     while (reader := b.source.only_reader(name)) and reader.outputs[0] in b.source.shapes:
         unfinished.append(name)
-        if reader.operator in RESHAPES and reader.inputs[0] == name:
+        if (
+            reader.operator in RESHAPES
+            and reader.inputs[0] == name
+            and is_float(b.source.dtypes.get(reader.outputs[0]))
+        ):
             ways_back.append(lambda array, shape=b.source.shapes[name]: array.reshape(shape))
         elif reader.operator == "Transpose":
             perm = reader.attributes.get("perm", range(len(b.source.shapes[name]))[::-1])
             ways_back.append(lambda array, perm=perm: array.transpose(np.argsort(perm)))
-        elif not found.activation and (joined := _joined(b, reader, name, found, axis, in_product)):
+        else:
+            is_open = reader.operator in takes and not found.activation
+            joined = _joined(b, reader, name, found, axis, in_product) if is_open else None
+            if joined is None or (joined.residual is not found.residual and "residual" not in takes):
+                found.reader = reader
+                break
             found = joined
             b.pass_on(reader, name, unfinished)
-        else:
-            break
         name = reader.outputs[0]
     if name in b.source.outputs and not b.source.readers[name] and not ways_back:
         found.dtype = np.dtype(np.float32)
@@ -87,7 +100,7 @@ def _joined(
         found.scale(gain)
         found.bias = found.bias + bias
         return found
-    if node.operator not in ("Add", "Sub", "Mul", "Div"):
+    if node.operator not in AFFINE:
         return None
     match node.operator, by_channel(others[0]):
         case "Add", None if found.residual is None and others[0] is not None:

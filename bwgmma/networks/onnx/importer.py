@@ -11,8 +11,11 @@ from bwgmma.graph.graph import Graph
 from bwgmma.graph.host import Interface, Port
 from bwgmma.model.formats import BF16
 from bwgmma.model.profiles import Product
+from bwgmma.model.quantization import Quantization
 from bwgmma.networks.onnx.builder import Builder
 from bwgmma.networks.onnx.nodes import Node, Refusal, Source
+from bwgmma.networks.onnx.operators import masks
+from bwgmma.networks.onnx.patterns import recognised
 from bwgmma.networks.onnx.table import OPERATORS
 from bwgmma.networks.onnx.values import Tensor, order_of
 
@@ -34,6 +37,7 @@ class Imported(NamedTuple):
 
 def imported(source: Source, product: Product) -> Imported:
     """Raises ValueError with a line for each node that cannot run."""
+    source = recognised(source)
     b, problems = Builder(source, OPERATORS, product), []
     for node in source.nodes:
         try:
@@ -52,6 +56,7 @@ def imported(source: Source, product: Product) -> Imported:
 
 
 def _translate(b: Builder, node: Node) -> None:
+    b.node = node.name
     if node in b.passing:
         b.values[node.outputs[0]] = b.values[b.passing[node]]
         return
@@ -70,7 +75,9 @@ def _translate(b: Builder, node: Node) -> None:
     if not 0 < math.prod(shape) <= MAX_ELEMENTS:
         raise Refusal(f"its result has the shape {shape}, but must have from 1 to {MAX_ELEMENTS:,} elements")
     with np.errstate(all="ignore"):
-        results = function(b, node, *(b.values[name] if name else None for name in node.inputs), **node.attributes)
+        inputs = [b.values[name] if name else None for name in node.inputs]
+        results = masks.combined(b, node, inputs)
+        results = function(b, node, *inputs, **node.attributes) if results is None else results
     results = results if isinstance(results, tuple | list) else [results]
     if unwritten := [name for name in node.outputs[len(results) :] if name and _is_read(b.source, name)]:
         raise Refusal(f"its output {', '.join(map(repr, unwritten))} is not implemented")
@@ -95,6 +102,7 @@ def _output(b: Builder, name: str) -> View:
     if (dtype := b.source.dtypes.get(name)) is None or dtype.kind in "iubcO":
         raise Refusal(f"it must hold floating-point numbers, not {dtype}")
     x: Any = b.values[name]
+    b.node = name
     if isinstance(x, Tensor) and (view := x.elements()) is not None:
         return view
     order = order_of(x)
@@ -111,7 +119,7 @@ def _finished(b: Builder) -> Imported:
     )
     unnamed, tensors = {view.buffer for each in graph.operations for view in each.results}, {}
     for name, x in b.values.items():
-        is_new = isinstance(x, Tensor) and x.buffer in unnamed and name not in b.unfinished
+        is_new = isinstance(x, Tensor) and x.buffer in unnamed and name not in b.unfinished and name not in source.added
         if is_new and isinstance(x, Tensor) and (view := x.elements()) is not None:
             tensors[name] = Survivor(view, x.shape)
             unnamed.remove(x.buffer)
@@ -125,6 +133,8 @@ def _pruned(graph: Graph) -> Graph:
     for operation in reversed(graph.operations):
         if any(view.buffer in needed for view in operation.results):
             needed.update(view.buffer for view in operation.sources)
+            if isinstance(operation.job, Quantization) and operation.results[-1].buffer not in needed:
+                operation = dataclasses.replace(operation, results=operation.results[:2])  # A norm's rows in BF16.
             operations.append(operation)
     inputs = [view for view in graph.inputs if view.buffer in needed]
     return dataclasses.replace(graph, operations=operations[::-1], inputs=inputs)

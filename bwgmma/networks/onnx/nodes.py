@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bwgmma.graph.host import Port
+from bwgmma.model.formats import BF16
 
 Shape = tuple[int, ...]
 
@@ -36,6 +37,7 @@ class Source:
     constants: dict[str, np.ndarray]
     shapes: dict[str, Shape]
     dtypes: dict[str, np.dtype]
+    added: set[str] = field(default_factory=set)  # The tensors that are not the file's own.
 
     @cached_property
     def writers(self) -> dict[str, Node]:
@@ -46,13 +48,17 @@ class Source:
         """A node is listed as often as it reads the tensor."""
         found = defaultdict(list)
         for node in self.nodes:
-            for name in node.inputs:
+            for name in filter(None, node.inputs):
                 found[name].append(node)
         return found
 
     def only_reader(self, name: str) -> Node | None:
         """Of a tensor that nothing else needs."""
         return self.readers[name][0] if len(self.readers[name]) == 1 and name not in self.outputs else None
+
+
+def is_float(dtype: np.dtype | None) -> bool:
+    return dtype in (np.float64, np.float32, np.float16, BF16.dtype) and dtype is not None
 
 
 def live(nodes: list[Node], outputs: list[str]) -> list[Node]:

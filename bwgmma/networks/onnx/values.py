@@ -14,9 +14,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from bwgmma.graph.buffers import Buffer, View
+from bwgmma.model.formats import BF16
 from bwgmma.model.tile.constants import FRAGMENT
 from bwgmma.networks.onnx.nodes import Refusal, Shape
 
@@ -85,6 +87,9 @@ class Tensor(Placed):
         places = places + first if first else places
         return cls(places.reshape([shape[axis] for axis in order]).transpose(np.argsort(order)), buffer)
 
+    def __getitem__(self, index: Any) -> "Tensor":
+        return Tensor(self.places[index], self.buffer)
+
     @property
     def pitch(self) -> int:
         return _place(self.buffer, self.buffer.columns)
@@ -93,6 +98,10 @@ class Tensor(Placed):
     def alignment(self) -> int:
         """The tile's rows start at multiples of so many elements."""
         return FRAGMENT // self.buffer.dtype.itemsize
+
+    def can_step(self, strides: Any) -> Any:
+        """Whether a job's rows can be so far apart."""
+        return (strides >= 0) & (strides % self.alignment == 0) & (strides % self.pitch < self.buffer.columns)
 
     def view(self, loops: Loops) -> Any:
         offset, *strides = (
@@ -107,7 +116,7 @@ class Tensor(Placed):
         if not (down and across) or len(down.sizes) > 1 or across.strides not in ((), (1,)):
             return None
         [stride] = down.strides or [self.pitch]
-        if stride < 0 or stride % self.alignment or down.offset % self.alignment or (np.diff(places) != 1).any():
+        if not self.can_step(stride) or down.offset % self.alignment or (np.diff(places) != 1).any():
             return None
         return self.view(Loops(down.offset, places.shape, (stride, 1)))
 
@@ -129,6 +138,17 @@ def moved(x: Value, move: Callable[[np.ndarray], Any]) -> Any:
 
 def broadcast(x: Value, shape: Shape) -> Any:
     return x if x.shape == shape else moved(x, lambda array: np.broadcast_to(array, shape))
+
+
+def fits(shape: Shape, full: Shape) -> bool:
+    """Whether the one broadcasts to the other."""
+    return len(shape) <= len(full) and all(a in (1, b) for a, b in zip(shape[::-1], full[::-1], strict=False))
+
+
+def narrowed(values: np.ndarray, dtype: Any = BF16.dtype) -> np.ndarray:
+    """A constant as BF16 or FP32. What is finite stays so, as does the lowest number that masks add."""
+    largest, wide = float(ml_dtypes.finfo(dtype).max), values.astype(np.float32)
+    return np.where(np.isfinite(values), wide.clip(-largest, largest), wide).astype(dtype, order="C")
 
 
 def order_of(x: Value, last: int | None = None) -> Order:

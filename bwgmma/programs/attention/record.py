@@ -7,12 +7,12 @@ import numpy as np
 from bwgmma.graph.buffers import View
 from bwgmma.graph.graph import Operation
 from bwgmma.model.attention import Attention, Bias
-from bwgmma.model.formats import BF16
+from bwgmma.model.formats import BF16, E4M3
 from bwgmma.model.matrices import pack, pad
 from bwgmma.model.tile.constants import FRAGMENT, MOST_KEYS
 from bwgmma.programs.attention.plan import FEW_QUERIES, FP32_LOG, MASK_KEYS_LOG
-from bwgmma.programs.attention.schedule import AttentionJob
-from bwgmma.programs.job import STEP, round_up
+from bwgmma.programs.attention.schedule import AttentionJob, AttentionToFp8Job
+from bwgmma.programs.job import STEP, STRIP, round_up
 from bwgmma.programs.layout import Image, Target, fp32_bits
 
 
@@ -33,7 +33,10 @@ def attention_records(job: Attention, operation: Operation, image: Image, target
     if job.mask is not None:
         visible = job.mask & job.in_reach(np.arange(queries), np.arange(keys)) if queries <= FEW_QUERIES else job.mask
         fields |= image.place(pack(_in_blocks(visible, block, 1 << MASK_KEYS_LOG), 1)).fields("mask")
-    record = AttentionJob(
+    is_fp8 = operation.results[0].dtype == E4M3.dtype
+    if is_fp8 and not (target.tile.vector and E4M3 in target.tile.converter.formats):
+        raise ValueError("this tile was built without the vector unit or without E4M3 in its converter")
+    record = (AttentionToFp8Job if is_fp8 else AttentionJob)(
         group=group,
         queries=queries,
         keys=keys,
@@ -47,7 +50,7 @@ def attention_records(job: Attention, operation: Operation, image: Image, target
         window=job.window,
         block=block,
         out_bf16=int(operation.results[0].dtype == BF16.dtype),
-        tmem_bytes=target.tile.tmem_bytes,
+        tmem_bytes=target.tile.tmem_bytes - is_fp8 * STRIP * round_up(value_size, STEP),
         smem_bytes=target.tile.smem_bytes,
         **fields,
     )
@@ -73,7 +76,12 @@ def _place_bias(image: Image, bias: Bias, block: int, group: int) -> dict[str, i
     head_step, batch_step = int(steps[0]), int(index[heads % len(index)] - index[0])
     if len(index) % heads or heads % group or (index != member * batch_step + head * head_step).any():
         used, heads, head_step, batch_step = bias.of_head, len(index), 1, 0
-    placed = image.place(_in_blocks(bias.matrices[used], block, FRAGMENT >> FP32_LOG).astype("<f4"))
+    if isinstance(bias.matrices, View):  # Its blocks must lie as they would be placed.
+        assert np.array_equal(used, range(len(bias.matrices)))
+        assert block >= bias.matrices.shape[2] or block % (FRAGMENT >> FP32_LOG) == 0
+        placed = image.place(bias.matrices)
+    else:
+        placed = image.place(_in_blocks(bias.matrices[used], block, FRAGMENT >> FP32_LOG).astype("<f4"))
     return {
         "batch": len(index) // heads,
         "key_heads": heads // group,

@@ -360,6 +360,23 @@ class AttentionJob(Walk):
                     self.tile.store_tiles(place + head_bytes * head, out + self.out_head_stride * head, block)
 
 
+@dataclass(kw_only=True)
+class AttentionToFp8Job(AttentionJob):
+    """Its result is E4M3, and passes through a strip's room behind `tmem_bytes`."""
+
+    def _store(self) -> None:
+        self.tile.normalize(self.owed_out_at, self.owed_p_at, self.out_tiles)
+        self.tile.set_vector_rows(self.owed_rows * self.owed_heads)
+        self.tile.set_vector_columns(self.value_size)
+        self.tile.set_convert_to(E4M3.port_code)
+        self.tile.vector_convert(self.owed_out_at, self.tmem_bytes, 0)
+        for head in range(self.owed_heads):
+            place = self.tmem_bytes + STEP * self.queries * head
+            out = self.owed_out + self.out_head_stride * head
+            block = shape(STRIP, round_up(self.value_size, STEP))
+            self.store_block(place, out, self.out_stride, self.owed_rows, self.value_size, width_log=1, block=block)
+
+
 def _bit(place: int) -> int:
     """`2 ** place` as a word, and 1 below place 0. The difference of two sets the bits between them."""
     return 0 if place >= WORD_BITS else 1 << max(0, place)

@@ -1,0 +1,1 @@
+"""The job that transposes a matrix."""
