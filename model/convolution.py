@@ -24,6 +24,11 @@ class Axis(NamedTuple):
     dilation: int = 1
     before: int = 0  # The padding at the start. That at the end follows from `outputs`.
 
+    def is_padded(self, size: int) -> bool:
+        """Whether any tap lies outside an image of this size."""
+        last = (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation - self.before
+        return self.before > 0 or last >= size
+
     def places(self) -> np.ndarray:
         """[outputs, taps]: where each tap lies. Places outside the image are padding."""
         return np.arange(self.outputs)[:, None] * self.stride + np.arange(self.taps) * self.dilation - self.before

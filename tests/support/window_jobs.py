@@ -52,3 +52,11 @@ def random_pool(rng, kind):
     weights = numbers(rng, down.taps * across.taps, channels) if rng.random() < 0.6 else None
     factors = numbers(rng, pixels) if rng.random() < 0.5 else None
     return Pool(x, down, across, weights=weights, factors=factors, **random_epilogue(rng, pixels, channels))
+
+
+def same_size(rng, size, channels, n, taps):
+    """A convolution as a ResNet has them."""
+    axis, weights = Axis(size, taps, before=taps // 2), codes(rng, n, taps, taps, channels)
+    finish = {"bias": numbers(rng, n), "c": numbers(rng, size * size, n, dtype=BF16.dtype), "activation": Function.STEP}
+    x = codes(rng, size, size, channels)
+    return Convolution(x, numbers(rng, 1), weights, numbers(rng, n) / 8, axis, axis, **finish)

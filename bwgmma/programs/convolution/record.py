@@ -38,12 +38,7 @@ def window_fields(
     job: Convolution | Pool, operation: Operation, image: Image, target: Target, padding: np.ndarray
 ) -> dict[str, int]:
     x, (height, width, _), down, across = image.place(job.x), job.x.shape, job.down, job.across
-    if (down, across) == (Axis(height), Axis(width)) and x.batch_stride == width * x.stride:
-        height, width = 1, height * width  # As one long line, it takes one load for a strip.
-        down, across = Axis(height), Axis(width)
-    is_padded = any(
-        axis.before > 0 or axis.places()[-1, -1] >= size for axis, size in ((down, height), (across, width))
-    )
+    is_padded = down.is_padded(height) or across.is_padded(width)
     return {
         **x.fields("a"),
         **image.place(job.c).fields("c"),

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+from bwgmma.model.linear import BLOCK
+from bwgmma.model.tile.constants import SMEM_BASE
 from bwgmma.programs.convolution.windows import WindowJob, quotient
 from bwgmma.programs.job import STEP, STRIP, STRIP_LOG, Address, pieces, provably, rarely, round_up
 from bwgmma.programs.linear.schedule import LinearJob
 from bwgmma.programs.vector_job import BY_BLOCK, BY_COLUMN, following
 
+LONG_SPAN = 3 * BLOCK
 SPILL = STRIP * STEP  # What a load may claim past a chunk.
 
 
@@ -19,9 +22,17 @@ class ConvolutionJob(WindowJob, LinearJob):
 
     def run(self) -> None:
         self.begin()
-        self.begin_windows()
+        self._plan_spans()
         self.load_numbers(self.scales_first, self.image_scale, 1)
         self.run_panels()
+
+    def _plan_spans(self) -> None:
+        """A ReLU makes finishing a group so slow that the array needs three chunks on each side to cover it."""
+        if self.b_ring_first and self.m <= self.height:
+            self.b_ring_first = SMEM_BASE  # No later group would use a chunk that stays.
+        elif self.b_ring_first and self.activation and self.b_ring_first - SMEM_BASE >= 2 * LONG_SPAN * self.width:
+            self.long_span = LONG_SPAN
+            self.ends_stay = 1
 
     def panel_offset(self, column: int) -> int:
         return column * self.k
@@ -29,16 +40,16 @@ class ConvolutionJob(WindowJob, LinearJob):
     def find_a(self) -> int:
         """A chunk may have parts of several taps."""
         self.a_passing = following(self.a_passing, self.chunk * STRIP + SPILL, self.a_first, self.tmem_bytes)
-        self.turn_to_strip(self.strip)
+        self.aim_taps(self.strip, self.strip_rows, 1)
         tap_k = round_up(self.channels, STEP)
-        down = 0 if self.taps_down == 1 else quotient(self.depth, tap_k * self.taps_across)
-        channel = self.depth - tap_k * self.taps_across * down
-        across = 0 if self.taps_across == 1 else quotient(channel, tap_k)
-        channel -= tap_k * across
+        tap = 0 if tap_k == self.k else quotient(self.depth // STEP, tap_k // STEP)
+        channel = self.depth - tap_k * tap
+        down = 0 if self.taps_down == 1 else quotient(tap, self.taps_across)
+        across = tap - self.taps_across * down
         done = 0
         while True:
             size = self._part_of_tap(channel, self.chunk_k - done)
-            self.load_tap(self.a_passing + done * STRIP, self.strip, self.strip_rows, down, across, channel, size, 1)
+            self.load_tap(self.a_passing + done * STRIP, down, across, channel, size)
             done += round_up(size, STEP)
             if provably(tap_k % self.chunk == 0 or tap_k == self.k) or done == self.chunk_k:
                 return self.a_passing

@@ -2,7 +2,7 @@
 
 An image has *lines* of pixels, with each pixel's channels side by side. The result has a row for each window, and a
 strip of it runs on from one line into the next. What a tap sees for a strip is loaded where it lies, with one strided
-load for each of those lines. The rows for which it sees padding are loaded from a constant.
+load, or one for each of those lines. The rows for which it sees padding are loaded from a constant.
 
     TMEM: | sums | scratch | two sets of lines | ring of scales | maxima | ring of taps |
 """
@@ -18,12 +18,11 @@ from bwgmma.programs.vector_job import PLUS_ROW, ROW_NUMBERS, X_BF16
 
 
 def quotient(number: int, divisor: int) -> int:
-    """Rounded down. It counts, unless the divisor is a power of two."""
+    """Rounded down, for a divisor that the compiler knows. The guess is never too large, even if it overflows."""
     if provably(divisor & divisor - 1 == 0):
         return number // divisor
-    count = 0
-    while number >= divisor:
-        number -= divisor
+    count = 0xFFFF // divisor * (number + 1) >> 16
+    while rarely(divisor * count + divisor <= number):
         count += 1
     return count
 
@@ -51,70 +50,99 @@ class WindowJob(LinearFinish):
     dilation_across: int
     before_across: int
 
-    # The line of the result in which the strip starts: its first row, and where its first window lies in the image.
-    line_row: int = state(0)
-    line_top: int = state()
-    line_at: int = state()
+    # The strip whose taps are being loaded, and the line of the result in which it starts.
+    tap_strip: int = state()
+    tap_rows: int = state()
+    tap_line: int = state()
+    tap_log: int = state()  # Of the fragments in a row of a submatrix.
+    tap_place: int = state()
+    tap_bytes: int = state()
 
     def plan_rest_of_tmem(self) -> None:
         self.scales_first = self.numbers_first + self.line * (2 * LINES)
         self.maxima_first = self.scales_first + 3 * ROW_NUMBERS
         self.a_first = self.a_ring_first = self.maxima_first + ROW_NUMBERS
 
-    def begin_windows(self) -> None:
-        self.line_top = -self.before_down
-        self.line_at = self.a - self.before_down * self.line_stride - self.before_across * self.a_stride
+    def aim_taps(self, strip: int, rows: int, width_log: int) -> None:
+        self.tap_strip = strip
+        self.tap_rows = rows
+        self.tap_log = width_log
+        self.tap_line = quotient(strip, self.result_width)
 
-    def turn_to_strip(self, strip: int) -> None:
-        while rarely(strip < self.line_row):
-            self._move_lines(-1)
-        while strip >= self.line_row + self.result_width:
-            self._move_lines(1)
-
-    def _move_lines(self, count: int) -> None:
-        self.line_row += count * self.result_width
-        self.line_top += count * self.stride_down
-        self.line_at += count * self.stride_down * self.line_stride
-
-    def load_tap(
-        self, place: int, strip: int, rows: int, down: int, across: int, offset: int, size: int, width_log: int
-    ) -> None:
+    def load_tap(self, place: int, down: int, across: int, offset: int, size: int) -> None:
         """Loads `size` bytes from `offset` on, of each pixel that the tap sees, into submatrices at `place`.
 
         A load that starts at a lower row claims as many rows past the last submatrix, though it leaves them alone.
         """
-        below = down * self.dilation_down
-        beside = across * self.dilation_across
-        first = self._windows_in(self.before_across - beside)  # In a line, the first window whose tap is in the image.
-        end = self.result_width - self._windows_in(self._overhang + beside)
-        step = self.a_stride * self.stride_across
-        row = self.line_row - strip  # Of the line's first window.
-        line = self.line_top + below
-        at = self.line_at + (self.line_stride * below + self.a_stride * beside + offset)
+        self.tap_place = place
+        self.tap_bytes = size
         self.tile.set_tile_height(STRIP_LOG)
-        self.tile.set_tile_width(width_log)
-        block = shape(STRIP, round_up(size, FRAGMENT << width_log))
+        self.tile.set_tile_width(self.tap_log)
+        beside = self.dilation_across * across - self.before_across
+        if self._keeps_lines:
+            self._load_at_once(down, beside, self.a + offset)
+        else:
+            self._load_by_line(down, beside, self.a + offset)
+
+    @property
+    def _keeps_lines(self) -> bool:
+        """Whether the result's lines are as long as the image's, so that a tap sees one pixel after another."""
+        is_dense = self.line_stride == self.a_stride * self.image_width
+        return is_dense and self.stride_down == self.stride_across == 1 and self.result_width == self.image_width
+
+    @property
+    def _line_start(self) -> int:
+        """The row of the first window in the strip's first line, counted from the strip's own first row."""
+        return self.result_width * self.tap_line - self.tap_strip
+
+    def _load_at_once(self, down: int, beside: int, image: int) -> None:
+        """Where the tap lies beside the image, that gives it pixels of another line, which padding then replaces."""
+        rows = self.tap_rows
+        width = self.image_width
+        pixel = self.tap_strip + width * self.dilation_down * down - width * self.before_down + beside
+        if rarely(self.padding and not 0 <= pixel <= self.image_height * width - rows):
+            start = min(max(0, -pixel), rows)
+            stop = max(start, min(rows, self.image_height * width - pixel))
+            self._pad(0, start)
+            self._pad(stop, rows)
+            if start < stop:
+                self._load_rows(start, stop, image + self.a_stride * (pixel + start), self.a_stride)
+        else:
+            self._load_rows(0, rows, image + self.a_stride * pixel, self.a_stride)
+        if self.padding and beside:
+            start = self._line_start
+            stop = start - beside
+            if beside > 0:
+                start = stop + width
+                stop = start + beside
+            while start < rows:
+                if stop > 0:
+                    self._load_padding(max(0, start), min(rows, stop))
+                start += width
+                stop += width
+
+    def _load_by_line(self, down: int, beside: int, image: int) -> None:
+        """In each line, the tap lies in the image for the windows from `first` up to `end`."""
+        overhang = beside + (self.result_width - 1) * self.stride_across - (self.image_width - 1)
+        first = self._windows_in(-beside)
+        end = self.result_width - self._windows_in(overhang)
+        step = self.a_stride * self.stride_across
+        line = self.stride_down * self.tap_line + self.dilation_down * down - self.before_down
+        row = self._line_start
         filled = 0
         while True:
             start = max(0, row + first)
-            stop = min(rows, row + end)
-            if start < stop and self._is_in_image(line):
-                if self.padding and filled < start:
-                    self._load_padding(place, filled, start, size, width_log, block)
-                self._load_rows(place, start, stop, at + step * (start - row), step, size, width_log, block)
+            stop = min(self.tap_rows, row + end)
+            if start < stop and (not self.padding or 0 <= line < self.image_height):
+                self._pad(filled, start)
+                pixel = self.stride_across * (start - row) + beside
+                self._load_rows(start, stop, image + self.line_stride * line + self.a_stride * pixel, step)
                 filled = stop
             row += self.result_width
-            if row >= rows:
+            if row >= self.tap_rows:
                 break
             line += self.stride_down
-            at += self.line_stride * self.stride_down
-        if self.padding and filled < rows:
-            self._load_padding(place, filled, rows, size, width_log, block)
-
-    @property
-    def _overhang(self) -> int:
-        """By how many pixels the first tap of a line's last window lies past the image."""
-        return (self.result_width - 1) * self.stride_across - self.before_across - (self.image_width - 1)
+        self._pad(filled, self.tap_rows)
 
     def _windows_in(self, pixels: int) -> int:
         """How many steps across it takes to pass so many pixels of padding."""
@@ -122,18 +150,22 @@ class WindowJob(LinearFinish):
             return 0
         return quotient(max(0, pixels) + (self.stride_across - 1), self.stride_across)
 
-    def _is_in_image(self, line: int) -> bool:
-        return not self.padding or 0 <= line < self.image_height
+    def _pad(self, start: int, stop: int) -> None:
+        if self.padding and start < stop:
+            self._load_padding(start, stop)
 
-    def _load_padding(self, place: int, start: int, stop: int, size: int, width_log: int, block: int) -> None:
-        self._load_rows(place, start, stop, self.padding, 0, 1 if self.pads_with_zeros else size, width_log, block)
+    def _load_padding(self, start: int, stop: int) -> None:
+        self._load(start, stop, self.padding, 0, 1 if self.pads_with_zeros else self.tap_bytes)
 
-    def _load_rows(
-        self, place: int, start: int, stop: int, address: int, stride: int, size: int, width_log: int, block: int
-    ) -> None:
+    def _load_rows(self, start: int, stop: int, address: int, stride: int) -> None:
+        self._load(start, stop, address, stride, self.tap_bytes)
+
+    def _load(self, start: int, stop: int, address: int, stride: int, size: int) -> None:
+        width = FRAGMENT << self.tap_log
         self.tile.set_load_stride(stride)
         self.tile.set_extent(shape(stop - start, size))
-        self.tile.load_tiles(place + start * (FRAGMENT << width_log), address, block, keep=1)
+        block = shape(STRIP, round_up(self.tap_bytes, width))
+        self.tile.load_tiles(self.tap_place + start * width, address, block, keep=1)
 
     def note_maxima(self) -> None:
         mode = X_BF16 if self.narrows else 0

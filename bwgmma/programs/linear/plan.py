@@ -86,6 +86,7 @@ class LinearPlan(VectorJob):
     height: int = state()  # Of a group.
     chunk: int = state()
     long_span: int = state()
+    ends_stay: int = state(0)  # Whether the chunks that stay are those of the first and the last span.
     d_log: int = state()  # Of the bytes of an element of the result.
     # Sizes in bytes, and the borders in the pictures above.
     slot: int = state()

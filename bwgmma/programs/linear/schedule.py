@@ -142,13 +142,24 @@ class LinearJob(LinearFinish):
                 self._size_chunk(chunk_k)
             if self.strip == self.top:
                 self._find_b()
-            self._multiply(self.find_a(), self.b_start if self.depth == self.start else self.b_stop)
+            self._multiply(self.find_a(), self._b_at)
         self.strip_sums = following(self.strip_sums, self.slot, 0, self.scratch_first)
+
+    @property
+    def _passes(self) -> bool:
+        """Whether the chunk gives way to others, if the panel overflows."""
+        return bool(self.start and self.stop < self.k if self.ends_stay else self.depth & BLOCK)
+
+    @property
+    def _b_at(self) -> int:
+        if self.ends_stay:
+            return self.b_start + (self.depth - self.start) * self.width
+        return self.b_start if self.depth == self.start else self.b_stop
 
     def _find_b(self) -> None:
         """Notes the chunk's place, and loads it unless it is there."""
         is_there = self.top or self.depth < self.early_k
-        if rarely(self.b_ring_first and (self.depth & BLOCK or self.b_next == self.b_ring_first)):
+        if rarely(self.b_ring_first and (self._passes or self.b_next == self.b_ring_first)):
             place = self.b_passing = following(self.b_passing, self.chunk_bytes, self.b_ring_first, self.b_end)
             is_there = False
         else:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from bwgmma.model.pooling import Pooling
 from bwgmma.model.vector_constants import Function
 from bwgmma.programs.convolution.windows import WindowJob
-from bwgmma.programs.job import STRIP, state
+from bwgmma.programs.job import STRIP, rarely, state
 from bwgmma.programs.vector_job import (
     ADDEND_BF16,
     BY_COLUMN,
@@ -40,7 +40,6 @@ class PoolJob(WindowJob):
     def run(self) -> None:
         self._plan_pool()
         self.begin_finishing()
-        self.begin_windows()
         self.tile.set_hiding(self.kind == Pooling.MAXIMUM)
         while self.column < self.n:
             self.begin_strip()
@@ -67,14 +66,14 @@ class PoolJob(WindowJob):
         size_log = 2 - self.a_bf16
         offset = self.column << size_log
         weights = self.b + self.column * NUMBER
-        self.turn_to_strip(self.row)
+        self.aim_taps(self.row, self.rows, size_log)
         self.set_size(self.rows, self.columns)
         for down in range(self.taps_down):
             for across in range(self.taps_across):
                 is_first = not (down | across)
                 self.tap = following(self.tap, self.tap_size + self.line, self.a_first, self.tmem_bytes)
                 place = self.sums if self.kind != Pooling.SUM and is_first else self.tap
-                self.load_tap(place, self.row, self.rows, down, across, offset, self.columns << size_log, size_log)
+                self.load_tap(place, down, across, offset, self.columns << size_log)
                 if self.kind == Pooling.SUM:
                     self._add_tap(weights, is_first)
                     weights += self.b_stride
@@ -85,20 +84,37 @@ class PoolJob(WindowJob):
         mode = self.a_bf16 * X_BF16
         if self.b:
             self.load_numbers(self.tap + self.tap_size, weights, self.columns)
-            self.tile.set_factor(self.tap + self.tap_size)
             mode |= BY_COLUMN
-        self.compute(self.sums, self.tap, mode if is_first else mode | PLUS_EACH, addend=self.sums)
+        if rarely(is_first):
+            self._compute(self.sums, self.tap, mode, self.tap + self.tap_size, 0)
+        else:
+            self._compute(self.sums, self.tap, mode | PLUS_EACH, self.tap + self.tap_size, self.sums)
 
     def _keep_larger(self) -> None:
         old = self.sums
         rise = self.scratch_first
         kept = rise + self.slot
         is_bf16 = self.a_bf16
-        self.compute(rise, old, NEGATE | PLUS_EACH | is_bf16 * (X_BF16 | ADDEND_BF16), addend=self.tap)
+        self._compute(rise, old, NEGATE | PLUS_EACH | is_bf16 * (X_BF16 | ADDEND_BF16), 0, self.tap)
         if self.kind == Pooling.QUICK_MAXIMUM:
-            self.compute(old, rise, Function.STEP | BY_X | PLUS_EACH | ADDEND_BF16 | Y_BF16, addend=old)
+            self._compute(old, rise, Function.STEP | BY_X | PLUS_EACH | ADDEND_BF16 | Y_BF16, 0, old)
         else:
             choose = Function.STEP | BY_EACH | is_bf16 * FACTOR_BF16
             self.compute(kept, rise, Function.STEP | NEGATE | PLUS_CONSTANT, addend=ONE)
             self.compute(kept, kept, choose, factor=old)
             self.compute(old, rise, choose | PLUS_EACH | is_bf16 * Y_BF16, factor=self.tap, addend=kept)
+
+    def _compute(self, y: int, x: int, mode: int, column_factors: int, addend: int) -> None:
+        """Each pass waits for the one before. A whole panel goes in halves, so that the other half fills that time."""
+        if self.columns == self.width:
+            self.tile.set_vector_columns(self.width // 2)
+            self.compute(y, x, mode, factor=column_factors, addend=addend)
+            y += self._half(mode & Y_BF16)
+            x += self._half(mode & X_BF16)
+            column_factors += self.line // 2
+            addend += self._half(mode & ADDEND_BF16)
+        self.compute(y, x, mode, factor=column_factors, addend=addend)
+        self.tile.set_vector_columns(self.columns)
+
+    def _half(self, is_bf16: int) -> int:
+        return self.slot // (4 if is_bf16 else 2)
