@@ -19,6 +19,7 @@ from bwgmma.model.attention import Attention
 from bwgmma.model.config import TILE_K, TILE_M
 from bwgmma.model.convert import convert_codes
 from bwgmma.model.convolution import Convolution, as_linear
+from bwgmma.model.elementwise import Elementwise, elementwise
 from bwgmma.model.formats import BF16, E4M3, SCALE_BLOCK
 from bwgmma.model.linear import Linear
 from bwgmma.model.matrices import Matrices
@@ -60,6 +61,10 @@ class Model(Backend):
                 self._convolution(job, results[0], progress)
             case Pool():
                 results[0][...] = pooling.pool(job)
+            case Elementwise():
+                for rows in progress.pieces(job.shape[0], PIECE // job.shape[1]):
+                    for result, values in zip(results, elementwise(job.rows(rows)), strict=True):
+                        result[np.s_[:, rows] if job.reduction else rows] = values
             case Quantization():
                 _quantize(job, results, progress)
             case Attention():

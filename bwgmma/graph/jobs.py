@@ -14,6 +14,7 @@ from bwgmma.graph.buffers import View
 from bwgmma.model.attention import Attention, Bias
 from bwgmma.model.convert import Conversion
 from bwgmma.model.convolution import Convolution
+from bwgmma.model.elementwise import Elementwise
 from bwgmma.model.formats import FP32, SCALE_BLOCK, Format
 from bwgmma.model.linear import Linear
 from bwgmma.model.matrices import Matrices
@@ -76,7 +77,7 @@ class Convert:
     scales: np.ndarray | None = None
 
 
-AnyJob = Gemm | Linear | Convolution | Pool | Quantization | Attention | Transposition | Softmax | Convert
+AnyJob = Gemm | Linear | Convolution | Pool | Elementwise | Quantization | Attention | Transposition | Softmax | Convert
 LONE_UNIT_JOBS = (Dots, Softmax, Convert)  # The others run on the tile.
 
 
@@ -87,6 +88,8 @@ def results_of(job: AnyJob) -> list[tuple[tuple[int, ...], Any]]:
             return [(job.shape, job.product.c.dtype)]
         case Linear() | Convolution() | Pool():
             return [(job.shape, job.result.dtype)]
+        case Elementwise():
+            return [((1, job.shape[0]) if job.reduction else job.shape, fmt.dtype) for _, fmt in job.results]
         case Quantization():
             rows, columns = job.x.shape
             return [((rows, columns), job.how.fmt.dtype), ((-(-columns // (job.group or columns)), rows), np.float32)]
@@ -120,6 +123,8 @@ def with_views_changed(job: Any, change: Callable[[View], Any]) -> Any:
         return change(job)
     if isinstance(job, Bias) and isinstance(job.matrices, View):
         return job._replace(matrices=change(job.matrices))
+    if isinstance(job, Elementwise):
+        return dataclasses.replace(job, arrays=tuple(with_views_changed(each, change) for each in job.arrays))
     if not isinstance(job, AnyJob | Matrices):
         return job
     changed = {name: new for name, old in vars(job).items() if (new := with_views_changed(old, change)) is not old}

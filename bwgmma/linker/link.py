@@ -15,6 +15,7 @@ from bwgmma.linker.memory_plan import plan_memory
 from bwgmma.model.attention import Attention
 from bwgmma.model.config import TILE_M
 from bwgmma.model.convolution import Convolution
+from bwgmma.model.elementwise import Elementwise
 from bwgmma.model.linear import Linear
 from bwgmma.model.pooling import Pool
 from bwgmma.model.quantization import Quantization
@@ -25,6 +26,7 @@ from bwgmma.model.tile.requests import Request, issue
 from bwgmma.programs.attention.record import attention_records
 from bwgmma.programs.compiler import Program, program_of
 from bwgmma.programs.convolution.record import convolution_records
+from bwgmma.programs.elementwise.record import elementwise_records
 from bwgmma.programs.gemm.record import gemm_records
 from bwgmma.programs.job import LINKS, Job, round_up
 from bwgmma.programs.layout import Image, Target, pitch_of
@@ -38,6 +40,7 @@ RECORD_BUILDERS: dict[type, Callable[[Any, Operation, Image, Target], Sequence[J
     Linear: linear_records,
     Convolution: convolution_records,
     Pool: pool_records,
+    Elementwise: elementwise_records,
     Quantization: quantize_records,
     Attention: attention_records,
     Transposition: transpose_records,

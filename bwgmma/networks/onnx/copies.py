@@ -10,6 +10,7 @@ import numpy as np
 from bwgmma.graph.buffers import new_buffer
 from bwgmma.graph.graph import Graph
 from bwgmma.graph.jobs import Transposition
+from bwgmma.model.elementwise import copy_of
 from bwgmma.networks.onnx.nodes import Refusal
 from bwgmma.networks.onnx.values import Tensor
 
@@ -38,7 +39,7 @@ class Copier:
 
     def _copy_rows(self, x: Tensor, target: Tensor) -> None:
         for rows in self._strips(x[:, :1], target):
-            self._add(_copy_of(x[rows].rows(MATRIX)), target[rows])
+            self._add(copy_of(x[rows].rows(MATRIX)), target[rows])
 
     def _copy_columns(self, x: Tensor, target: Tensor) -> None:
         """Each row of x is a column of its buffer. Those that start in the same row of it are transposed together."""
@@ -87,7 +88,3 @@ def _even_runs(x: Tensor, target: Tensor, rows: np.ndarray) -> list[np.ndarray]:
             starts.append(row)
             last = None
     return np.split(rows, starts[1:])
-
-
-def _copy_of(rows: object) -> object:
-    raise Refusal("its input lies in another order than it needs")

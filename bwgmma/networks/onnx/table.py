@@ -1,7 +1,17 @@
 """The operators that a network may have. `make docs` lists them in docs/reference/networks.md."""
 
 from bwgmma.networks.onnx.builder import Operator
-from bwgmma.networks.onnx.operators import attention, convolutions, masks, moves, norms, pools, products
+from bwgmma.networks.onnx.operators import (
+    arithmetic,
+    attention,
+    convolutions,
+    masks,
+    moves,
+    norms,
+    pools,
+    products,
+    reductions,
+)
 
 OPERATORS: dict[str, Operator] = {
     # Products and attention
@@ -36,6 +46,52 @@ OPERATORS: dict[str, Operator] = {
     "LayerNormalization": Operator(norms.layer_norm, "axis epsilon stash_type", "The scale and the bias are constant."),
     "RMSNormalization": Operator(norms.rms_norm, "axis epsilon stash_type", "The scale is constant."),
     # Arithmetic, activations and means
+    **{
+        name: Operator(function, "", "With broadcasting.")
+        for name, function in (
+            ("Add", arithmetic.add),
+            ("Sub", arithmetic.sub),
+            ("Mul", arithmetic.mul),
+            ("Div", arithmetic.div),
+            ("Min", arithmetic.minimum),
+            ("Max", arithmetic.maximum),
+            ("Clip", arithmetic.clip),
+            ("PRelu", arithmetic.prelu),
+        )
+    },
+    **{
+        name: Operator(function, attributes, "Of each element.")
+        for name, function, attributes in (
+            ("Neg", arithmetic.neg, ""),
+            ("Abs", arithmetic.absolute, ""),
+            ("Sqrt", arithmetic.sqrt, ""),
+            ("Reciprocal", arithmetic.reciprocal, ""),
+            ("Relu", arithmetic.relu, ""),
+            ("LeakyRelu", arithmetic.leaky_relu, "alpha"),
+            ("Sigmoid", arithmetic.sigmoid, ""),
+            ("Tanh", arithmetic.tanh, ""),
+            ("Erf", arithmetic.erf, ""),
+            ("Gelu", arithmetic.gelu, "approximate"),
+            ("Swish", arithmetic.swish, "alpha"),
+            ("HardSigmoid", arithmetic.hard_sigmoid, "alpha beta"),
+            ("HardSwish", arithmetic.hard_swish, ""),
+        )
+    },
+    "Pow": Operator(
+        arithmetic.power, "", "Its exponent is one constant: 0.5 or a whole number from 1 to 8, of either sign."
+    ),
+    "BatchNormalization": Operator(
+        arithmetic.batch_normalization, "epsilon momentum training_mode", "With constants. Training mode is refused."
+    ),
+    "Softmax": Operator(reductions.softmax, "axis", "Along any axis, of any length."),
+    **{
+        name: Operator(function, "axes keepdims noop_with_empty_axes", "Over any constant axes.")
+        for name, function in (
+            ("ReduceMean", reductions.reduce_mean),
+            ("ReduceSum", reductions.reduce_sum),
+            ("ReduceL2", reductions.reduce_l2),
+        )
+    },
     # Moving elements
     "Identity": Operator(moves.identity, "", "A view."),
     "Dropout": Operator(moves.dropout, "ratio seed", "A view. Training mode is refused."),

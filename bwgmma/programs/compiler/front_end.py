@@ -7,7 +7,7 @@ import inspect
 import itertools
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from bwgmma.model.tile import jobs
 from bwgmma.model.tile.constants import WORD
@@ -65,7 +65,7 @@ def _is_rare(test: ast.expr) -> bool:
 @dataclasses.dataclass
 class _Call:
     function: Any
-    names: dict[str, Operand]
+    names: dict[str, Any]  # An operand, or a row of a table.
     result: str
     outcome: Outcome | None  # If the call is a test, its `return` jumps there.
     end: Block = dataclasses.field(default_factory=Block)
@@ -107,7 +107,7 @@ class FrontEnd:
         return into
 
     def _copy(self, value: Operand) -> Operand:
-        return value if isinstance(value, int) else self._compute(Op.ADD, value, 0)
+        return self._compute(Op.ADD, value, 0) if isinstance(value, str) else value
 
     def _jump(self, *targets: Block) -> None:
         """Ends the present block. Nothing leads to the one that follows it."""
@@ -188,6 +188,10 @@ class FrontEnd:
                 self._loop(self._test(test), lambda: self._statements(body), lambda: None, _is_rare(test))
             case ast.For(iter=ast.Call(func=ast.Name(id="range"), args=[_, *_] as bounds), orelse=[]):
                 self._count(node, bounds)
+            case ast.For(
+                target=ast.Name(id=name), iter=ast.Attribute(value=ast.Name(id="self"), attr=table), orelse=[]
+            ):
+                self._unroll(node, name, getattr(self._kind, table, None))
             case ast.Continue() | ast.Break():
                 self._jump(call.loops[-1][isinstance(node, ast.Break)])
             case ast.Return(value=ast.expr() as value) if call.outcome:
@@ -217,6 +221,19 @@ class FrontEnd:
             self._statements(node.body)
 
         self._loop(test, body, lambda: self._compute(Op.ADD, counter, step, counter), False)
+
+    def _unroll(self, node: ast.For, name: str, table: object) -> None:
+        """A table is a tuple of named tuples in the class, so each of its rows is known here."""
+        if not isinstance(table, tuple):
+            self._refuse(node)
+        call, end = self._calls[-1], Block()
+        for row in table:
+            call.names[name] = row
+            call.loops.append((latch := Block(), end))
+            self._statements(node.body)
+            call.loops.pop()
+            self._place(latch)
+        self._place(end)
 
     def _test(self, node: ast.expr) -> Test:
         return functools.partial(self._decide, node)
@@ -285,6 +302,8 @@ class FrontEnd:
                 return attribute(name)
             case ast.Name() | ast.Attribute() if isinstance(number := self._global(node), int):
                 return number & WORD
+            case ast.Attribute() if hasattr(row := self._global(node), "_fields"):
+                return cast(Operand, row)  # Part of a table's row, on its way to a call.
             case ast.UnaryOp(op=ast.USub() | ast.Invert() as op, operand=inner):
                 return self._compute(Op.SUBTRACT, 0 if isinstance(op, ast.USub) else WORD, self._value(inner), into)
             case ast.BinOp(left=left, op=op, right=right) if type(op) in ARITHMETIC:
@@ -299,6 +318,8 @@ class FrontEnd:
                 return self._choice(functools.partial(self._branch, Op.IF_EQUAL, value, 0), *ways, is_rare=False)
             case ast.Compare() | ast.UnaryOp(op=ast.Not()) | ast.Call(func=ast.Name(id="bool"), args=[_]):
                 return self._choice(self._test(node), lambda: 1, lambda: 0, False)
+            case ast.Call(func=ast.Name(id="getattr"), args=[owner, name]) if isinstance(self._global(name), str):
+                return self._value(ast.Attribute(owner, str(self._global(name))))
             case ast.Call(func=ast.Name(id="int"), args=[inner]):
                 return self._value(inner, into)
             case ast.Call(func=ast.Name(id="provably"), args=[test]):
@@ -310,7 +331,10 @@ class FrontEnd:
     def _global(self, node: ast.expr) -> object:
         if isinstance(node, ast.Attribute):
             return getattr(self._global(node.value), node.attr, None)
-        return self._calls[-1].function.__globals__.get(node.id) if isinstance(node, ast.Name) else None
+        if not isinstance(node, ast.Name):
+            return None
+        call = self._calls[-1]
+        return row if isinstance(row := call.names.get(node.id), tuple) else call.function.__globals__.get(node.id)
 
     def _extreme(self, name: str, first: Operand, second: Operand) -> Operand:
         """Quickest where the result is the second."""
@@ -345,7 +369,7 @@ class FrontEnd:
         arguments = {
             name: x & WORD if isinstance(x, int) else x for name, x in bound.arguments.items() if name != "self"
         }
-        if not all(isinstance(value, int | str) for value in arguments.values()):
+        if not all(isinstance(value, int | str) or hasattr(value, "_fields") for value in arguments.values()):
             self._refuse(node)
         return self._expand(function, arguments, outcome)
 

@@ -1,0 +1,197 @@
+"""Elementwise arithmetic and activations. docs/reference/vector.md has their error bounds.
+
+The vector unit cannot compare. But where the step function is 0 it wipes out any factor, even Inf, so it can choose.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bwgmma.model.elementwise import Step, Term
+from bwgmma.model.vector_constants import Function
+from bwgmma.networks.onnx.builder import Builder
+from bwgmma.networks.onnx.epilogue import BATCH_NORM_EPSILON, batch_norm
+from bwgmma.networks.onnx.nodes import Node, Refusal
+from bwgmma.networks.onnx.terms import Operand, computed
+from bwgmma.networks.onnx.values import Value, constant, fits
+
+MAX_EXPONENT = 8
+GELUS = {"none": Function.NORMAL, "tanh": Function.TANH_NORMAL}
+
+
+def add(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    return _joined(b, node, _sum, x, y)
+
+
+def sub(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    return _joined(b, node, _sum, x, -y) if isinstance(y, np.ndarray) else _joined(b, node, _sum, x, y, _negated)
+
+
+def mul(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    return _joined(b, node, _product, x, y)
+
+
+def div(b: Builder, node: Node, x: Value, y: Value) -> Value:
+    if isinstance(y, np.ndarray):
+        return _joined(b, node, _product, x, 1 / y.astype(np.float64))
+    return _joined(b, node, _product, x, y, _reciprocal)
+
+
+def _joined(
+    b: Builder, node: Node, join: Callable[[Term, Term], Step], x: Value, y: Value,
+    change: Callable[[Term], Term] = lambda term: term,
+) -> Value:  # fmt: skip
+    """`join(x, change(y))`, where the order makes no difference to `join`."""
+
+    def formula(x: Operand, y: Operand) -> Step:
+        return join(change(y.whole()), x.side()) if x.repeats and not y.repeats else join(x.whole(), y.side(change))
+
+    return computed(b, node, formula, x, y)
+
+
+def _sum(x: Term, y: Term) -> Step:
+    """A step without an addend takes the other term as one, which saves a pass."""
+    for step, other in (x, y), (y, x):
+        if isinstance(step, Step) and step.addend is None and step is not other:
+            return dataclasses.replace(step, addend=other)
+    return Step(x, addend=y)
+
+
+def _product(x: Term, y: Term) -> Step:
+    return Step(x, y)
+
+
+def _negated(x: Term) -> Step:
+    return Step(x, negate=True)
+
+
+def _reciprocal(x: Term) -> Step:
+    return Step(x, function=Function.RECIPROCAL)
+
+
+def _where_positive(test: Term, value: Term, addend: Term = None) -> Step:
+    return Step(test, value, addend, Function.STEP)
+
+
+def _unary(formula: Callable[..., Term]) -> Callable[..., Value]:
+    """The operator, from a function of a term and the node's attributes."""
+
+    def operator(b: Builder, node: Node, x: Value, **attributes: Any) -> Value:
+        return computed(b, node, lambda operand: formula(operand.whole(), **attributes), x)
+
+    return operator
+
+
+def _root(x: Term) -> Step:
+    """`x * rsqrt(x)` would be NaN for 0."""
+    return _reciprocal(Step(x, function=Function.RSQRT))
+
+
+def _gelu(x: Term, approximate: str = "none") -> Step:
+    if approximate not in GELUS:
+        raise Refusal(f"approximate={approximate!r} is not implemented")
+    return Step(x, x, function=GELUS[approximate])
+
+
+def _hard_sigmoid(x: Term, alpha: float = 0.2, beta: float = 0.5) -> Step:
+    return _limited(_limited(Step(x, float(alpha), float(beta)), 0.0, is_low=True), 1.0, is_low=False)
+
+
+def _leaky(x: Term, slope: Term) -> Step:
+    return _where_positive(_negated(x), Step(x, slope), _where_positive(x, x))
+
+
+neg, reciprocal, sqrt, gelu, hard_sigmoid = map(_unary, (_negated, _reciprocal, _root, _gelu, _hard_sigmoid))
+absolute = _unary(lambda x: Step(x, _where_positive(x, 2.0, -1.0)))
+relu = _unary(lambda x: _where_positive(x, x))
+leaky_relu = _unary(lambda x, alpha=0.01: _leaky(x, float(alpha)))
+sigmoid = _unary(lambda x: Step(x, function=Function.SIGMOID))
+tanh = _unary(lambda x: Step(Step(x, 2.0), 2.0, -1.0, Function.SIGMOID))
+erf = _unary(lambda x: Step(Step(x, math.sqrt(2)), 2.0, -1.0, Function.NORMAL))
+swish = _unary(lambda x, alpha=1: Step(x if alpha == 1 else Step(x, float(alpha)), x, function=Function.SIGMOID))
+hard_swish = _unary(lambda x: Step(x, _hard_sigmoid(x, 1 / 6)))
+
+
+def prelu(b: Builder, node: Node, x: Value, slope: Value) -> Value:
+    if not fits(slope.shape, x.shape):
+        raise Refusal(f"its slope has the shape {slope.shape}, which does not fit {x.shape}")
+    return computed(b, node, lambda x, slope: _leaky(x.whole(), slope.side()), x, slope)
+
+
+def power(b: Builder, node: Node, x: Value, exponents: Value) -> Value:
+    exponent, *others = np.unique(constant("exponent", exponents)).tolist()
+    if others or not (abs(exponent) == 0.5 or abs(exponent) in range(1, MAX_EXPONENT + 1)):
+        raise Refusal(
+            f"its exponent must be one number, whose magnitude is 0.5 or a whole one from 1 to {MAX_EXPONENT}"
+        )
+
+    def formula(base: Operand, _: Operand) -> Term:
+        if abs(exponent) == 0.5:
+            return _root(base.whole()) if exponent > 0 else Step(base.whole(), function=Function.RSQRT)
+        result = _whole_power(base.whole(), int(abs(exponent)))
+        return result if exponent > 0 else _reciprocal(result)
+
+    return computed(b, node, formula, x, exponents)
+
+
+def _whole_power(x: Term, exponent: int) -> Term:
+    if exponent == 1:
+        return x
+    half = _whole_power(x, exponent // 2)
+    return Step(Step(half, half), x) if exponent % 2 else Step(half, half)
+
+
+def batch_normalization(
+    b: Builder, node: Node, x: Value, *parameters: Value,
+    epsilon: float = BATCH_NORM_EPSILON, momentum: float = 0, training_mode: int = 0,
+) -> Value:  # fmt: skip
+    if training_mode or any(node.outputs[1:]):
+        raise Refusal("training mode is not implemented")
+    if x.ndim < 2 or any(each.shape != x.shape[1:2] for each in parameters):
+        raise Refusal(f"its parameters must have a number for each channel of the shape {x.shape}")
+    if (terms := batch_norm(list(parameters), epsilon, x.ndim)) is None:
+        raise Refusal("its scale, bias, mean and variance must be constants")
+    return computed(b, node, lambda x, gain, bias: Step(x.whole(), gain.side(), bias.side()), x, *terms)
+
+
+def maximum(b: Builder, node: Node, *inputs: Value) -> Value:
+    return functools.reduce(lambda x, y: _extreme(b, node, x, y, is_maximum=True), inputs)
+
+
+def minimum(b: Builder, node: Node, *inputs: Value) -> Value:
+    return functools.reduce(lambda x, y: _extreme(b, node, x, y, is_maximum=False), inputs)
+
+
+def clip(b: Builder, node: Node, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    x = x if low is None else _extreme(b, node, x, low, is_maximum=True)
+    return x if high is None else _extreme(b, node, x, high, is_maximum=False)
+
+
+def _extreme(b: Builder, node: Node, x: Value, y: Value, *, is_maximum: bool) -> Value:
+    x, y = (y, x) if isinstance(x, np.ndarray) else (x, y)
+    if isinstance(y, np.ndarray) and y.size == 1 and np.isfinite(limit := np.float32(y.item())):
+        return computed(b, node, lambda x, _: _limited(x.whole(), float(limit), is_low=is_maximum), x, y)
+    return computed(b, node, lambda x, y: _chosen(x.whole(), y.whole(), is_maximum=is_maximum), x, y)
+
+
+def _limited(x: Term, limit: float, *, is_low: bool) -> Step:
+    if is_low and not limit:
+        return _where_positive(x, x)
+    room = Step(x, addend=-limit if is_low else limit, negate=not is_low)
+    return _where_positive(room, x, _where_positive(room, -limit, limit) if limit else None)
+
+
+def _chosen(x: Term, y: Term, *, is_maximum: bool) -> Step:
+    """The larger or the smaller. The difference of two equal infinities would be NaN, so those of y count apart."""
+    size = Step(y, _where_positive(y, 0.5, -0.25), 1.0)  # Its reciprocal is 0 only where y is infinite.
+    finite = _where_positive(_reciprocal(size), y)
+
+    def lead(first: Term, second: Term) -> Step:
+        return Step(second, addend=first, negate=True) if is_maximum else Step(first, addend=second, negate=True)
+
+    takes_x = Step(lead(x, finite), addend=lead(finite, y), function=Function.STEP)
+    return _where_positive(takes_x, x, _where_positive(Step(takes_x, addend=1.0, negate=True), y))

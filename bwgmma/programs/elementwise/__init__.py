@@ -1,0 +1,1 @@
+"""The job that takes rows through steps of the vector unit, in one pass over memory."""
