@@ -1,4 +1,4 @@
-"""SmolLM2's layers and its decoding on the default tile behind `dram`, and the accuracy of three language models."""
+"""SmolLM2's layers and its decoding on the default tile behind `ddr3`, and the accuracy of three language models."""
 
 import dataclasses
 import functools
@@ -15,6 +15,7 @@ from bwgmma.networks.language.text import Tokenizer
 from bwgmma.networks.language.weights import RECIPES
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MEMORY = "ddr3"
 ACCURACY = {NAME: ("rowwise",), "openai-community/gpt2": RECIPES, "distilbert/distilgpt2": RECIPES}
 TEXT = Path("/usr/share/common-licenses/GPL-3")
 ENGINES = ("array", "vector", "softmax", "load", "store")
@@ -57,17 +58,15 @@ def _show_jobs(done: Pass, wanted: Pass, peak: int) -> None:
 
 def layer() -> None:
     """Each job's cycles at 128 tokens, taken within the chain."""
-    model, simulator, ids = _two_layers(), bwgmma.Simulator(memory="dram", trace=True), tokens()[:128]
+    model, simulator = _two_layers(), bwgmma.Simulator(memory=MEMORY, trace=True)
+    ids = tokens()[:128]
     _show_jobs(model.forward(ids, simulator), model.forward(ids), simulator.macs_per_cycle)
 
 
 def decoded_layer() -> None:
     """The same for one token after five. `make answer` measures a whole token."""
-    model, simulator, ids = (
-        _two_layers(),
-        bwgmma.Simulator(memory="dram", trace=True),
-        [1, 2, 3, 4, 5],
-    )  # Within the short head.
+    model, simulator = _two_layers(), bwgmma.Simulator(memory=MEMORY, trace=True)
+    ids = [1, 2, 3, 4, 5]  # Within the short head.
     done, wanted = (model.passes(ids, 2, backend, stop=())[1] for backend in (simulator, "model"))
     _show_jobs(done, wanted, simulator.macs_per_cycle)
 

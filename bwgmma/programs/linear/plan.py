@@ -10,8 +10,8 @@ TMEM is measured in *slots*, each the size of a strip of a panel in FP32. The de
                                            /            \\
           | two sets of lines: b_scales, bias, maxima_weights | ring of a_scales | maxima |
 
-The scratch is a ring as well. A buffer of it holds a strip of c, or the sums of one block of K. Its upper half serves
-as a spare for a rotation and for a result in FP8.
+A *line* has a number for each column of a panel. The scratch is a ring as well. A buffer of it holds a strip of c, or
+the sums of one block of K. Its upper half serves as a spare for a rotation and for a result in FP8.
 
 SMEM is a ring of chunks of B. If a panel overflows it, every other chunk stays for later groups, while there is room.
 
