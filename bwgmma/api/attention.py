@@ -17,7 +17,7 @@ from bwgmma.model.softmax_constants import RUNNING_SUM_BITS, RUNNING_SUM_FRACTIO
 from bwgmma.progress import PIECE, pieces_of
 
 WIDEST_HEAD = 256
-MOST_KEYS_IN_ALL = 2 ** (RUNNING_SUM_BITS - RUNNING_SUM_FRACTION_BITS) - 1
+MAX_KEYS_IN_ALL = 2 ** (RUNNING_SUM_BITS - RUNNING_SUM_FRACTION_BITS) - 1
 
 
 def attention(
@@ -121,8 +121,8 @@ def attention_shape(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) 
         )
     if max(q[-1], v[-1]) > WIDEST_HEAD:
         raise ValueError(f"the head size is {max(q[-1], v[-1])}, past the limit of {WIDEST_HEAD}")
-    if k[-2] > MOST_KEYS_IN_ALL:
-        raise ValueError(f"there are {k[-2]:,} keys, past the limit of {MOST_KEYS_IN_ALL:,}")
+    if k[-2] > MAX_KEYS_IN_ALL:
+        raise ValueError(f"there are {k[-2]:,} keys, past the limit of {MAX_KEYS_IN_ALL:,}")
 
     def is_grouped(each: tuple[int, ...]) -> bool:
         return 1 < _heads(each) < _heads(q) and not _heads(q) % _heads(each)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bwgmma.api.attention import MOST_KEYS_IN_ALL, WIDEST_HEAD
+from bwgmma.api.attention import MAX_KEYS_IN_ALL, WIDEST_HEAD
 from bwgmma.firmware.c_header import defines, format_defines
 from bwgmma.model.config import TILE_K
 from bwgmma.model.formats import E4M3, FORMATS, FP32
@@ -115,7 +115,7 @@ def _job(name: str, kind: type[Job], program: Program) -> str:
 
 
 def _private() -> str:
-    limits = {"MAX_BLOCK": MOST_KEYS, "MAX_KEYS": MOST_KEYS_IN_ALL, "WIDEST_HEAD": WIDEST_HEAD}
+    limits = {"MAX_BLOCK": MOST_KEYS, "MAX_KEYS": MAX_KEYS_IN_ALL, "WIDEST_HEAD": WIDEST_HEAD}
     limits |= {"BLOCK": BLOCK, "PAIR": PAIR, "LAST_ACTIVATION": max(ACTIVATIONS.values())}
     limits |= {"MAX_ROWS_WITH_MAXIMA": MAX_ROWS_WITH_MAXIMA, "MAX_SMALL_SIZE": MAX_SMALL_SIZE}
     limits |= {f"USUAL_{name}": size for name, size in USUAL_MEMORIES.items()}
