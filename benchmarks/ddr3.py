@@ -29,6 +29,7 @@ CALLS: dict[str, Callable[[], Call]] = {
     "`rowwise` 512 x 512 x 512, B transposed": partial(gemm, 512, 512, 512, transposed=True, recipe="rowwise"),
     "`rowwise` 496 x 528 x 544, B transposed": partial(gemm, 496, 528, 544, transposed=True, recipe="rowwise"),
     "Attention 512 x 512 x 64": partial(attention, 512, 512),
+    "Attention 500 x 500 x 64": partial(attention, 500, 500),
     "Attention 528 x 528 x 64": partial(attention, 528, 528),
     "GEMM 1 x 16 x 16": partial(gemm, 1, 16, 16),
 }
