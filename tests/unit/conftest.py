@@ -6,6 +6,16 @@ import sys
 import pytest
 
 HARMLESS = {sys.executable, "make"}
+HEAVY = ("torch", "transformers")
+
+
+class WithoutTorch:
+    """None in `sys.modules` would be shorter, but gfloat takes any entry there for the real thing."""
+
+    @staticmethod
+    def find_spec(name, *_):
+        if name in HEAVY:
+            raise ModuleNotFoundError(f"a test that imports {name} belongs in tests/flow", name=name)
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +30,9 @@ def without_tools(monkeypatch, tmp_path_factory):
 
     monkeypatch.setattr(subprocess.Popen, "__init__", checked)
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a test that connects belongs in tests/flow"))
-    for name in ("torch", "transformers"):
-        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setattr(sys, "meta_path", [WithoutTorch, *sys.meta_path])
+    for name in HEAVY:
+        monkeypatch.delitem(sys.modules, name, raising=False)
     # These also hold for a Python that the test starts.
     monkeypatch.setenv("BWGMMA_CACHE", os.fspath(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("BWGMMA_NO_INSTALL", "1")
