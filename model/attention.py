@@ -8,7 +8,7 @@ import numpy as np
 
 from bwgmma.model import softmax_constants as const
 from bwgmma.model.config import TILE_K, TILE_M
-from bwgmma.model.dot import gemm
+from bwgmma.model.dot import gemm, gemm_hiding
 from bwgmma.model.formats import E4M3
 from bwgmma.model.matrices import Matrices, pad
 from bwgmma.model.profiles import Product
@@ -28,12 +28,19 @@ class Step(NamedTuple):
 
 
 def softmax_step(
-    scores: np.ndarray, maximum: np.ndarray, total: np.ndarray, boost: np.ndarray, scale: float, *, boosts: bool = True
+    scores: np.ndarray,
+    maximum: np.ndarray,
+    total: np.ndarray,
+    boost: np.ndarray,
+    scale: float,
+    *,
+    boosts: bool = True,
+    hides: bool = False,
 ) -> Step:
     """One more block of float32 scores [..., keys], after blocks that left this maximum, total and boost.
 
     With `boosts`, a power of two brings the block's largest weight above 1/2 before P is rounded, and the
-    smallest weights are dithered.
+    smallest weights are dithered. With `hides`, a score of -Inf gives -0.
     """
     earlier_boost = boost.astype(np.int32)
     with np.errstate(invalid="ignore"):
@@ -55,6 +62,8 @@ def softmax_step(
         small = np.flatnonzero(is_small)
         p.put(small, _dithered(boosted.take(small), small % p.shape[-1]))
     added = np.where(invalid, NAN_WEIGHT * p.shape[-1], decode(p, E4M3).sum(axis=-1))
+    if hides:
+        p[scores == -np.inf] = E4M3.sign_mask
     p[invalid] = E4M3.magnitude_mask
 
     factor, step = ((mantissa[..., 0] * 2**const.CURVE_OUT_BITS).astype(np.uint64), np.uint64(const.CURVE_OUT_BITS))
@@ -126,12 +135,6 @@ class Attention:
     window: int = 0  # Unless it is 0, only the last so many of those. It needs a diagonal of at most keys - queries.
     bias: Bias | None = None
     cut_groups: np.ndarray | None = None  # The key heads of a part, which may begin and end within a group.
-    earlier_queries: int = 0  # Those that other parts have taken, which may see keys before this one's window.
-
-    @property
-    def unseen_keys(self) -> int:
-        """How many lie before every query's window. Their rows of V count as zeros, since 0 times NaN is NaN."""
-        return max((self.diagonal or 0) - self.earlier_queries - self.window + 1, 0) if self.window else 0
 
     @property
     def key_heads(self) -> np.ndarray:
@@ -151,7 +154,6 @@ class Attention:
             diagonal=None if self.diagonal is None else self.diagonal + queries.start,
             bias=self.bias and self.bias.part(heads, queries),
             cut_groups=key_heads - key_heads[0],
-            earlier_queries=self.earlier_queries + queries.start,
         )
 
     def in_reach(self, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -187,18 +189,17 @@ def attention(job: Attention) -> np.ndarray:
         q, k = pad(job.q[:, rows], TILE_K), pad(job.k[key_heads, start:stop], TILE_K)
         scores = gemm(Matrices(q, k.mT), np.zeros((*q.shape[:2], stop - start), np.float32), job.scores)
         if job.bias:
-            scores = mapped(scores, job.scale, job.bias.block(rows, slice(start, stop)))
+            scores = mapped(scores, job.scale, job.bias.block(rows, slice(start, stop)), hides=True)
         if not job.is_all_in_reach(rows, slice(start, stop)):
             np.copyto(scores, -np.inf, where=~job.in_reach(np.arange(rows.start, rows.stop), np.arange(start, stop)))
         if job.mask is not None:
             scores = np.where(job.mask[:, rows, start:stop], scores, np.float32(-np.inf))
         scores = pad(scores, TILE_K, fill=-np.inf)
         p, maximum[:, rows], correction, total[:, rows], boost[:, rows] = softmax_step(
-            scores, maximum[:, rows], total[:, rows], boost[:, rows], 1.0 if job.bias else job.scale
+            scores, maximum[:, rows], total[:, rows], boost[:, rows], 1.0 if job.bias else job.scale, hides=True
         )
         out[:, rows] = rescale(out[:, rows], correction)
         v = pad(job.v[key_heads, start:stop], TILE_K, 1)
-        v[:, : max(job.unseen_keys - start, 0)] = 0  # Indexing by `key_heads` made a copy.
         reached = min(stop, rows.stop + diagonal) - start
         # One product is quicker than one for each 32 keys, and the same unless a row skips some or a group is cut.
         is_skipped = reached < stop - start or first_row_to_reach(stop - 1) > rows.start
@@ -206,5 +207,5 @@ def attention(job: Attention) -> np.ndarray:
         for key in range(0, reached, depth):
             some, chunk = slice(first_row_to_reach(start + key), rows.stop), slice(key, key + depth)
             weights = p[:, some.start - rows.start :, chunk]
-            out[:, some] = gemm(Matrices(weights, v[:, chunk]), out[:, some], job.values)
+            out[:, some] = gemm_hiding(Matrices(weights, v[:, chunk]), out[:, some], job.values)
     return normalize(out, total, boost)

@@ -66,13 +66,20 @@ def mapped(
     *,
     function: Function = Function.NONE,
     negate: bool = False,
+    hides: bool = False,
 ) -> np.ndarray:
-    """`function(x) * factor + addend`, rounded after each step. A function's 0 gives a product of 0 with any factor."""
+    """`function(x) * factor + addend`, rounded after each step. A function's 0 gives a product of 0 with any factor.
+
+    With `hides`, an addend of -Inf gives -Inf with any product.
+    """
     value = evaluate(function, x)
     product = multiply(-value if negate else value, factor)
     if function:
         np.copyto(product, 0, where=value == 0)
-    return product if addend is None else add(product, addend)
+    if addend is None:
+        return product
+    total = add(product, addend)
+    return np.where(addend == -np.inf, np.float32(-np.inf), total) if hides else total
 
 
 def evaluate(function: Function, argument: Numbers) -> np.ndarray:

@@ -7,14 +7,13 @@ from numpy.typing import ArrayLike
 
 from bwgmma import arguments
 from bwgmma.api.softmax import softmax_scale
-from bwgmma.api.visibility import Visibility, zeroed
+from bwgmma.api.visibility import Visibility
 from bwgmma.backends import Backend, backend_of
 from bwgmma.model.attention import Attention, Bias
 from bwgmma.model.config import LONGEST_ROW
 from bwgmma.model.formats import E4M3, FP32
 from bwgmma.model.profiles import Product, Profile
 from bwgmma.model.softmax_constants import RUNNING_SUM_BITS, RUNNING_SUM_FRACTION_BITS
-from bwgmma.progress import PIECE, pieces_of
 
 WIDEST_HEAD = 256
 MAX_KEYS_IN_ALL = 2 ** (RUNNING_SUM_BITS - RUNNING_SUM_FRACTION_BITS) - 1
@@ -42,8 +41,8 @@ def attention(
     With `causal`, the last query sees the last key; torch's `is_causal` pairs the first with the first, which differs
     unless there are as many queries as keys. `window` implies `causal`, and leaves a query only that many keys, its
     own included. `mask` is boolean, True where a key is visible. `bias` is rounded to FP32, and hides a key where it
-    is -Inf. Both broadcast to [..., Lq, Lk]. A query that sees no key gives +0, and a key that no query sees has no
-    effect.
+    is -Inf. Both broadcast to [..., Lq, Lk]. A query that sees no key gives +0, and a key has no effect on the queries
+    from which it is hidden.
     """
     backend = backend_of(backend)
     arrays = {name: arguments.floats(name, x) for name, x in (("q", q), ("k", k), ("v", v))}
@@ -67,22 +66,11 @@ def attention(
         return np.broadcast_to(x, (*batch[:-1], count, *x.shape[-2:])).reshape(-1, *x.shape[-2:])
 
     heads, key_heads = _heads(shape), math.lcm(_heads(keys.shape), _heads(values.shape))
-    if (view.mask is not None or view.bias_hides) and not view.seen_keys.all() and not _is_finite(values):
-        # A probability of 0 times a NaN is a NaN. The tile clears the rows of V before a window, but it cannot tell
-        # which rows a mask or a bias hides from all queries.
-        values = zeroed(values, view.seen_keys)
-        if not _is_finite(values):  # Another head of the group may see such a row.
-            values = zeroed(by_head(values, heads).reshape(batch + values.shape[-2:]), view.seen_keys)
-            key_heads = heads
-    visible = view.mask
-    if view.bias_hides and not (_is_finite(queries) and _is_finite(keys)):  # NaN - Inf would hide nothing.
-        arguments.check_size("the mask that hides NaNs where the bias is -Inf", view.shape)
-        visible = view.pairs(tuple(slice(0, size) for size in view.shape))
     job = Attention(
         by_head(queries.view(np.uint8), heads),
         by_head(keys.view(np.uint8), key_heads),
         by_head(values.view(np.uint8), key_heads),
-        None if visible is None else by_head(visible, heads),
+        None if view.mask is None else by_head(view.mask, heads),
         view.diagonal,
         scale,
         block,
@@ -102,10 +90,6 @@ def scale_times_power(scale: float, exponent: int) -> float:
 
 def _heads(shape: tuple[int, ...]) -> int:
     return shape[-3] if len(shape) > 2 else 1
-
-
-def _is_finite(values: np.ndarray) -> bool:
-    return all(np.isfinite(piece).all() for piece in pieces_of(values, PIECE))
 
 
 def _shared_by_heads(bias: np.ndarray, shape: tuple[int, ...]) -> Bias:

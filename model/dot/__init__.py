@@ -1,11 +1,14 @@
 """Matrix products under every rule, vectorised. `scalar` has the same rules one number at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bwgmma.model import profiles
 from bwgmma.model.dot import aligned, cdna3, exact, exact_quick
 from bwgmma.model.dot.factors import factors_of
-from bwgmma.model.matrices import Matrices
+from bwgmma.model.formats import E4M3
+from bwgmma.model.matrices import ALL, Matrices
 from bwgmma.model.profiles import Product
 from bwgmma.model.rounding import decode, widen
 
@@ -22,6 +25,24 @@ def gemm(operands: Matrices, c: np.ndarray, product: Product = DEFAULT) -> np.nd
         if isinstance(product.rule, profiles.Exact) and c.size and operands.a.size:
             return exact_quick.gemm(operands, c, product, general)
         return general(operands, c, product)
+
+
+def gemm_hiding(operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:
+    """`gemm`, except that a -0 of E4M3 in A takes a NaN or an Inf in B for a finite number of the same sign."""
+    is_special = ~np.isfinite(decode(operands.b, product.b))
+    if product.a != E4M3 or not is_special.any():
+        return gemm(operands, c, product)
+    if operands.positions is not None:
+        return gemm_hiding(operands.gathered(), c.reshape(-1, 1, c.shape[-1]), product).reshape(c.shape)
+    finite = operands.b & product.b.sign_mask | 1
+    hidden = (operands.a == E4M3.sign_mask) & is_special.any(axis=-1)[:, None]
+    # Rows that hide the same share a product.
+    changes = np.flatnonzero((hidden[:, 1:] != hidden[:, :-1]).any(axis=(0, 2))) + 1
+    d = np.empty_like(c)
+    for rows in map(slice, (0, *changes), (*changes, None)):
+        b = np.where(is_special & hidden[:, rows][:, 0, :, None], finite, operands.b)
+        d[:, rows] = gemm(replace(operands.part(ALL, rows), b=b), c[:, rows], product)
+    return d
 
 
 def general(operands: Matrices, c: np.ndarray, product: Product) -> np.ndarray:

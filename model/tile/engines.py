@@ -93,7 +93,8 @@ class Engines:
         )
         addend = np.zeros(columns * C_ELEMENTS, c_format.dtype) if from_zero else c.numbers(c_format)
         depth = (steps - 1) * k + -(-settings["depth"] // product.rule.group) * product.rule.group
-        d = dot.gemm(operands.span(0, depth), _joined(addend, 1, columns, TILE_N), product)
+        gemm = dot.gemm_hiding if settings["hiding"] else dot.gemm
+        d = gemm(operands.span(0, depth), _joined(addend, 1, columns, TILE_N), product)
         c.store(d.reshape(TILE_M, columns, TILE_N).swapaxes(0, 1))
 
     def copy(self, local: Span, address: int, rows: int, stride: int, *, inward: bool) -> None:
@@ -164,8 +165,8 @@ class Engines:
             visible &= unpack(mask[0].data.reshape(TILE_M, -1), 1)[:, : len(keys)].astype(bool)
         rows = np.hstack(list(scores.numbers(FP32).reshape(-1, TILE_M, TILE_N)))
         masked = np.where(visible, rows, np.float32(-np.inf))
-        boosts = bool(settings["boost"])
-        step = attention.softmax_step(masked, state["maximum"], *_total_and_boost(state), scale, boosts=boosts)
+        options = {"boosts": bool(settings["boost"]), "hides": bool(settings["hiding"])}
+        step = attention.softmax_step(masked, state["maximum"], *_total_and_boost(state), scale, **options)
         state["maximum"], state["correction"] = step.maximum, step.correction
         state["total"] = step.total | step.boost.astype(np.uint64) << RUNNING_SUM_BITS
         result.store(state.view(np.uint8), step.p.reshape(TILE_M, tiles, TILE_K).swapaxes(0, 1))

@@ -123,6 +123,8 @@ class VectorInstruction:
         given = x.read()
         by = given if self._mode["factor"] == Operand.X else self._operand("factor", factor)
         options = {"function": Function(self._mode["function"]), "negate": bool(self._mode["negate"])}
-        values = vector.mapped(given, 1.0 if by is None else by, addend, **options)
+        values = vector.mapped(
+            given, 1.0 if by is None else by, addend, hides=bool(self._settings["hiding"]), **options
+        )
         values[:, self._columns :] = 0
         return values

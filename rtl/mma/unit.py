@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from bwgmma.model.config import TILE_M, TILE_N, MmaConfig
-from bwgmma.model.formats import FP32
+from bwgmma.model.formats import E4M3, FP32
 from bwgmma.rtl.dot.unit import Decoder, DotCore, settings_of
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named, one_hot_select, select
@@ -16,6 +16,7 @@ from bwgmma.rtl.lib.slices import isolated
 from bwgmma.rtl.lib.streams import Queue, assign, count_up, fires, stream_of
 from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.mma.column_store import ColumnStore
+from bwgmma.rtl.mma.hiding import finite_where_hidden
 from bwgmma.rtl.mma.stationary import Stationary, b_stream, packings
 
 WORDS = data.ArrayLayout(FP32.bits, TILE_N)
@@ -32,7 +33,8 @@ class Mma(Block):
 
     The dot units never stall: a row only starts when its result has a place in the output queue. With
     `keeps_a_tile` that queue has room for 16 rows to wait until they return as C. Unless it `isolates`, rows that are
-    not valid reach the dot units, so the source should hold them still.
+    not valid reach the dot units, so the source should hold them still. If it `can_hide`, a row may be marked
+    `hides`, which `hiding.py` explains.
     """
 
     b: stream.Interface
@@ -40,7 +42,9 @@ class Mma(Block):
     o: stream.Interface
     working: Signal
 
-    def __init__(self, config: MmaConfig, *, keeps_a_tile: bool = False, isolates: bool = True) -> None:
+    def __init__(
+        self, config: MmaConfig, *, keeps_a_tile: bool = False, isolates: bool = True, can_hide: bool = False
+    ) -> None:
         self._config, self._keeps_a_tile, self._isolates = config, keeps_a_tile, isolates
         self._steps = TILE_N // config.dot_units
         self._cores = [DotCore(config.dot) for _ in range(config.dot_units)]
@@ -53,6 +57,7 @@ class Mma(Block):
             "last": 1,
             **{name: settings[name] for name in self._row_settings},
             "positions": POSITION_BITS * config.macs_per_cycle // config.dot_units * config.sparse,
+            "hides": int(can_hide and E4M3 in config.dot.formats),
         }
         super().__init__(
             {"b": In(b_stream(config)), "i": In(stream_of(row)), "o": Out(stream_of({"d": WORDS})), "working": Out(1)}
@@ -83,6 +88,7 @@ class Mma(Block):
         valid, a = Held(pipe, "valid", self.working, reset=True), pipe.hold("a", row.a)
         shared = {name: pipe.hold(name, row[name]) for name in self._row_settings}
         shared["b_format"] = pipe.hold("b_format", tile.format)
+        hides = pipe.hold("hides", row.hides)
         own = {"c": [pipe.hold(f"c{n}", c) for n, c in enumerate(of_each_core(row.c))]}
         if isinstance(stationary, ColumnStore):
             m.d.comb += stationary.index.eq(step)
@@ -94,6 +100,10 @@ class Mma(Block):
             own["b"] = [pipe.hold(f"b{n}", column) for n, column in enumerate(columns)]
             own["b_scale"] = [pipe.hold(f"b_scale{n}", scale) for n, scale in enumerate(of_each_core(tile.scales))]
             pipe.optional_cut()
+        if len(row.hides):
+            formats = {name: shared[name].now for name in ("a_format", "b_format")}
+            columns = finite_where_hidden(m, config.dot, a.now, [b.now for b in own["b"]], hides=hides.now, **formats)
+            own["b"] = [pipe.hold(f"finite_b{n}", column) for n, column in enumerate(columns)]
         pipe.optional_cut()
         pipe.finish(optional_stages(OPTIONAL_CUTS))
 

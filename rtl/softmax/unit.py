@@ -9,7 +9,7 @@ from bwgmma.model.formats import E4M3, FP16, PORT_CODE_BITS, SOFTMAX_FORMATS
 from bwgmma.model.softmax_constants import BOOST_BITS, CURVE_OUT_BITS, OUT_SCALE_BITS, P_EXPONENT
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.formats import is_format, per_format
-from bwgmma.rtl.lib.logic import named
+from bwgmma.rtl.lib.logic import named, resized
 from bwgmma.rtl.lib.slices import optional_skid
 from bwgmma.rtl.lib.streams import Queue, assign, fires, fork, join, route, stream_of
 from bwgmma.rtl.lib.style import optional_stages
@@ -35,6 +35,7 @@ class Softmax(Block):
     In an `online` build a row may be marked so. It is then not divided by its sum, and its first transfer
     holds the maximum of earlier blocks: that one leaves by `carried`, as the new maximum and its own weight.
     Its `out_scale` is P_EXPONENT, and if it is marked `boosts` too, `boost.py` says how small weights are kept.
+    If it is marked `hides`, a score of -Inf gives -0.
     """
 
     i: stream.Interface
@@ -64,6 +65,7 @@ class Softmax(Block):
             "out_scale": signed(OUT_SCALE_BITS),
             "format": PORT_CODE_BITS,
             **marks,
+            **({"hides": 1} if online else {}),
         }
         probabilities = {"p": FP16.bits * config.lanes, "last": 1, "online": int(online)}
         ports = {"i": In(stream_of(scores)), "o": Out(stream_of(probabilities))}
@@ -93,7 +95,7 @@ class Softmax(Block):
             with m.If(ends):
                 m.d.sync += was_cut.eq(~given.last)
 
-        settings = data.StructLayout({"scale": SCORE, "row": self._row})
+        settings = data.StructLayout({"scale": SCORE, "hides": int(self._online), "row": self._row})
         m.submodules.maximum = maximum = RowMaximum(self._config.lanes, settings)
         m.submodules.maxima = maxima = Queue(maximum.o.payload.shape(), ROW_QUEUE_DEPTH)
         stored, scores = self._row_buffer(m, "scores", SCORE, maximum.latency)
@@ -113,13 +115,14 @@ class Softmax(Block):
             row.online.eq(given.online),
         ]
         if self._online:
-            m.d.comb += row.boosts.eq(given.boosts)
+            m.d.comb += [row.boosts.eq(given.boosts), maximum.i.p.tag.hides.eq(given.hides)]
         return scores, maxima.o
 
     def _find_factors(
         self, m: Module, scores: stream.Interface, maxima: stream.Interface
     ) -> tuple[stream.Interface, stream.Interface]:
-        lanes, tag = self._config.lanes, data.StructLayout({"row": self._row, "last": 1})
+        lanes = self._config.lanes
+        tag = data.StructLayout({"row": self._row, "last": 1, "hidden": lanes * self._online})
         m.submodules.exponential = exponential = Exponential(lanes, tag)
         summed = data.StructLayout({"row": self._row, "binades": BINADES * self._online})
         m.submodules.total = total = RowSum(lanes, lanes * self._config.max_transfers, summed)
@@ -148,7 +151,11 @@ class Softmax(Block):
         if self._online:
             starts_row = _starts_row(m, found, found.p.tag.last)
             given = list(found.p.weights), starts_row, fires(found)
-            m.d.comb += stored.p.lanes.eq(dithered(m, *given, found.p.tag.row.boosts))
+            # A row with any other score of a full exponent comes out as NaN.
+            hidden = Cat(maxima.p.tag.hides & score.exp.all() for score in scores.p.lanes)
+            m.d.comb += exponential.i.p.tag.hidden.eq(hidden)
+            rounded = named(m, "rounded", stored.p.lanes.shape()(dithered(m, *given, found.p.tag.row.boosts)))
+            m.d.comb += stored.p.lanes.eq(Cat(map(_with_mark, rounded, found.p.tag.hidden)))
             m.d.comb += total.i.p.tag.binades.eq(binades_seen(m, *given))
             boost = boost_of(m, sums.p.tag.binades, sums.p.tag.row.boosts & ~sums.p.tag.row.nan)
             m.d.comb += reciprocal.i.p.tag.out_scale.eq(sums.p.tag.row.out_scale + boost)
@@ -162,8 +169,9 @@ class Softmax(Block):
         return weights, factors.o
 
     def _scale(self, m: Module, weights: stream.Interface, factors: stream.Interface) -> None:
-        tag = data.StructLayout({"bytes": 1, "nan": 1, "last": 1, "online": int(self._online)})
-        m.submodules.scaling = scaling = Scaling(self._config.lanes, tag)
+        lanes, online = self._config.lanes, int(self._online)
+        tag = data.StructLayout({"bytes": 1, "nan": 1, "last": 1, "online": online, "hidden": lanes * online})
+        m.submodules.scaling = scaling = Scaling(lanes, tag)
         row = factors.p.row
         joined = self._split_off_carried(m, weights, row, scaling.i) if self._online else scaling.i
         join(m, weights, factors, joined, release=weights.p.last)
@@ -173,12 +181,17 @@ class Softmax(Block):
             scaling.i.p.format.eq(row.format),
             scaling.i.p.tag.bytes.eq(is_format(row.format, [E4M3])),
             scaling.i.p.tag.online.eq(row.online),
+            scaling.i.p.tag.hidden.eq(Cat(map(_is_marked, weights.p.lanes))),
             scaling.i.p.tag.nan.eq(row.nan),
             scaling.i.p.tag.last.eq(weights.p.last & row.whole),
         ]
         result = scaling.o.payload
+        signs = resized(result.tag.hidden, lanes)
         narrow, wide = (
-            Cat(Mux(result.tag.nan, fmt.magnitude_mask, code[: fmt.bits]) for code in result.codes)
+            Cat(
+                Mux(result.tag.nan, fmt.magnitude_mask, Cat(code[: fmt.magnitude_bits], sign))
+                for code, sign in zip(result.codes, signs, strict=True)
+            )
             for fmt in (E4M3, FP16)
         )
         fork(m, scaling.o, self.o)
@@ -193,6 +206,16 @@ class Softmax(Block):
         boost = row.out_scale - P_EXPONENT
         assign(m, self.carried.p, maximum=row.maximum, nan=row.nan, correction=weights.p.lanes[0], boost=boost)
         return joined
+
+
+def _with_mark(weight: data.View, is_hidden: Value) -> Value:
+    """A weight of zero has no use for its shift, so the mark of a hidden key lies there, and the buffer is no wider."""
+    mark = Mux(weight.mantissa[-2:].any(), weight.right_shift[0], is_hidden)
+    return Cat(weight.mantissa, mark, weight.right_shift[1:])
+
+
+def _is_marked(weight: data.View) -> Value:
+    return ~weight.mantissa[-2:].any() & weight.right_shift[0]
 
 
 def _starts_row(m: Module, transfers: stream.Interface, last: Value) -> Signal:

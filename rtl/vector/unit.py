@@ -11,6 +11,7 @@ from bwgmma.model.config import VectorConfig
 from bwgmma.model.formats import BF16, FP32
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.detours import Detour, with_detours
+from bwgmma.rtl.lib.formats import is_infinite
 from bwgmma.rtl.lib.logic import named
 from bwgmma.rtl.lib.pipeline import StreamPipeline
 from bwgmma.rtl.lib.rounder import rounds_up_to_even
@@ -35,6 +36,7 @@ class Vector(Block):
 
     `tag` is the shape of something that goes along. Unless it is `complete`, the unit only multiplies.
     Unless it `isolates`, operands that are not valid reach the lanes, so the sources should hold them still.
+    If it `can_hide`, a transfer may be marked `hides`: an addend of -Inf then gives -Inf, whatever the product is.
     """
 
     i: stream.Interface
@@ -42,13 +44,22 @@ class Vector(Block):
     addend: stream.Interface
     o: stream.Interface
 
-    def __init__(self, config: VectorConfig, tag: Any = 0, *, complete: bool = True, isolates: bool = True) -> None:
+    def __init__(
+        self,
+        config: VectorConfig,
+        tag: Any = 0,
+        *,
+        complete: bool = True,
+        isolates: bool = True,
+        can_hide: bool = False,
+    ) -> None:
         self._isolates = isolates
         self._lanes = lanes = config.lanes
         self._is_complete, self.latency = complete, Multiplier.latency + 2 + optional_stages()
         # What each part reads, from the last to the first.
         self._for_output = {"shown": lanes, "narrows": 1, "tag": tag}
-        self._for_addend = {"adds": 1, "frees_addend": 1, "reduction": REDUCTION_BITS, "last": 1, **self._for_output}
+        adding = {"adds": 1, "frees_addend": 1, "hides": int(can_hide)}
+        self._for_addend = {**adding, "reduction": REDUCTION_BITS, "last": 1, **self._for_output}
         self._for_factor = {"function": FUNCTION_BITS, "negate": 1, "times": 2, "frees_factor": 1, **self._for_addend}
         super().__init__(
             {
@@ -115,7 +126,8 @@ class Vector(Block):
         m.submodules.reducer = reducer = Reducer(self._lanes, later.shape())
         direct = Signal(adders.o.payload.shape(), name="unadded")
         assign(m, direct, y=y, tag=later)
-        assign(m, adders.i.p, y=y, addend=addends, tag=later)
+        terms = Cat(_finite_if_hidden(*pair, control.hides) for pair in zip(y, addends, strict=True))
+        assign(m, adders.i.p, y=terms, addend=addends, tag=later)
         assign(m, reducer.i.p, y=y, start=addends[0], has_start=control.adds, last=control.last, shown=control.shown)
         assign(m, reducer.i.p, reduction=control.reduction)
         assign(m, reducer.i.p.tag, shown=1, tag=control.tag)
@@ -137,6 +149,12 @@ class Vector(Block):
 
 def _part(m: Module, name: str, fields: dict[str, Any], whole: data.View) -> data.View:
     return named(m, name, data.StructLayout(fields)(Cat(whole[field] for field in fields)))
+
+
+def _finite_if_hidden(product: data.View, addend: data.View, hides: Value) -> Value:
+    """Any finite number plus -Inf is -Inf, and without the top bit of its exponent the product is finite."""
+    is_hidden = hides.any() & addend.sign & is_infinite(addend)
+    return Cat(product.frac, product.exp[:-1], product.exp[-1] & ~is_hidden, product.sign)
 
 
 def _as_bf16(word: Value) -> Value:

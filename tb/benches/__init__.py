@@ -20,5 +20,5 @@ BENCHES = {
     )
 }
 OF_THE_THREE_UNITS = ("documented", "dot", "mma", "softmax", "convert", "distilgpt2")
-# With what would make the first `make sim-all` too slow. `make test` and `make coverage` run these.
+# With what would make the first `make sim-all` too slow. `make test-all` and `make coverage` run these.
 LONG_BENCHES = BENCHES | {"documented": Bench("documented", documented.run_long), "tile": Bench("tile", tile.run_long)}

@@ -13,6 +13,7 @@ from bwgmma.model.tile.effects import Place
 from bwgmma.model.tile.isa import FRAGMENT, INSTRUCTIONS, SETTINGS, SMEM_BASE, WORD, instruction_of, reset_settings
 from bwgmma.model.tile.registers import REGISTERS, address_of
 from bwgmma.model.tile.requests import Kind, Request, bus_read, bus_write, issue
+from bwgmma.tb.benches import hiding
 from bwgmma.tb.benches.directed import DirectedSequences, Requests, shape
 from bwgmma.tb.benches.jobs import JOBS, JobWriter
 from bwgmma.tb.benches.products import products_of
@@ -50,6 +51,10 @@ class ProgramWriter:
         self._vector = VectorWriter(self._rng, config, SCORES, self._directed.record, brief)
         self._settings = reset_settings(config)  # As the program so far has left them, near enough.
         self._hot = 0  # Most addresses fall near this one.
+
+    def opening(self) -> list[Request]:
+        """Directed cases, for a tile that has just been reset."""
+        return [] if self._brief else list(hiding.cases(self._config, self._directed.record))
 
     def program(self, length: int) -> list[Request]:
         kinds: dict[Callable[[], Requests], float] = {
@@ -181,6 +186,7 @@ class ProgramWriter:
             b_transposed=rng.randrange(2),
             depth=rng.choice([32, rng.randint(1, 32)]),
             integer_saturate=rng.randrange(2),
+            hiding=rng.randrange(2),
         )
         yield from self._set(
             0.2,
@@ -276,7 +282,10 @@ class ProgramWriter:
                 0.5, diagonal=diagonal, masked=rng.randrange(2), mask=self._tmem(512), scale=self._scale()
             )
             yield from self._set(
-                0.5, window_start=rng.choice([-256, -256, rng.randint(-20, keys), 256]), boost=rng.randrange(2)
+                0.5,
+                window_start=rng.choice([-256, -256, rng.randint(-20, keys), 256]),
+                boost=rng.randrange(2),
+                hiding=rng.randrange(2),
             )
             yield from self._fill(scores, size, SCORES, 0.6)
             result = rng.choice([previous, (scores + size) % self._config.tmem_bytes, self._tmem(KIB)])

@@ -139,6 +139,7 @@ def check_programs(run: Run, config: TileConfig, length: int, *, cocotb: bool = 
             cycles=12,
         )
         comparison.start()
+        comparison.execute(writer.opening())
         for done in range(0, length, BETWEEN_CHECKS):
             comparison.execute(writer.program(min(BETWEEN_CHECKS, length - done)))
             comparison.check_state()

@@ -112,3 +112,12 @@ def test_the_rtl_gives_the_models_bits(rng, shape, window, bias_shape, masked):
 def test_a_hidden_nan_has_no_effect(backend):
     ones, v = np.ones((2, 1), E4M3.dtype), np.array([[2], [np.nan]], E4M3.dtype)
     assert bwgmma.attention(ones[:1], ones, v, mask=[True, False], backend=backend) == 2
+
+
+@both_backends
+def test_a_visible_nan_is_never_lost(backend):
+    """Neither behind a weight that rounds to zero, nor behind a -0 in Q."""
+    faint = bwgmma.attention(fp8([[1]]), fp8([[0], [-400]]), fp8([[1, 1], [1, np.nan]]), scale=1, backend=backend)
+    assert faint[0, 0] == 1 and np.isnan(faint[0, 1])
+    k = fp8([[1]] * 130 + [[np.nan]])
+    assert np.isnan(bwgmma.attention(fp8([[-0.0]] * 40), k, fp8([[1]] * 131), backend=backend)).all()

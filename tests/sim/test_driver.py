@@ -19,6 +19,7 @@ from bwgmma.runner.compiler import KERNELS
 from bwgmma.runner.run import run_kernel
 from bwgmma.tb.toolchain import process, tools
 from tests.support.driver import SYSTEMS, Checked
+from tests.support.tiles import DEFAULT, EVERYTHING
 
 RUNNING = -1
 every_system = pytest.mark.parametrize("options", SYSTEMS.values(), ids=SYSTEMS)
@@ -65,6 +66,26 @@ def test_keys_before_the_window_may_hold_anything(rng, system):
             fields[name].within(calls.arena)[..., : keys - queries - window + 1, :] = np.nan
         calls.blocking("attention", fields)
     calls.check(**SYSTEMS[system])
+
+
+@pytest.mark.parametrize(("system", "to"), [("model", "e5m2"), ("emulator", "e4m3")])
+def test_keys_behind_a_bias_of_minus_infinity_may_hold_anything(rng, system, to):
+    """Each head sees four equal keys, so its result is the exact mean of their values. A key of 8 scores +Inf."""
+    calls, heads, keys = Checked(rng), 3, 150
+    sees = rng.permuted(np.tile(np.arange(keys) < 4, (heads, 1)), axis=1)[..., None]
+    k = np.where(sees, 0, rng.choice([np.nan, np.inf, 8], (heads, keys, 1))).repeat(16, axis=2)
+    v = np.where(sees, rng.integers(-4, 5, (heads, keys, 16)), rng.choice([np.nan, np.inf, -np.inf], (heads, keys, 16)))
+    bias = np.where(sees, 0, -np.inf).astype(np.float32).mT
+    for queries in (1, 20):
+        wanted = v.mean(axis=1, keepdims=True, where=sees).repeat(queries, axis=1).astype(np.float32)
+        arrays = {"q": np.ones((heads, queries, 16)), "k": k, "v": v}
+        fields = {name: calls.place(x.astype(FORMATS[to].dtype)) for name, x in arrays.items()}
+        fields |= {f"{name}_format": f"BWGMMA_{to.upper()}" for name in arrays}
+        fields |= {"queries": queries, "keys": keys, "head_size": 16, "heads": heads, "scale": 1e38}
+        calls.results.append((out := calls.place(np.zeros_like(wanted)), wanted))
+        strides = f"{{BWGMMA_SHARED, {(placed := calls.place(bias)).strides[0]}, 0}}"
+        calls.blocking("attention", fields | {"out": out, "bias": placed, "bias_strides": strides})
+    calls.check(**SYSTEMS[system], tile=DEFAULT if to == "e4m3" else EVERYTHING)
 
 
 def test_e4m3_may_be_named_in_jobs_and_in_settings_whichever_header_comes_first(command):

@@ -101,6 +101,20 @@ def test_the_model_follows_float64(rng, window, bias_shape):
     assert np.abs(out - exact).max() < 0.1 and np.linalg.norm(out - exact) < 0.03 * np.linalg.norm(exact)
 
 
+@pytest.mark.parametrize("profile", ["exact", "h100"])
+@pytest.mark.parametrize(("to", "special"), [("e4m3", np.nan), ("e5m2", np.nan), ("e5m2", np.inf)])
+def test_a_key_spoils_only_the_queries_that_see_it(rng, profile, to, special):
+    q, k, v = (bwgmma.convert(rng.uniform(0.5, 1, (2, 90, 16)), to) for _ in range(3))
+    bias, mask = np.where(rng.random((2, 90, 90)) < 0.3, -np.inf, 0), rng.random((90, 90)) < 0.7
+    exact = in_float64(q, k, v, np.where(mask, bias, -np.inf), 30)
+    k[0, 20] = v[1, 40] = special
+    sees = (bias == 0) & mask & np.tri(90, dtype=bool) & ~np.tri(90, k=-30, dtype=bool)
+    spoilt = np.stack([sees[0, :, 20], sees[1, :, 40]])
+    out = bwgmma.attention(q, k, v, bias=bias, mask=mask, window=30, block=48, profile=profile)
+    assert spoilt.any(axis=1).all() and not np.isfinite(out[spoilt]).any()
+    np.testing.assert_allclose(out[~spoilt], exact[~spoilt], atol=0.01)
+
+
 def test_groups_give_the_bits_of_repeated_heads_and_a_window_those_of_its_mask(rng):
     q, k, v = operands(rng, 12, 3, 50, 90, 24)
     repeated = [np.repeat(x, 4, axis=0) for x in (k, v)]

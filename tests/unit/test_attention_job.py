@@ -21,7 +21,7 @@ from tests.support.programs import OnTileModel, random_memories
 from tests.support.schedules import assert_program_follows_source, stream_of_source
 from tests.support.tiles import DEFAULT
 
-SEEDS = [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))]
+SEEDS = [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 30))]
 SMALL_THINGS = 4 * PAGE  # Records, programs, and the rest of each array's last page.
 
 
@@ -105,8 +105,7 @@ def test_keys_are_loaded_once_for_a_group_and_hidden_blocks_never(rng, queries, 
     """But a window that moves over more keys than SMEM holds loads them once for each head."""
     (q, k, v), backend = operands(rng, 4, 1, queries, keys, 64), OnTileModel()
     bwgmma.attention(q, k, v, causal=True, window=window, backend=backend)
-    zeros = max(keys - queries - (window or keys) + 1, 0) % 128  # A byte for each row of V that is cleared.
-    assert loaded_bytes(backend) == q.size + 128 * keys_loaded + zeros
+    assert loaded_bytes(backend) == q.size + 128 * keys_loaded
     assert backend.linked.image.end < 5 * q.size + k.size + v.size + 2 * SMALL_THINGS
 
 

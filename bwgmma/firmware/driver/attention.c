@@ -83,7 +83,6 @@ static int prepare_attention(bwgmma_task *task, const bwgmma_attention_job *job)
     record[ATTENTION_DIAGONAL] = keys - (job->causal || job->window ? queries : 0);
     record[ATTENTION_WINDOW] = job->window < keys ? job->window : 0;
     record[ATTENTION_TMEM_BYTES] = READ(TMEM_BYTES), record[ATTENTION_SMEM_BYTES] = READ(SMEM_BYTES);
-    if (RARELY(job->window)) record[ATTENTION_ZEROS] = add_zeros(plan); /* They replace V before the window. */
     add_heads(plan, &q_array, job->q, &job->q_strides, FP8_LOG, batch, heads, queries, size);
     if (keys) {
         add_heads(plan, &k_array, job->k, &job->k_strides, FP8_LOG, batch, key_heads, keys, size);

@@ -107,8 +107,8 @@ typedef struct {
     uint32_t row, head, batch;
 } bwgmma_strides;
 
-/* out = softmax(scale q k^T + bias) v, from FP8. Keys past `keys` or before every query's `window` may hold anything.
- * Those that only a `bias` of minus infinity hides must have a finite k and v. */
+/* out = softmax(scale q k^T + bias) v, from FP8. A key has no effect on a query from which `causal`, the `window` or a
+ * `bias` of minus infinity hides it, even if its k or v holds NaN. Keys past `keys` may hold anything too. */
 typedef struct {
     uint32_t queries, keys, head_size;
     const void *q, *k, *v;

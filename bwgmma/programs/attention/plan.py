@@ -63,7 +63,6 @@ class Plan(Job):
     smem_bytes: int
     window: int = 0  # Unless it is 0, a query sees only its last so many keys. Then `diagonal` <= `keys` - `queries`.
     out_bf16: int = 0
-    zeros: Address = 0  # With a window, a fragment of zeros.
     bias: Address = 0  # FP32 [batch, heads, queries, blocks, keys up to whole fragments]. Any stride may be 0.
     bias_stride: int = 0
     bias_head_stride: int = 0
@@ -74,7 +73,6 @@ class Plan(Job):
 
     heads_per_strip: int = state(1)
     skipped_blocks: int = state(0)  # Before the first query's window.
-    unseen_keys: int = state(0)  # Before it too, but in the first block.
     q_tiles: int = state()  # Submatrices across a head.
     out_tiles: int = state()
     p_tiles: int = state()  # Across a block.
@@ -136,9 +134,7 @@ class Plan(Job):
 
     def _skip_hidden_blocks(self) -> None:
         """The keys are counted anew from the first block that a query sees."""
-        self.unseen_keys = self.diagonal - self.window + 1
-        while self.unseen_keys >= self.block:
-            self.unseen_keys -= self.block
+        for _ in range(self.block - 1, self.diagonal - self.window + 1, self.block):
             self.skipped_blocks += 1
         skipped_keys = self.block * self.skipped_blocks
         self.k += self.k_stride * skipped_keys

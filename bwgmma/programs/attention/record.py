@@ -15,8 +15,6 @@ from bwgmma.programs.attention.schedule import AttentionJob
 from bwgmma.programs.job import STEP, round_up
 from bwgmma.programs.layout import Image, Target, fp32_bits
 
-ZEROS = np.zeros(FRAGMENT, np.uint8)
-
 
 def attention_records(job: Attention, operation: Operation, image: Image, target: Target) -> list[AttentionJob]:
     (heads, queries, head_size), (key_heads, keys, value_size) = job.q.shape, job.v.shape
@@ -35,8 +33,6 @@ def attention_records(job: Attention, operation: Operation, image: Image, target
     if job.mask is not None:
         visible = job.mask & job.in_reach(np.arange(queries), np.arange(keys)) if queries <= FEW_QUERIES else job.mask
         fields |= image.place(pack(_in_blocks(visible, block, 1 << MASK_KEYS_LOG), 1)).fields("mask")
-    if job.window:
-        fields |= {"window": job.window, "zeros": image.place(ZEROS).address}
     record = AttentionJob(
         group=group,
         queries=queries,
@@ -48,6 +44,7 @@ def attention_records(job: Attention, operation: Operation, image: Image, target
         v_format=job.values.b.port_code,
         scale=fp32_bits(job.scale),
         diagonal=keys if job.diagonal is None else job.diagonal,
+        window=job.window,
         block=block,
         out_bf16=int(operation.results[0].dtype == BF16.dtype),
         tmem_bytes=target.tile.tmem_bytes,

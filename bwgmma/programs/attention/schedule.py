@@ -33,8 +33,6 @@ class AttentionJob(Walk):
     owed_is_first: int = state(0)
     owed_p_at: int = state(0)
     owed_v: int = state(0)  # In SMEM, or if that is cramped in global memory.
-    owed_v_rows: int = state(0)
-    owed_unseen_keys: int = state(0)
     owed_out_at: int = state(0)
     owed_rows: int = state(0)  # To store, of each of so many heads, and where.
     owed_heads: int = state(0)
@@ -86,6 +84,7 @@ class AttentionJob(Walk):
             if self.q_toggle or not self.is_pair:  # Otherwise the two strips take turns in one buffer.
                 self.loaded_queries = self.row + STRIP
         self._multiply_by_k()
+        self.tile.set_hiding(1)
         self._describe_softmax()
         if self.is_early:
             self._softmax()
@@ -147,6 +146,7 @@ class AttentionJob(Walk):
         self.tile.set_a_format(self.q_format)
         self.tile.set_b_format(self.k_format)
         self.tile.set_b_transposed(1)
+        self.tile.set_hiding(0)  # A -0 in Q hides nothing.
         if rarely(self.is_cramped):
             self._multiply_by_single_ks()
             return
@@ -263,22 +263,13 @@ class AttentionJob(Walk):
 
     def _load_v(self) -> None:
         if self.new_keys:
-            key = self.key + self.present_keys
             row_bytes = self.out_tiles * STRIP
             place = self.block_at + self.k_bytes + row_bytes * self.present_keys
-            source = self._v_address(key)
+            source = self._v_address(self.key + self.present_keys)
             block = shape(round_up(self.new_keys, STEP), row_bytes)
             self.load_block(
                 place, source, self.v_stride, self.new_keys, self.value_size, height_log=STEP_LOG, block=block
             )
-            if rarely(self.window and key < self.unseen_keys):
-                self._clear_v(place, self.unseen_keys, block)
-
-    def _clear_v(self, place: int, rows: int, block: int) -> None:
-        """Zeros for the first rows, since a P of 0 times a NaN is a NaN. The load fills each row up from one byte."""
-        self.tile.set_load_stride(0)
-        self.tile.set_extent(shape(rows, 1))
-        self.tile.load_tiles(place, self.zeros, block, keep=1)
 
     def _owe_product(self) -> None:
         self.owed_keys = self.step_keys
@@ -288,8 +279,6 @@ class AttentionJob(Walk):
         self.owed_v = self.block_at + self.k_bytes
         if rarely(self.is_cramped):
             self.owed_v = self._v_address(self.key)
-            self.owed_v_rows = min(self.keys - self.key, self.block)
-            self.owed_unseen_keys = self.unseen_keys - self.key
         self.owed_rows = 0
         if self.is_last_step:
             self.owed_rows = self.rows
@@ -338,13 +327,11 @@ class AttentionJob(Walk):
             row_bytes = piece(self.value_size, column, STRIP)
             for key in range(0, self.owed_keys, STEP):
                 source = self.owed_v + self.v_stride * key + column
-                rows = min(self.owed_v_rows - key, STEP)
+                rows = min(self.owed_keys - key, STEP)
                 block = shape(STEP, STRIP)
                 self.load_block(
                     self.single_at, source, self.v_stride, rows, row_bytes, height_log=STEP_LOG, block=block
                 )
-                if self.window and key < self.owed_unseen_keys:
-                    self._clear_v(self.single_at, min(self.owed_unseen_keys - key, STEP), block)
                 p_at = self.owed_p_at + STATE_BYTES + key * STRIP
                 self._multiply_single(p_at, self.owed_out_at + column * KEY_BYTES, adds=key or not self.owed_is_first)
 

@@ -8,12 +8,12 @@ from bwgmma.model.tile.settings import SETTINGS
 from bwgmma.model.tile.vector_modes import MODE
 from bwgmma.programs.compiler.blocks import HELD, Block, Line, Liveness, frequencies, live_out, loops
 
-_PRODUCT = "a_format b_format c_format b_transposed depth integer_saturate sparse positions"
+_PRODUCT = "a_format b_format c_format b_transposed depth integer_saturate sparse positions hiding"
 _SCALES = "scaled scale_format a_scales b_scales"
 _SUBMATRICES = "tile_width tile_height extent"
-_SOFTMAX = "scale keys diagonal window_start masked mask boost"
+_SOFTMAX = "scale keys diagonal window_start masked mask boost hiding"
 _CONVERSION = "convert_to rounding saturate seed random_row"
-_VECTOR = "vector_rows vector_columns factor addend"
+_VECTOR = "vector_rows vector_columns factor addend hiding"
 CAPTURED = {
     name: tuple(settings.split())
     for name, settings in {

@@ -69,11 +69,13 @@ class ArrayEngine(Engine):
             "transposed": x["b_transposed"],
             "zero": x.op["bwgmma_zero"] | x.flag("multiply_tiles", "zero"),
             "saturate": x["integer_saturate"],
+            "hides": x["hiding"],
         }
         return [(x.is_any("bwgmma", "bwgmma_zero", "multiply_tiles"), fields)]
 
     def build(self, m: Module) -> None:
-        m.submodules.mma = mma = Mma(self._plan.config.array, keeps_a_tile=self._plan.config.is_fast, isolates=False)
+        config = self._plan.config
+        m.submodules.mma = mma = Mma(config.array, keeps_a_tile=config.is_fast, isolates=False, can_hide=True)
         m.submodules.products = products = Products(self._plan)
         wiring.connect(m, wiring.flipped(self.command), products.i)
         m.submodules.sums = sums = Sums(self._plan)
@@ -123,6 +125,7 @@ class ArrayEngine(Engine):
             a_format=a_tag.format,
             c_format=a_tag.c_format,
             saturate=a_tag.saturate,
+            hides=a_tag.hides,
             a_scale=scale("a_scales", a_tag.format),
             positions=sides["positions"].p.data if "positions" in sides else 0,
         )
@@ -166,8 +169,8 @@ class ArrayEngine(Engine):
         given = commands.p.command
         size = self._of(given.a_format, self._piece)
         rows = Loop(TILE_M - 1, self._of(given.a_format, self._row_bytes))
-        tag = {"format": given.a_format, **{name: given[name] for name in ("c_format", "saturate", "scale_format")}}
-        tag["continues"] = commands.p.continues
+        tag = {name: given[name] for name in ("c_format", "saturate", "scale_format", "hides")}
+        tag |= {"format": given.a_format, "continues": commands.p.continues}
         return self._addresses(
             m, "a_addresses", commands, in_bytes(given.a), size, [rows, Loop(given.last_group, 1 << size)], tag=tag
         )

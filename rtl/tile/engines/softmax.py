@@ -30,7 +30,7 @@ MINUS_INFINITY = FP32.sign_mask | FP32.overflow_code
 # The rows between the reading of their state, or their maximum's finding, and their new state. Shorter rows wait.
 TOTALS, CARRIED = 8, 5
 STATE_HEADER = 2  # After the mask's two fragments.
-ROW_SETTINGS = ("scale", "out_scale", "format", "online", "boosts")
+ROW_SETTINGS = ("scale", "out_scale", "format", "online", "boosts", "hides")
 EARLIER = data.StructLayout({"total": RUNNING_SUM_BITS, "boost": BOOST_BITS})
 
 
@@ -52,7 +52,7 @@ class SoftmaxEngine(Engine):
         return data.StructLayout(
             {
                 **dict.fromkeys(("scores", "result", "previous", "mask", "stride"), plan.tmem_bits),
-                **dict.fromkeys(("online", "boosts", "first", "masked"), 1),
+                **dict.fromkeys(("online", "boosts", "hides", "first", "masked"), 1),
                 "last_key": log2(MOST_KEYS),
                 **dict.fromkeys(("diagonal", "window_start"), signed(log2(MOST_KEYS) + 2)),
                 "scale": 32,
@@ -80,6 +80,7 @@ class SoftmaxEngine(Engine):
             "previous": Mux(first, start("scores"), start("previous")),  # The first block reads that and ignores it.
             "online": 1,
             "boosts": x["boost"],
+            "hides": x["hiding"],
             "first": first,
             "last_key": x["keys"] - 1,
             "out_scale": P_EXPONENT,

@@ -50,6 +50,7 @@ def command_layout(plan: Plan) -> data.StructLayout:
             "addend": 32 * is_built,
             "mode": data.StructLayout({name: len(bits) * is_built for name, bits in MODE.items()}),
             "by_tiles": is_built,
+            "hides": is_built,
             "reduction": max(Reduction).bit_length() * is_built,
             "last_column": log2(MOST_COLUMNS) * is_built,
         }
@@ -88,6 +89,7 @@ def commands(x: Wires) -> Commands:
         "last_column": x["vector_columns"] - 1,
         "last_tile": vector_formulas.last_tile(x, TILE_N) | converts,
         "mode": x["rd"],
+        "hides": x["hiding"],
         "converts": converts,
         "scale": SCALE_BIAS,
         "by_tiles": x.op["vector_map"],

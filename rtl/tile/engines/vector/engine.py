@@ -27,7 +27,7 @@ from bwgmma.rtl.vector.unit import Times, Vector
 
 UNDER_WAY = 4  # Commands between their reads and their writes.
 TAG = data.StructLayout({"converts": 1, "last": 1})
-OF_PIECES = ("raw", "converts", "by_state", "by_tiles", "reduction", "mode", "last_column")
+OF_PIECES = ("raw", "converts", "by_state", "by_tiles", "reduction", "mode", "hides", "last_column")
 OF_RESULTS = ("y", "converts", "format", "mx", "by_tiles", "reduction", "mode", "last_row", "last_tile")
 Takers = list[tuple[stream.Interface, Value | int]]
 
@@ -63,7 +63,8 @@ class VectorEngine(Engine):
 
     def build(self, m: Module) -> None:
         given, lanes = self.command.payload, self._unit.lanes
-        m.submodules.unit = unit = Vector(self._unit, TAG, complete=self._plan.config.vector, isolates=False)
+        is_built = self._plan.config.vector
+        m.submodules.unit = unit = Vector(self._unit, TAG, complete=is_built, isolates=False, can_hide=is_built)
         m.submodules.conversions = conversions = Conversions(self._plan)
         addresses = self._source_addresses(m, given)
         takers: Takers = [(addresses.i, 1), (conversions.command, given.converts)]
@@ -113,6 +114,7 @@ class VectorEngine(Engine):
             times=Mux(tag.by_state | _is_given(mode.factor), Times.FACTOR, Mux(mode.factor.any(), Times.X, Times.ONE)),
             frees_factor=is_spread(mode.factor) | ends_shared,
             adds=mode.addend.any(),
+            hides=tag.hides,
             frees_addend=is_spread(mode.addend) | ends_shared,
             reduction=tag.reduction,
             last=step.ends[1],
