@@ -11,7 +11,8 @@ from amaranth.lib import stream
 from bwgmma.model.tile.constants import FRAGMENT_SIZE, log2
 from bwgmma.model.tile.isa import FRAGMENT
 from bwgmma.rtl.lib.streams import fires, queue_of, steer
-from bwgmma.rtl.tile.memory.access import read
+from bwgmma.rtl.lib.style import optional_stages
+from bwgmma.rtl.tile.memory.access import MORE_ON_AN_FPGA, read
 from bwgmma.rtl.tile.memory.banks import write_port
 
 PLACES = 3  # In each reader.
@@ -45,7 +46,8 @@ def read_pair(m: Module, name: str, steps: stream.Interface, ports: list[Any]) -
         read(m, f"{x}_{name}", half, port, FRAGMENT_SIZE, places=PLACES)
         for x, half, port in zip(("even", "odd"), halves, ports, strict=True)
     )
-    order = queue_of(m, "order", is_odd, 2 * PLACES)
+    # Nothing waits for this queue, so it has a place for each of both readers' places.
+    order = queue_of(m, "order", is_odd, 2 * (PLACES + optional_stages(MORE_ON_AN_FPGA)))
     pieces = stream.Signature(even.payload.shape()).create(path=(f"{name}_pieces",))
     m.d.comb += [
         order.i.valid.eq(fires(steps)),
