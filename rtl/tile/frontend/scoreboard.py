@@ -68,15 +68,15 @@ class Scoreboard(Block):
             for entry, each in zip(ring, waiting, strict=True):
                 m.d.sync += each.eq(Mux(entry.taken, awaited, each & valid) & possible)
 
-            following, started = (
-                Signal(range(len(ring)), name=f"{engine}_next"),
-                Signal(range(len(ring) + 1), name=f"{engine}_started"),
-            )
+            following = Signal(range(len(ring)), name=f"{engine}_next")
             count_up(m, following, len(ring), self.start[n])
-            m.d.sync += started.eq(started + self.start[n] - self.done[n])
+            # A one for each instruction under way, from bit 0 up. `start` comes too late in the cycle for an adder.
+            started = Signal(len(ring), name=f"{engine}_started")
+            with m.If(self.start[n] != self.done[n]):
+                m.d.sync += started.eq(Mux(self.start[n], Cat(1, started), started[1:]))
             m.d.comb += [
                 self.may_start[n].eq(one_hot_select((following == k, each == 0) for k, each in enumerate(waiting))),
-                self.under_way[n].eq(started.any()),
+                self.under_way[n].eq(started[0]),
                 self.occupied[n].eq(Cat(entry.valid for entry in ring).any()),
             ]
             if engine == "array":
