@@ -25,7 +25,7 @@ from bwgmma.networks.language.weights import RECIPES
 from bwgmma.tb.benches.tile import SMALL
 
 E8M0 = ml_dtypes.float8_e8m0fnu
-SEED = 20_270_101  # The model was tuned on other seeds. If you tune it on these cases, choose a new one.
+SEED = 20_270_201  # The model was tuned on other seeds. If you tune it on these cases, choose a new one.
 MIN_CYCLES, USUAL_CYCLES = 10_000, 20_000
 TILES = {
     "default": bwgmma.TileConfig(),

@@ -80,7 +80,7 @@ def beside(address: int, origin: int) -> int:
 
 def banked_speed(*engines: Traffic) -> float:
     """That of the last engine, as a share of its full rate, beside others that have priority."""
-    return min(_trial(*engines).speed / engines[-1].duty, 1)
+    return _trial(*engines).speed
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -115,7 +115,7 @@ def _trial(*engines: Traffic) -> _Trial:
     readers, writers = ([_Requests(port) for port in each if port.requests] for each in (own.reads, own.writes))
     step, lost, free = 0, 0, own.lead
     for cycle in range(CYCLES):
-        can_step = cycle >= free
+        can_step = cycle >= free and step * own.pace <= (cycle - own.lead) * own.duty
         for each in readers:
             reads[cycle] |= each.contend(cycle, reads[cycle])
             each.asked = min(len(each.arrivals) + 1, each.used + each.port.places)
@@ -131,7 +131,8 @@ def _trial(*engines: Traffic) -> _Trial:
             step, free = step + 1, cycle + own.pace
         elif step and cycle >= free:
             lost += 1
-    return _Trial(max(step * own.pace / max(step * own.pace + lost, 1), 1 / PATIENCE), reads, writes)
+    speed = step * own.pace / max(step * own.pace + lost, 1) / own.duty
+    return _Trial(min(max(speed, 1 / PATIENCE), 1), reads, writes)
 
 
 class _Requests:

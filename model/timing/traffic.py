@@ -50,7 +50,10 @@ def of_products(
         beside_a.append(read_port(config, pieces, 1)._replace(batch=batch))
     b = [a] * config.is_narrow  # Only there does SMEM share its ports with TMEM.
     d = write_port(config, of_c(is_written), c_row)
-    return Traffic((a, *b, *beside_a, *c), (d,), TILE_N // config.dot_units, lead=TILE_N)  # B is loaded first.
+    pace = TILE_N // config.dot_units
+    # In a build with scales, their command comes a cycle after B's. A full array has no time to spare for that.
+    duty = TILE_M / (TILE_M + 1) if config.dot.scales and groups == pace == 1 else 1
+    return Traffic((a, *b, *beside_a, *c), (d,), pace, lead=TILE_N, duty=duty)  # B is loaded first.
 
 
 @_remembered

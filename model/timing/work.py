@@ -81,9 +81,8 @@ def _products(x: Numbers, *, is_many: bool, from_zero: bool) -> Work:
     is_chained = config.is_fast and longest > 1
     leaving = max(through_array, TILE_M * is_chained)
     turning = _write_latency(config, ROW_OF_C) + read_latency(config)
-    # In a build with scales, their command comes a cycle after B's. A full array has no time to spare for that.
-    late = passes * (config.dot.scales and groups == 1 and one_pass == TILE_N)
-    column = max(passes * one_pass / banked_speed(pattern) + late * x["scaled"], passes * one_pass + late)
+    # Its idle cycles can make up for conflicts, unless it is B's scales that meet them.
+    column = passes * one_pass * (1 / banked_speed(pattern) + (1 - pattern.duty) * x["scaled"]) / pattern.duty
     column += (passes - chains) * max(through_array - one_pass, 0)
     column += (chains - 1) * (leaving - TILE_M + turning) * is_chained
     loading_b = TILE_N * TILE_N if config.array.keeps_b_in_ram else TILE_N + 1
