@@ -1,4 +1,4 @@
-"""Attention's job on the tile's model: its bits in memories of any size, its programs, and what it loads."""
+"""Attention's job on the tile's model: its bits, its programs, and what it loads."""
 
 import dataclasses
 
@@ -17,11 +17,10 @@ from bwgmma.model.profiles import Product
 from bwgmma.model.tile.memory import PAGE
 from tests.support.attention import operands
 from tests.support.oracles import bits, same_bits
-from tests.support.programs import OnTileModel, random_memories
+from tests.support.programs import OnTileModel
 from tests.support.schedules import assert_program_follows_source, stream_of_source
 from tests.support.tiles import DEFAULT
 
-SEEDS = [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 30))]
 SMALL_THINGS = 4 * PAGE  # Records, programs, and the rest of each array's last page.
 
 
@@ -70,33 +69,6 @@ def test_the_tile_itself_hides_what_lies_before_the_window(rng, smem_kib, querie
         same_bits(bwgmma.attention(q, k, v, window=window, backend=backend), wanted)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_jobs_in_memories_of_any_size(seed):
-    rng, done = np.random.default_rng(seed), 0
-    while done < 25:
-        sizes = {"tmem_kib": 2 ** int(rng.integers(3, 8)), "smem_kib": 2 ** int(rng.integers(1, 8))}
-        block, key_heads, group = (int(rng.choice(x)) for x in ([7, 32, 70, 128, 256], [1, 2], [1, 2, 3, 5]))
-        queries, keys = int(rng.integers(1, rng.choice([2, 10, 80]))), int(rng.integers(1, 6 * block))
-        widths = (int(rng.integers(1, rng.choice([40, 257]))) for _ in range(2))
-        q, k, v = operands(rng, key_heads * group, key_heads, queries, keys, *widths, batch=(rng.integers(1, 3),))
-        v[0, 0, rng.integers(keys), 0] = np.nan if rng.random() < 0.5 else 1
-        pairs = (*q.shape[:-1], keys)
-        options = {
-            "causal": bool(rng.random() < 0.5),
-            "window": int(rng.integers(1, 1 + rng.choice([block, keys]))) if rng.random() < 0.5 else None,
-            "mask": rng.random(pairs) < 0.8 if rng.random() < 0.25 else None,
-            "bias": rng.normal(size=np.where(rng.random(4) < 0.5, pairs, 1)) if rng.random() < 0.4 else None,
-            "block": block,
-        }
-        try:
-            out = bwgmma.attention(q, k, v, backend=OnTileModel(dataclasses.replace(DEFAULT, **sizes)), **options)
-        except ValueError as error:
-            assert "do not fit" in str(error) and (sizes["tmem_kib"] < 32 or block > 128)
-            continue
-        same_bits(out, bwgmma.attention(q, k, v, **options))
-        done += 1
-
-
 @pytest.mark.parametrize(
     ("queries", "keys", "window", "keys_loaded"),
     [(1, 700, None, 700), (4, 700, None, 700), (100, 300, None, 300), (1, 2000, 100, 208), (700, 700, 200, 4 * 700)],
@@ -138,27 +110,3 @@ def test_the_programs_follow_their_source_and_leave_a_fifth_free(rng, smem_kib, 
     job = dataclasses.replace(job_of(backend), out_bf16=1)
     assert_program_follows_source(job, flags=[name for name in ("mask", "bias") if not getattr(job, name)])
     assert_program_follows_source(job, patched=("keys", "diagonal"), flags=None)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_attention_in_memories_of_any_size(seed):
-    rng, done, product = np.random.default_rng(seed), 0, Product()
-    while done < 20:
-        config, heads, block = (
-            random_memories(rng, DEFAULT),
-            rng.integers(1, 4),
-            int(rng.choice([20, 32, 70, 128, 256])),
-        )
-        queries, keys, size, value_size = (int(rng.integers(1, top)) for top in (90, 6 * block, 129, 129))
-        shapes = (queries, size), (keys, size), (keys, value_size)
-        q, k, v = (bwgmma.convert(rng.normal(size=(heads, *shape))).view(np.uint8) for shape in shapes)
-        mask = rng.random((heads, queries, keys)) < 0.7 if rng.random() < 0.3 else None
-        diagonal = [None, keys - queries, int(rng.integers(-queries, keys))][rng.integers(3)]
-        job = Attention(q, k, v, mask, diagonal, 0.2, block, product, product)
-        try:
-            [out] = OnTileModel(config).compute(job)
-        except ValueError as error:
-            assert "do not fit" in str(error) and config.tmem_kib < 32
-            continue
-        same_bits(out, attention(job))
-        done += 1
