@@ -45,7 +45,7 @@ def area() -> None:
 
 def _runs() -> dict[str, tuple[int, dict[str, int]]]:
     """The MACs and the counters, which are the same with clock gates."""
-    gemm, attention = (bwgmma.Simulator(memory="dram", progress=False) for _ in range(2))
+    gemm, attention = (bwgmma.Simulator(memory="ddr3", progress=False) for _ in range(2))
     bwgmma.gemm(normal(SIZE, SIZE), normal(SIZE, SIZE), backend=gemm)
     bwgmma.attention(*normal(3, SIZE, HEAD_SIZE), backend=attention)
     return {

@@ -355,26 +355,34 @@ def test_a_program_that_does_not_call_it_keeps_its_names_and_definitions(command
     assert command.status("run", "k.elf") == 3
 
 
-@pytest.mark.parametrize("transposed", [False, True])
-def test_use_of_peak_on_a_real_core(transposed):
-    def call(m, n, k):
-        return c_jobs.gemm(m, n, k, transposed=transposed)
-
-    assert system.use_of_peak(call(512, 512, 512)) >= 0.96
-    assert system.use_of_peak(call(256, 256, 256)) >= 0.88 and system.use_of_peak(call(272, 240, 288)) >= 0.88
-    assert system.bytes_a_cycle(call(1, 1536, 576)) >= 14.5 and system.bytes_a_cycle(call(1, 1552, 592)) >= 14.5
+def in_both_layouts(figure, shape, **options):
+    return min(figure(c_jobs.gemm(*shape, transposed=transposed), **options) for transposed in (False, True))
 
 
-def test_attentions_use_of_peak_on_a_real_core():
-    assert system.use_of_peak(c_jobs.attention(512, 512)) >= 0.88
-    assert system.use_of_peak(c_jobs.attention(512, 512, causal=True)) >= 0.80
+behind_each_dram = pytest.mark.parametrize("memory", ["ddr3", pytest.param("dram", marks=pytest.mark.slow)])
+
+
+@behind_each_dram
+def test_use_of_peak_on_a_real_core(memory):
+    for shape, share in (((512, 512, 512), 0.98), ((256, 256, 256), 0.89), ((272, 240, 288), 0.90)):
+        assert in_both_layouts(system.use_of_peak, shape, memory=memory) >= share
+    for shape in system.DECODING:
+        assert in_both_layouts(system.bytes_a_cycle, shape, memory=memory) >= {"ddr3": 14.3, "dram": 14.8}[memory]
+
+
+@behind_each_dram
+def test_attentions_use_of_peak_on_a_real_core(memory):
+    assert system.use_of_peak(c_jobs.attention(512, 512), memory=memory) >= 0.93
+    assert system.use_of_peak(c_jobs.attention(512, 512, causal=True), memory=memory) >= 0.80
+
+
+def test_the_cheapest_call_on_a_real_core():
+    assert system.cycles_of(c_jobs.gemm(1, 16, 16)) <= 1_000
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(
-    ("options", "share"),
-    [({"cpu": "picorv32"}, 0.94), ({"memory": "dram"}, 0.96), ({"memory": "dram", "latency": 200}, 0.90)],
+    ("options", "share"), [({"cpu": "picorv32"}, 0.97), ({"memory": "dram", "latency": 200}, 0.93)]
 )
-def test_use_of_peak_on_a_slower_core_or_memory(transposed, options, share):
-    assert system.use_of_peak(c_jobs.gemm(512, 512, 512, transposed=transposed), **options) >= share
+def test_use_of_peak_on_a_slower_core_or_memory(options, share):
+    assert in_both_layouts(system.use_of_peak, system.LARGE, **options) >= share
