@@ -95,7 +95,9 @@ def relative_error(found, expected):
 
 
 def jobs_of(net):
-    return [type(operation.job).__name__ for operation in net.graph.operations]
+    """The kinds of its operations. Those of one kind that one node has in a row, as a norm does, count once."""
+    steps = ((operation.name, type(operation.job).__name__) for operation in net.graph.operations)
+    return [kind for (_, kind), _ in itertools.groupby(steps)]
 
 
 def spelt_out_layer_norm(s, x, width):

@@ -51,7 +51,9 @@ class Builder:
         # What is known of a buffer: the norm or the product that wrote it.
         self.norms: dict[Buffer, Norm] = {}
         self.projections: dict[Buffer, Any] = {}
-        self.known_codes: dict[View, Codes] = {}  # Whatever nothing reads in the end is dropped from the graph.
+        # Rows in E4M3: those with fixed units that their writer offers as well, and those that have been quantised.
+        self.offered_codes: dict[View, Codes] = {}  # Whichever form nothing reads in the end is dropped.
+        self.known_codes: dict[View, Codes] = {}
         self._rows: dict[Hashable, View] = {}
 
     def add(self, name: str, job: AnyJob, *results: View, **details: Any) -> tuple[Any, ...]:
@@ -83,7 +85,7 @@ class Builder:
         Copier(self.graph, f"copy for {self.node}").copy(*matrices)
 
     def codes(self, name: str, rows: View) -> Codes:
-        """The rows as a product's operand. Each has a scale of its own, unless their writer has done better."""
+        """The rows as a product's operand. Each has a scale of its own."""
         if rows not in self.known_codes:
             self.known_codes[rows] = Codes(*self.add(f"quantize for {name}", Quantization(rows, Conversion(E4M3))))
         return self.known_codes[rows]

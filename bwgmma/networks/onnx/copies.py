@@ -9,7 +9,7 @@ import numpy as np
 
 from bwgmma.graph.buffers import new_buffer
 from bwgmma.graph.graph import Graph
-from bwgmma.graph.jobs import Transposition
+from bwgmma.graph.jobs import AnyJob, Transposition
 from bwgmma.model.elementwise import copy_of
 from bwgmma.networks.onnx.nodes import Refusal
 from bwgmma.networks.onnx.values import Tensor
@@ -68,7 +68,7 @@ class Copier:
     def _new(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
         return Tensor.of(new_buffer(self._name, shape, like.buffer.dtype), shape)
 
-    def _add(self, job: object, target: Tensor) -> None:
+    def _add(self, job: AnyJob, target: Tensor) -> None:
         self._jobs += 1
         if self._jobs > MAX_JOBS:
             raise Refusal(f"bringing its input into the order that it needs would take more than {MAX_JOBS:,} jobs")

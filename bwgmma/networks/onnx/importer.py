@@ -9,17 +9,15 @@ import numpy as np
 from bwgmma.graph.buffers import Buffer, View, new_buffer
 from bwgmma.graph.graph import Graph
 from bwgmma.graph.host import Interface, Port
+from bwgmma.graph.rows import without_unread_results
 from bwgmma.model.formats import BF16
 from bwgmma.model.profiles import Product
-from bwgmma.model.quantization import Quantization
 from bwgmma.networks.onnx.builder import Builder
-from bwgmma.networks.onnx.nodes import Node, Refusal, Source
-from bwgmma.networks.onnx.operators import masks
+from bwgmma.networks.onnx.nodes import MAX_ELEMENTS, Node, Refusal, Source
+from bwgmma.networks.onnx.operators import convolutions, masks
 from bwgmma.networks.onnx.patterns import recognised
 from bwgmma.networks.onnx.table import OPERATORS
-from bwgmma.networks.onnx.values import Tensor, order_of
-
-MAX_ELEMENTS = 1 << 28
+from bwgmma.networks.onnx.values import Tensor, grid, order_of
 
 
 class Survivor(NamedTuple):
@@ -37,7 +35,7 @@ class Imported(NamedTuple):
 
 def imported(source: Source, product: Product) -> Imported:
     """Raises ValueError with a line for each node that cannot run."""
-    source = recognised(source)
+    source = convolutions.with_shortcuts_first(recognised(source))
     b, problems = Builder(source, OPERATORS, product), []
     for node in source.nodes:
         try:
@@ -50,6 +48,7 @@ def imported(source: Source, product: Product) -> Imported:
             b.graph.outputs.append(_output(b, name))
         except Refusal as refusal:
             problems.append(f"output {name!r}: {refusal}")
+    grid.cache_clear()
     if problems:
         raise ValueError("\n  ".join(["the tile cannot run this network:", *problems]))
     return _finished(b)
@@ -103,10 +102,17 @@ def _output(b: Builder, name: str) -> View:
         raise Refusal(f"it must hold floating-point numbers, not {dtype}")
     x: Any = b.values[name]
     b.node = name
-    if isinstance(x, Tensor) and (view := x.elements()) is not None:
+    if isinstance(x, Tensor) and x.buffer in _written(b.graph) and (view := x.elements()) is not None:
         return view
     order = order_of(x)
-    return Tensor.of(b.rows(x, order, np.float32), x.shape, order).elements()
+    columns = x.shape[order[-1]] if order else 1
+    copy = Tensor.of(new_buffer(name, (math.prod(x.shape) // columns, columns), BF16.dtype), x.shape, order)
+    b.copy(x, order, copy)
+    return copy.elements()
+
+
+def _written(graph: Graph) -> set[Buffer]:
+    return {view.buffer for operation in graph.operations for view in operation.results}
 
 
 def _finished(b: Builder) -> Imported:
@@ -117,7 +123,7 @@ def _finished(b: Builder) -> Imported:
         tuple(feed for feed, view in zip(b.feeds, b.graph.inputs, strict=True) if view.buffer in fed),
         tuple(Port(name, b.values[name].shape, source.dtypes[name]) for name in source.outputs),
     )
-    unnamed, tensors = {view.buffer for each in graph.operations for view in each.results}, {}
+    unnamed, tensors = _written(graph), {}
     for name, x in b.values.items():
         is_new = isinstance(x, Tensor) and x.buffer in unnamed and name not in b.unfinished and name not in source.added
         if is_new and isinstance(x, Tensor) and (view := x.elements()) is not None:
@@ -133,8 +139,6 @@ def _pruned(graph: Graph) -> Graph:
     for operation in reversed(graph.operations):
         if any(view.buffer in needed for view in operation.results):
             needed.update(view.buffer for view in operation.sources)
-            if isinstance(operation.job, Quantization) and operation.results[-1].buffer not in needed:
-                operation = dataclasses.replace(operation, results=operation.results[:2])  # A norm's rows in BF16.
             operations.append(operation)
     inputs = [view for view in graph.inputs if view.buffer in needed]
-    return dataclasses.replace(graph, operations=operations[::-1], inputs=inputs)
+    return without_unread_results(dataclasses.replace(graph, operations=operations[::-1], inputs=inputs))

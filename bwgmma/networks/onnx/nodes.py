@@ -11,6 +11,7 @@ from bwgmma.graph.host import Port
 from bwgmma.model.formats import BF16
 
 Shape = tuple[int, ...]
+MAX_ELEMENTS = 1 << 28  # Of a tensor that is computed.
 
 
 class Refusal(Exception):
@@ -50,6 +51,17 @@ class Source:
         for node in self.nodes:
             for name in filter(None, node.inputs):
                 found[name].append(node)
+        return found
+
+    @cached_property
+    def attention_masks(self) -> set[str]:
+        """Those tensors, and all from which they come."""
+        found: set[str] = set()
+        for node in reversed(self.nodes):
+            if node.operator == "Attention":
+                found.update(node.inputs[3:4])
+            elif node.outputs[0] in found:
+                found.update(node.inputs)
         return found
 
     def only_reader(self, name: str) -> Node | None:

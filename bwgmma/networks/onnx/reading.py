@@ -14,11 +14,10 @@ from onnxscript import optimizer
 
 from bwgmma import arguments
 from bwgmma.graph.host import Port
-from bwgmma.networks.onnx.nodes import Node, Shape, Source, live
+from bwgmma.networks.onnx.nodes import MAX_ELEMENTS, Node, Shape, Source, live
 
 OPSETS = range(11, 24)
 DOMAINS = ("", "ai.onnx")
-MAX_ELEMENTS = 1 << 28  # Of a tensor that is computed.
 
 
 def read(path: Path, shapes: Mapping[str, Sequence[int]]) -> Source:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bwgmma.api.attention import MOST_KEYS_IN_ALL, WIDEST_HEAD
+from bwgmma.api.attention import MAX_KEYS_IN_ALL, WIDEST_HEAD
 from bwgmma.graph.buffers import new_buffer
+from bwgmma.graph.rows import add_term
 from bwgmma.model.attention import Attention, Bias
-from bwgmma.model.formats import BF16, E4M3
+from bwgmma.model.formats import BF16, E4M3, FP32
 from bwgmma.model.matrices import pad
 from bwgmma.model.tile.constants import FRAGMENT
 from bwgmma.networks.onnx.builder import Builder, Codes
@@ -59,7 +60,7 @@ def attention(
     bias = None if mask is None else _additive(b, mask, (batch, heads, queries, keys))
     scale = size**-0.5 if scale is None else scale
     operands = _projected(b, q, k, v)
-    if operands and not isinstance(bias, Tensor) and max(size, v.shape[3]) <= WIDEST_HEAD and keys <= MOST_KEYS_IN_ALL:
+    if operands and max(size, v.shape[3]) <= WIDEST_HEAD and keys <= MAX_KEYS_IN_ALL:
         result = _fused(b, node, operands, bias, scale, bool(is_causal))
         result = moved(result, lambda places: places.reshape(batch, heads, queries, -1))
     else:
@@ -101,7 +102,7 @@ def _in_steps(b: Builder, node: Node, operands: tuple[Value, ...], bias: Any, sc
     later = np.triu(np.full(scores.shape[2:], -np.inf, np.float32), 1) if is_causal else None
     for term in bias, later:
         scores = scores if term is None else b.apply(node, "Add", scores, term)
-    return b.apply(node, "MatMul", b.apply(node, "Softmax", scores, axis=3), v)
+    return b.apply(node, "MatMul", b.apply(node, "Softmax", scores, axis=3, hides=True), v)
 
 
 def _projected(b: Builder, *operands: Value) -> list[Heads] | None:
@@ -150,7 +151,7 @@ def _fused(b: Builder, node: Node, operands: list[Heads], bias: Any, scale: floa
             b.add(node.name, job, result[rows[0]].by_head(heads, width // heads), useful=useful)
     result = b.rows(b.apply(node, "Mul", Tensor.of(wide, wide.shape), units), (0, 1))
     if is_linear(b, reader) and q.rows.size == len(attended):
-        b.known_codes[result] = Codes(attended, units=units)
+        b.offered_codes[result] = Codes(attended, units=units)
     places = Tensor.of(result, result.shape).places[q.rows].reshape(*q.rows.shape, heads, -1)
     return Tensor(places[..., :size].swapaxes(1, 2), result.buffer)
 
@@ -188,7 +189,8 @@ def _biases(b: Builder, bias: Value | None, samples: int, heads: int) -> list[Bi
             return [None] * samples
         matrices: Any = bias
     else:
-        matrices = b.rows(bias, (0, 1, 2, 3), np.float32).in_batches(*bias.shape[:3])
+        rows = b.rows(bias, (0, 1, 2, 3), np.float32)
+        matrices = (rows if rows.dtype == FP32.dtype else add_term(b.graph, b.node, rows)).in_batches(*bias.shape[:3])
     of_head = np.arange(heads) % bias.shape[1]
     return [Bias(matrices[sample % bias.shape[0]], of_head) for sample in range(samples)]
 

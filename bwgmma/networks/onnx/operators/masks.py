@@ -1,14 +1,13 @@
 """Masks, which the host makes. Whatever a file computes from one, each element has only two values to choose from."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from bwgmma.networks.onnx.builder import Builder
-from bwgmma.networks.onnx.nodes import Node, Refusal, Source, is_float
+from bwgmma.networks.onnx.nodes import Node, Refusal, is_float
 from bwgmma.networks.onnx.values import Input, Mask, Tensor, Value, broadcast
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -85,20 +84,9 @@ def _as_mask(b: Builder, node: Node, x: Input, inputs: Sequence[Any], limited: l
     if node.operator == "Equal" and numbers and kind != "b" and abs(numbers[0]) < 2**23 and numbers[0] % 1 == 0:
         pivot = int(numbers[0])
     elif kind != "b" and not (node.operator == "Cast" and b.source.dtypes[node.outputs[0]].kind == "b"):
-        if node.operator == "Cast" or node.outputs[0] not in _attention_masks(b.source):
+        # Where it leads to no attention, an input of integers may well be an image.
+        if node.operator == "Cast" or node.outputs[0] not in b.source.attention_masks:
             return None
         limited.append(x.port)
     choices = (np.broadcast_to(np.array(each).astype(x.dtype), x.shape) for each in (pivot, 0 if pivot else 1))
     return Mask(x.places, x.port, pivot, *choices)
-
-
-@functools.lru_cache(maxsize=1)
-def _attention_masks(source: Source) -> set[str]:
-    """The tensors from which they come. Elsewhere an input of integers may well be an image."""
-    found: set[str] = set()
-    for node in reversed(source.nodes):
-        if node.operator == "Attention":
-            found.update(node.inputs[3:4])
-        elif node.outputs[0] in found:
-            found.update(node.inputs)
-    return found

@@ -1,14 +1,11 @@
-"""LayerNorm and RMSNorm. Their job writes rows in E4M3 for products, and in BF16 if anything else reads them."""
+"""LayerNorm and RMSNorm. They write rows in E4M3 for products, and in BF16 if anything else reads them."""
 
 import math
 
 import numpy as np
 
-from bwgmma.graph.buffers import new_buffer
-from bwgmma.graph.jobs import results_of
-from bwgmma.model.convert import Conversion
-from bwgmma.model.formats import BF16, E4M3
-from bwgmma.model.quantization import Norm, Quantization
+from bwgmma.graph.rows import MAX_NORM_COLUMNS, add_norm
+from bwgmma.model.quantization import Norm
 from bwgmma.networks.onnx.builder import Builder, Codes
 from bwgmma.networks.onnx.epilogue import AFFINE, SCALING, Epilogue, take_epilogue
 from bwgmma.networks.onnx.nodes import Node, Refusal
@@ -39,10 +36,10 @@ def _norm(b: Builder, node: Node, x: Value, weight: Value, bias: Value | None, a
         terms = take_epilogue(b, node, shape, -1, terms, takes=SCALING if bias is None else AFFINE)
     x = moved(x, lambda array: array.reshape(*shape[:axis], math.prod(normed)))
     order, norm = order_of(x, -1), Norm(terms.gain, epsilon, None if bias is None else terms.bias)
-    job = Quantization(b.rows(x, order), Conversion(E4M3), norm=norm)
-    results = [new_buffer(node.name, *each) for each in (*results_of(job), (job.x.shape, BF16.dtype))]
-    codes, scales, rows = b.add(node.name, job, *results)
-    b.known_codes[rows], b.norms[rows.buffer] = Codes(codes, scales), norm
+    if bias is not None and x.shape[-1] > MAX_NORM_COLUMNS:
+        raise Refusal(f"it norms {x.shape[-1]:,} elements at once, past the limit of {MAX_NORM_COLUMNS:,}")
+    rows, codes, units = add_norm(b.graph, node.name, b.rows(x, order), norm)
+    b.offered_codes[rows], b.norms[rows.buffer] = Codes(codes, units=units), norm
     return moved(Tensor.of(rows, x.shape, order), lambda places: places.reshape(shape))
 
 

@@ -95,7 +95,8 @@ def _linear(b: Builder, node: Node, x: Value, weights: np.ndarray, axis: int, st
         raise Refusal("its weights must be finite floating-point numbers")
     shape, order = (*x.shape[:axis], len(weights), *x.shape[axis + 1 :]), order_of(x, axis)
     rows, columns = _operand(b, x, order)
-    source, epilogue = b.codes(node.name, rows), take_epilogue(b, node, shape, axis, start)
+    source = b.offered_codes.get(rows) or b.codes(node.name, rows)
+    epilogue = take_epilogue(b, node, shape, axis, start)
     placed = np.zeros((len(weights), rows.shape[1]), np.float32)
     placed[:, columns] = weights
     rounded = quantize(
@@ -122,7 +123,7 @@ def _operand(b: Builder, x: Value, order: Order) -> tuple[Any, np.ndarray]:
     if isinstance(x, Tensor):
         places, whole = as_matrix(x.places, order), x.buffer.whole()
         columns, is_in_step = places[0], len(places) == len(whole) and (np.diff(places, axis=0) == x.pitch).all()
-        if whole in b.known_codes and is_in_step and columns.max() < x.pitch and len(set(columns)) == len(columns):
+        if whole in b.offered_codes and is_in_step and columns.max() < x.pitch and len(set(columns)) == len(columns):
             return whole, columns
         ranks = np.argsort(columns, kind="stable")
         if (rows := Tensor(places[:, ranks], x.buffer).rows((0, 1))) is not None:
@@ -131,7 +132,9 @@ def _operand(b: Builder, x: Value, order: Order) -> tuple[Any, np.ndarray]:
 
 
 def _projection(name: str, source: Codes, codes: np.ndarray, scales: Any, bias: Any, norm: Norm) -> Projection:
-    weights = codes.astype(np.float32) * scales[:, None].astype(np.float64)
+    weights = (
+        codes.astype(np.float32) * scales[:, None].astype(np.float64) / (1 if source.units is None else source.units)
+    )
     shift = np.zeros(len(norm.weight)) if norm.bias is None else norm.bias
     deviation = np.linalg.norm(weights * norm.weight, axis=1)
     reach = (1 + ROUNDING) * math.sqrt(len(shift)) * deviation + ROUNDING * np.abs(weights) @ np.abs(shift)
@@ -157,7 +160,7 @@ def _offer_codes(b: Builder, result: Any, projection: Projection, activation: Fu
         units = np.ones_like(units)
     name, source, weights, scales, bias = projection[:5]
     job = layer(b, source, weights, scales / units, bias / units, activation=activation, result=E4M3)
-    b.known_codes[result] = Codes(*b.add(name, job), units=units.astype(np.float32))
+    b.offered_codes[result] = Codes(*b.add(name, job), units=units.astype(np.float32))
 
 
 def _of_activations(b: Builder, node: Node, x: Value, y: Value, start: Epilogue | None = None) -> Tensor:
