@@ -11,7 +11,7 @@ from bwgmma.model.formats import Format
 from bwgmma.model.matrices import pad
 from bwgmma.model.vector_constants import Function, Reduction
 
-SUMMED_AT_ONCE = 128  # Columns. Each such sum starts from the one before.
+SUMMED_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Norm:
     weight: np.ndarray
     epsilon: float
     bias: np.ndarray | None = None
+    # Columns. Each such sum of squares starts from the one before. With 64, the linear layer before can find them.
+    squared_at_once: int = SUMMED_AT_ONCE
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,10 @@ def normed(x: np.ndarray, norm: Norm | None) -> tuple[np.ndarray, np.ndarray | f
     if norm is None:
         return vector.flushed(x), 1.0
     if norm.bias is None:
-        return vector.multiply(x, norm.weight), vector.evaluate(Function.RSQRT, _mean_squares(x, norm.epsilon))
+        return vector.multiply(x, norm.weight), vector.evaluate(Function.RSQRT, _mean_squares(x, norm))
     minus_mean, residue = _minus_means(x)
     x = vector.add(x, minus_mean)
-    variance = vector.mapped(residue, residue, _mean_squares(x, norm.epsilon), negate=True)
+    variance = vector.mapped(residue, residue, _mean_squares(x, norm), negate=True)
     factor = vector.evaluate(Function.RSQRT, variance)
     return vector.mapped(vector.mapped(x, factor, vector.multiply(residue, factor)), norm.weight, norm.bias), 1.0
 
@@ -83,19 +85,19 @@ def _minus_means(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     the row's first element, which are exact in such a row.
     """
     minus_first = vector.multiply(x[:, :1], -1.0)
-    rest = vector.multiply(_sums(vector.add(x, minus_first)), -1 / x.shape[1])
+    rest = vector.multiply(_sums(vector.add(x, minus_first), SUMMED_AT_ONCE), -1 / x.shape[1])
     nearest = vector.add(rest, minus_first)
     return nearest, vector.add(rest, vector.add(-nearest, minus_first))
 
 
-def _mean_squares(x: np.ndarray, epsilon: float) -> np.ndarray:
-    return vector.mapped(_sums(vector.multiply(x, x)), 1 / x.shape[1], epsilon)
+def _mean_squares(x: np.ndarray, norm: Norm) -> np.ndarray:
+    return vector.mapped(_sums(vector.multiply(x, x), norm.squared_at_once), 1 / x.shape[1], norm.epsilon)
 
 
-def _sums(x: np.ndarray) -> np.ndarray:
+def _sums(x: np.ndarray, at_once: int) -> np.ndarray:
     total = np.zeros(len(x), np.float32)
-    for start in range(0, x.shape[1], SUMMED_AT_ONCE):
-        total = vector.reduced(Reduction.SUM, x[:, start : start + SUMMED_AT_ONCE], total)
+    for start in range(0, x.shape[1], at_once):
+        total = vector.reduced(Reduction.SUM, x[:, start : start + at_once], total)
     return total[:, None]
 
 

@@ -8,8 +8,8 @@ from bwgmma.model.tile.vector_modes import MODE, Operand, mode
 from bwgmma.programs.job import Job, provably, rarely, round_up
 
 BY_CONSTANT, BY_BLOCK, BY_ROW, BY_COLUMN, BY_EACH, BY_X = (mode(factor=kind) for kind in Operand if kind)
-PLUS_CONSTANT, PLUS_ROW, PLUS_COLUMN, PLUS_EACH = (
-    mode(addend=kind) for kind in (Operand.CONSTANT, Operand.ROW, Operand.COLUMN, Operand.EACH)
+PLUS_CONSTANT, PLUS_BLOCK, PLUS_ROW, PLUS_COLUMN, PLUS_EACH = (
+    mode(addend=kind) for kind in Operand if Operand.NONE < kind < Operand.X
 )
 X_BF16, FACTOR_BF16, ADDEND_BF16, Y_BF16, NEGATE = (
     mode(**{name: 1}) for name in ("x_bf16", "factor_bf16", "addend_bf16", "y_bf16", "negate")

@@ -15,7 +15,7 @@ from bwgmma.model.linear import PAIR, Linear, Pairing
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.modes import Rounding
 from bwgmma.model.profiles import Product
-from bwgmma.model.quantization import Quantization
+from bwgmma.model.quantization import Norm, Quantization
 from bwgmma.model.timing.memories import MEMORIES
 from bwgmma.networks.language.architecture import architecture_of
 from bwgmma.networks.language.blank import blank_network
@@ -30,10 +30,11 @@ pytestmark = needs_gcc
 TARGET = Target(dataclasses.replace(EVERYTHING, tmem_kib=32, smem_kib=64), MEMORIES["ideal"])  # As the mock says.
 SHORT_BURSTS = {"short_bursts": 1}  # They suit that memory.
 NOT_FROM_C = {"mask", "mask_stride", "a_scales", "b_scales", "positions", "scale_format", "scales_log"}
+NOT_FROM_C |= {"shared_maxima", "squares"}
 LLAMA = {"vocab_size": 75, "num_hidden_layers": 1, "hidden_size": 256, "intermediate_size": 160}
 LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2}
 NETWORKS = (
-    (LLAMA | {"model_type": "llama"}, "rowwise"),
+    (LLAMA | {"model_type": "llama"}, "tensor"),
     (LLAMA | {"model_type": "mistral", "sliding_window": 5, "hidden_size": 40, "head_dim": 12}, "tensor"),
     ({"model_type": "gpt2", "vocab_size": 75, "n_layer": 1, "n_embd": 136, "n_head": 2}, "block128"),
 )
@@ -193,6 +194,7 @@ def single_calls():
         Gemm(Matrices(codes(1, 20, 40), codes(1, 40, 50)), None, Product(INT8, INT8, INT32, saturate=True)),
         Gemm(Matrices(codes(1, 20, 40, dtype="u2"), codes(1, 40, 50, dtype="u2")), None, Product(FP16, FP16)),
         Linear(Matrices(codes(1, 20, 40), codes(1, 40, 300)), Product(E5M2, E5M2), scale=0.3, c=x),
+        Quantization(x, Conversion(E4M3), norm=Norm(x[0], 1e-5)),
         Quantization(x, Conversion(E5M2, Rounding.STOCHASTIC, seed=5, offset=64)),
         Attention(
             codes(4, 20, 24), codes(2, 40, 24), codes(2, 40, 56), None, None, 0.3, 16, Product(E5M2, E5M2), mixed

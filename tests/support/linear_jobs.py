@@ -52,6 +52,7 @@ def random_quantization(rng, may_norm=True):
     if rng.random() < 0.3:
         how = dataclasses.replace(how, rounding=Rounding.STOCHASTIC, seed=7, offset=32 * int(rng.integers(1000)))
     weights = Norm(numbers(rng, columns), 1e-5, numbers(rng, columns) if norm == 2 else None) if norm else None
+    weights = weights and dataclasses.replace(weights, squared_at_once=64 if rows % 2 else 128)
     return Quantization(
         x.astype([np.float32, BF16.dtype][rng.integers(2)]), how, 128 * (kind == 1) or None, kind == 2, weights
     )

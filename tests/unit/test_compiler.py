@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 import random
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -194,6 +195,40 @@ def test_a_setting_gets_its_usual_value_back_only_after_another():
     job = Alternates(turns=32)
     assert_program_follows_source(job)
     assert stream_of_program(program_of(Alternates), job).settings_issued == 1 + 2 * 4
+
+
+class Extent(NamedTuple):
+    rows: int
+    row_bytes: int
+
+
+class Piece(NamedTuple):
+    field: str
+    extent: Extent
+
+
+@dataclass(kw_only=True)
+class HasTable(Job):
+    pieces = (Piece("first", Extent(1, 16)), Piece("second", Extent(2, 32)), Piece("first", Extent(3, 48)))
+    first: int
+    second: int
+
+    def run(self):
+        for _ in range(2):
+            for each in self.pieces:
+                if each.extent.rows == self.first:
+                    continue
+                self._copy(getattr(self, each.field), each.extent)
+                if each.extent.rows == self.second:
+                    break
+
+    def _copy(self, fragment, extent):
+        self.tile.copy_in(16 * fragment, PAGE, shape(extent.rows, extent.row_bytes))
+
+
+@pytest.mark.parametrize(("first", "second"), [(0, 5), (1, 2), (2, 1)])
+def test_a_table_is_unrolled(first, second):
+    assert_program_follows_source(HasTable(first=first, second=second))
 
 
 class Spins(Job):

@@ -67,6 +67,16 @@ def test_a_layer_hands_its_maxima_to_the_quantisation_that_follows(rng, has_norm
     assert_programs_follow_source(tile)
 
 
+@pytest.mark.parametrize("rows", [1, 160, 161])
+def test_it_hands_on_the_sums_of_squares_too_while_it_has_room(rng, rows):
+    graph, tile, norm = Graph("pair"), OnTileModel(DEFAULT), Norm(numbers(rng, 200), 1e-5, squared_at_once=64)
+    [x] = graph.add("layer", Linear(numbers(rng, rows, 200), result=BF16))
+    graph.outputs += [x, *graph.add("quantisation", Quantization(x, Conversion(E4M3), norm=norm))]
+    assert_same(tile.run(graph), Model().run(graph))
+    assert bool(tile.linked.chains[graph].jobs[1].job.squares) == (rows <= 160)
+    assert_programs_follow_source(tile)
+
+
 def test_a_tile_that_cannot_run_a_job_says_why(rng):
     sums = numbers(rng, 4, 64)
     with pytest.raises(ValueError, match="without the vector unit"):

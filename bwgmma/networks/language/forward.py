@@ -11,8 +11,8 @@ from bwgmma.graph.buffers import Follows, new_buffer, table
 from bwgmma.graph.graph import Graph
 from bwgmma.model.attention import Attention
 from bwgmma.model.convert import Conversion
-from bwgmma.model.formats import BF16, E4M3
-from bwgmma.model.linear import Linear
+from bwgmma.model.formats import BF16, E4M3, Format
+from bwgmma.model.linear import PAIR, Linear
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Product
 from bwgmma.model.quantization import Norm, Quantization
@@ -39,6 +39,10 @@ class Stage(NamedTuple):
     group: int | None
     is_shared: bool
     projections: tuple[Projection, ...]
+
+    @property
+    def is_rowwise(self) -> bool:
+        return not (self.group or self.is_shared)
 
 
 class Heads(NamedTuple):
@@ -86,7 +90,9 @@ class Sequence:
         if network.positions is not None:
             [stream] = graph.add("positions", Linear(stream, c=self._rows(network.positions, tokens), result=BF16))
         for layer, block in enumerate(network.blocks):
-            attended = self._attend(graph, layer, block.heads, self._stage(graph, layer, block.qkv, stream))
+            queries = self._stage(graph, layer, block.qkv, stream)
+            # A mean of V's codes fits E4M3 as they do, so a scale for each row would gain little.
+            attended = self._attend(graph, layer, block.heads, queries, E4M3 if block.output.is_rowwise else BF16)
             stream = self._stage(graph, layer, block.output, attended, stream)
             stream = self._stage(graph, layer, block.down, self._stage(graph, layer, block.up, stream), stream)
         graph.outputs.append(self._stage(graph, None, network.head, stream[-wanted:]))
@@ -95,8 +101,7 @@ class Sequence:
     def _stage(self, graph: Graph, layer: int | None, stage: Stage, x: Any, addend: Any = None) -> Any:
         """Returns the last projection's result, without what it puts into the cache."""
         x = x[:, : stage.projections[0].codes.shape[1]]
-        quantization = Quantization(x, Conversion(E4M3), stage.group, stage.is_shared, stage.norm)
-        codes, scales = graph.add(f"{'norm' if stage.norm else 'quantize'} for {stage.name}", quantization, layer=layer)
+        codes, scales = (x, None) if x.dtype == E4M3.dtype else _quantized(graph, layer, stage, x)
         for name, weights, job, parameters, cached_from in stage.projections:
             source = Matrices(codes.view(np.uint8)[None], weights.T[None])
             angles = None if job.angles is None else self._rows(job.angles, len(x))
@@ -113,14 +118,14 @@ class Sequence:
         new_rows = self.caches[layer][: shape[0]].following(Follows.START)
         return [new_buffer("queries", (shape[0], cached_from), E4M3.dtype), new_rows] if cached_from else [new_rows]
 
-    def _attend(self, graph: Graph, layer: int, heads: Heads, queries: Any) -> Any:
+    def _attend(self, graph: Graph, layer: int, heads: Heads, queries: Any, fmt: Format) -> Any:
         cache = self.caches[layer][: len(queries)].view(np.uint8).following(Follows.END)
         q = queries.view(np.uint8).by_head(heads.count, heads.key_size)
         k = cache.by_head(heads.key_count, heads.key_size)
         v = cache[:, heads.key_count * heads.key_size :].by_head(heads.key_count, heads.value_size)
         products = self._network.product, self._network.product
         job = Attention(q, k, v, None, 0, heads.scale, KEYS_AT_ONCE, *products, window=heads.window or 0)
-        attended = new_buffer("attention", (len(queries), heads.count * heads.value_size), BF16.dtype)
+        attended = new_buffer("attention", (len(queries), heads.count * heads.value_size), fmt.dtype)
         useful = Fraction(2 * heads.size, heads.key_size + heads.value_size)
         graph.add("attention", job, attended.by_head(heads.count, heads.value_size), layer=layer, useful=useful)
         return attended
@@ -130,6 +135,13 @@ class Sequence:
         if id(values) not in self._tables:
             self._tables[id(values)] = table("by position", values[: self._capacity])
         return self._tables[id(values)][:tokens].following(Follows.START)
+
+
+def _quantized(graph: Graph, layer: int | None, stage: Stage, x: Any) -> tuple[Any, ...]:
+    if (norm := stage.norm) and norm.bias is None and stage.is_rowwise:
+        norm = dataclasses.replace(norm, squared_at_once=PAIR)
+    quantization = Quantization(x, Conversion(E4M3), stage.group, stage.is_shared, norm)
+    return graph.add(f"{'norm' if norm else 'quantize'} for {stage.name}", quantization, layer=layer)
 
 
 def graphs_to_generate(network: Network, prompt: int, new_tokens: int) -> list[Graph]:

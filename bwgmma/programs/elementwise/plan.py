@@ -3,17 +3,18 @@
 A *chunk* is a strip's part of a *panel* of columns. What is loaded or stored lies in one of two *frames*, which the
 chunks take in turn, so that the bus works on one while the vector unit works on the other.
 
-    | a reduction's ring | FP32 values of steps | first frame: arrays, results | second frame |
+    | FP32 values of steps | each array and each result, in both frames | a ring for a reduction's results |
 """
 
 import itertools
 from typing import Any, NamedTuple
 
-from bwgmma.model.elementwise import REDUCED_AT_ONCE, Elementwise, Step
+from bwgmma.model.elementwise import REDUCED_AT_ONCE, Elementwise, Result, Step
 from bwgmma.model.formats import BF16, E4M3
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import log2
 from bwgmma.model.tile.vector_modes import Operand, mode
+from bwgmma.model.timing.banks import beside
 from bwgmma.model.vector_constants import MOST_COLUMNS
 from bwgmma.programs.job import STEP, STRIP, round_up
 from bwgmma.programs.layout import fp32_bits
@@ -88,26 +89,43 @@ def _is_short(job: Elementwise, spare_steps: int = 0) -> bool:
 def _laid_out(job: Elementwise, width: int) -> tuple[Plan, int]:
     """Also returns the bytes that it needs."""
     slots, slot_bytes = _slots(job), width * STRIP * NUMBER
-    first_slot = RING_ROWS * NUMBER if job.reduction else 0
-    first_frame = first_slot + len(set(slots)) * slot_bytes
     moved = [(_kind_of(array, job), array.dtype.itemsize) for array in job.arrays]
     moved += [] if job.reduction else [(Operand.EACH, fmt.bits // 8) for _, fmt in job.results]
     column_bytes = [size * {Operand.EACH: STRIP, Operand.COLUMN: 1, Operand.ROW: 0}[kind] for kind, size in moved]
-    *offsets, frame = itertools.accumulate((each * width or ROW_NUMBERS for each in column_bytes), initial=0)
-    transfers = [
-        Transfer(f"array_{number}", kind, log2(size), Place(first_frame + offsets[number], column_bytes[number], frame))
-        for number, (kind, size) in enumerate(moved)
-    ]
-    loads, stores = transfers[: len(job.arrays)], transfers[len(job.arrays) :]
-    places = [Place(first_slot + slot * slot_bytes, STRIP * NUMBER) for slot in slots]
+    end, transfers = len(set(slots)) * slot_bytes, dict[int, Transfer]()
+    for number, (kind, size) in sorted(enumerate(moved), key=lambda each: -column_bytes[each[0]]):
+        copy_bytes, skew = column_bytes[number] * width or ROW_NUMBERS, _skew(job, number) * (kind is Operand.COLUMN)
+        first = _in_step(end) + skew
+        second = _in_step(first + copy_bytes) + skew
+        place, end = Place(first, column_bytes[number], second - first), second + copy_bytes
+        transfers[number] = Transfer(f"array_{number}", kind, log2(size), place)
+    in_order = [transfers[number] for number in range(len(moved))]
+    loads, stores = in_order[: len(job.arrays)], in_order[len(job.arrays) :]
+    places = [Place(slot * slot_bytes, STRIP * NUMBER) for slot in slots]
     values = [_Value(each.kind, each.place, each.size_log == 1) for each in loads]
     values += [_Value(Operand.EACH, place) for place in places]
     instructions = [_instruction(step, values, y) for step, y in zip(job.steps, places, strict=True)]
     for (step, fmt), store in zip(job.results, stores, strict=False):
         last = _instruction(step, values, store.place)
         instructions.append(last._replace(mode=last.mode | mode(y_bf16=fmt == BF16), converts=fmt == E4M3))
-    reductions = [_instruction(job.results[0].step, values, Place(0))] if job.reduction else []
-    return Plan(width, tuple(loads), tuple(instructions), tuple(reductions), tuple(stores)), first_frame + 2 * frame
+    reductions = [_instruction(job.results[0].step, values, Place(end))] if job.reduction else []
+    plan = Plan(width, tuple(loads), tuple(instructions), tuple(reductions), tuple(stores))
+    return plan, end + len(reductions) * RING_ROWS * NUMBER
+
+
+def _in_step(address: int) -> int:
+    """The next address whose banks follow each other as those from 0 on do."""
+    address = round_up(address, ROW_NUMBERS)
+    while beside(address, 0):
+        address += ROW_NUMBERS
+    return address
+
+
+def _skew(job: Elementwise, array: int) -> int:
+    """Half a row out of step with x, numbers for columns meet it at no bank. A step's two are best left in step."""
+    steps = [Result(step) for step in job.steps] + list(job.results)
+    is_alone = (step.factor == array and (fmt == E4M3 or not isinstance(step.addend, int)) for step, fmt in steps)
+    return ROW_NUMBERS // 2 * any(is_alone)
 
 
 def _kind_of(array: Any, job: Elementwise) -> Operand:

@@ -39,6 +39,7 @@ class ElementwiseJob(VectorJob):
     strip_rows: int = state()
     column: int = state()
     count: int = state()
+    totals: int = state(0)  # The place of the strip's, in a reduction.
     turn: int = state(0)  # All ones in the second frame.
 
     def run(self) -> None:
@@ -46,15 +47,11 @@ class ElementwiseJob(VectorJob):
             for self.row in range(0, self.rows, STRIP):
                 for self.column in range(0, self.columns, self.width):
                     self._chunk()
-                self.store_numbers(self._totals, self.reduced + self.row * NUMBER, self.strip_rows)
+                self.store_numbers(self.totals, self.reduced + self.row * NUMBER, self.strip_rows)
         else:
             for self.column in range(0, self.columns, self.width):
                 for self.row in range(0, self.rows, STRIP):
                     self._chunk()
-
-    @property
-    def _totals(self) -> int:
-        return self.row % RING_ROWS * NUMBER
 
     def _chunk(self) -> None:
         self.strip_rows = piece(self.rows, self.row, STRIP)
@@ -112,11 +109,12 @@ class ElementwiseJob(VectorJob):
 
     def _reduce(self, instruction: Instruction) -> None:
         x = self._at(instruction.x, 0)
+        self.totals = instruction.y.first + self.row % RING_ROWS * NUMBER
         mode = instruction.mode | PLUS_ROW if self.column else instruction.mode
         self.tile.set_vector_columns(self.count)
         self.tile.set_factor(self._at(instruction.factor, 0))
-        self.tile.set_addend(self._totals)
+        self.tile.set_addend(self.totals)
         if self.reduction == Reduction.SUM:
-            self.tile.vector_sum(x, self._totals, mode)
+            self.tile.vector_sum(x, self.totals, mode)
         else:
-            self.tile.vector_max(x, self._totals, mode, magnitude=self.reduction == Reduction.MAGNITUDE)
+            self.tile.vector_max(x, self.totals, mode, magnitude=self.reduction == Reduction.MAGNITUDE)

@@ -1,4 +1,4 @@
-"""The records of a quantisation: one, or two where all rows share a scale."""
+"""The records of a quantisation: one, or two where all rows share a scale that has yet to be found."""
 
 import dataclasses
 
@@ -10,6 +10,7 @@ from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.settings import SETTINGS
 from bwgmma.programs.layout import Image, Target, fp32_bits
 from bwgmma.programs.linear.record import check_room
+from bwgmma.programs.linear.squares import has_squares
 from bwgmma.programs.quantize.schedule import QuantizeJob
 
 
@@ -36,8 +37,13 @@ def quantize_records(job: Quantization, operation: Operation, image: Image, targ
     if norm:
         record.weight, record.bias = image.place(norm.weight).address, image.place(norm.bias).address
         record.epsilon, record.inverse_columns = fp32_bits(norm.epsilon), fp32_bits(1 / columns)
+        record.squared_at_once = norm.squared_at_once
+    if operation.maxima and has_squares(operation.maxima):
+        record.squares = image.place(operation.maxima.view[1]).address
     if not job.is_shared:
         return [record]
+    if operation.maxima and not norm and (count := operation.maxima.view.shape[1]) != rows:  # They are all of x's.
+        return [dataclasses.replace(record, maxima=0, shared=record.maxima, shared_maxima=count)]
     # The second job reads all rows' own scales before it writes the shared one in their place.
     return [dataclasses.replace(record, codes=0), dataclasses.replace(record, shared=record.scales)]
 

@@ -27,10 +27,12 @@ from bwgmma.programs.vector_job import (
     NEGATE,
     NUMBER,
     ONE,
+    PLUS_BLOCK,
     PLUS_COLUMN,
     PLUS_CONSTANT,
     PLUS_EACH,
     PLUS_ROW,
+    ROW_NUMBERS,
     SMALLEST_NORMAL,
     TWO,
     X_BF16,
@@ -71,6 +73,10 @@ class QuantizeJob(VectorJob):
     inverse_columns: int = 0
     shared: Address = 0
     maxima: Address = 0  # Of x times any weight, if a `LinearJob` has found them. It takes whole rows, and no bias.
+    # Unless it is 0, `shared` has so many magnitudes in place of scales, of which the largest is x's. It takes no norm.
+    shared_maxima: int = 0
+    squared_at_once: int = SUMMED_AT_ONCE
+    squares: Address = 0  # An RMSNorm's sums, if a `LinearJob` has found them too.
     tmem_bytes: int
 
     width: int = state()  # The columns of a whole chunk.
@@ -103,11 +109,13 @@ class QuantizeJob(VectorJob):
             scales = self.scales + self.top * NUMBER
             for self.first in range(0, self.columns, self.group):
                 self.end = self.first + piece(self.columns, self.first, self.group)
-                self._find_scales()
+                if not (self.shared and self.top) or self._is_rms:  # Or the first band's factors serve.
+                    self._find_scales()
+                    if self.codes:
+                        self._find_factors()
                 self.store_numbers(SCALES, scales, self.band_rows)
                 scales += self.scales_stride
                 if self.codes:
-                    self._find_factors()
                     self._convert()
 
     @property
@@ -129,21 +137,19 @@ class QuantizeJob(VectorJob):
         self.ring_next += size
         return self.ring_next - size
 
-    def _load(self, address: int, stride: int, end: int, is_bf16: int) -> None:
+    def _load_x(self, end: int) -> None:
         """Makes the strip's columns from `column` on, up to `end` at most, the chunk."""
-        size_log = 2 - is_bf16
+        size_log = 2 - self.x_bf16
+        stride = self.x_stride
         self.strip_rows = piece(self.band_rows, self.row, STRIP)
         self.count = min(end - self.column, self.width)
         self.chunk = self._take(STRIP << size_log)
-        self.mode = is_bf16 * X_BF16
-        source = address + (self.column << size_log)
+        self.mode = self.x_bf16 * X_BF16
+        source = self.x + stride * (self.top + self.row) + (self.column << size_log)
         block = shape(STRIP, round_up(self.count, STEP) << size_log)
         row_bytes = self.count << size_log
         self.load_block(self.chunk, source, stride, self.strip_rows, row_bytes, width_log=size_log, keep=1, block=block)
         self.set_size(self.strip_rows, self.count)
-
-    def _load_x(self, end: int) -> None:
-        self._load(self.x + self.x_stride * (self.top + self.row), self.x_stride, end, self.x_bf16)
 
     def _widen(self, mode: int) -> None:
         """Replaces the chunk by one of FP32 values."""
@@ -161,12 +167,11 @@ class QuantizeJob(VectorJob):
         self.tile.set_addend(sums)
         self.tile.vector_sum(self.chunk, sums, mode | PLUS_ROW if self.column else mode)
 
-    def _add_to_maxima(self, first: int) -> None:
+    def _add_to_maxima(self) -> None:
         maxima = self._of_strip(LARGEST)
+        mode = self.mode | PLUS_ROW if self.column > self.first else self.mode
         self.tile.set_addend(maxima)
-        self.tile.vector_max(
-            self.chunk, maxima, self.mode | PLUS_ROW if self.column > first else self.mode, magnitude=1
-        )
+        self.tile.vector_max(self.chunk, maxima, mode, magnitude=1)
 
     def _find_means(self) -> None:
         """`MEANS` and `RESIDUES` add up to minus each row's mean. `SPARE` has minus its first element meanwhile."""
@@ -185,14 +190,20 @@ class QuantizeJob(VectorJob):
         self.compute(SPARE, MEANS, NEGATE | PLUS_EACH, addend=SPARE)
         self.compute(RESIDUES, RESIDUES, PLUS_EACH, addend=SPARE)
 
-    def _find_roots(self) -> None:
-        """`ROOTS` gets the factors that bring the rows' mean squares to 1, and `RESIDUES` are multiplied by them."""
+    def _sum_squares(self) -> None:
         for self.row in range(0, self.band_rows, STRIP):
-            for self.column in range(0, self.columns, self.width):
-                self._load_x(self.columns)
+            for self.column in range(0, self.columns, self.squared_at_once):
+                self._load_x(min(self.column + self.squared_at_once, self.columns))
                 if self.bias:
                     self._add_to_rows(MEANS)
                 self._add_to_sums(ROOTS, self.mode | BY_X)
+
+    def _find_roots(self) -> None:
+        """`ROOTS` gets the factors that bring the rows' mean squares to 1, and `RESIDUES` are multiplied by them."""
+        if self.squares:
+            self.load_numbers(ROOTS, self.squares + self.top * NUMBER, self.band_rows)
+        else:
+            self._sum_squares()
         self._turn_to_rows()
         self.compute(ROOTS, ROOTS, BY_CONSTANT | PLUS_CONSTANT, factor=self.inverse_columns, addend=self.epsilon)
         if self.bias:
@@ -224,17 +235,23 @@ class QuantizeJob(VectorJob):
                 self._load_x(self.end)
                 if self.weight:
                     self._apply_norm()
-                self._add_to_maxima(self.first)
+                self._add_to_maxima()
 
     def _find_shared(self) -> None:
-        """With a stride of 0, each row of a strip gets all the rows' scales, and so their maximum."""
-        self.row = 0
-        for self.column in range(0, self.rows, self.width):
-            self._load(address_of(self.shared), 0, self.rows, 0)
-            self._add_to_maxima(0)
-        self.set_size(1, STRIP)
-        for self.row in range(STRIP, self.band_rows, STRIP):
-            self.compute(self._of_strip(LARGEST), LARGEST, 0)
+        """Finds the maximum of those numbers, which are one row, and gives it to each row of the band."""
+        count = self.shared_maxima or self.rows
+        for column in range(0, count, self.width):
+            columns = min(count - column, self.width)
+            chunk = self._take(STRIP * NUMBER)
+            source = address_of(self.shared) + column * NUMBER
+            self.load_block(chunk, source, 0, 1, columns * NUMBER, width_log=2, keep=1)
+            self.set_size(1, columns)
+            self.tile.set_addend(SPARE)
+            self.tile.vector_max(chunk, SPARE, PLUS_ROW if column else 0, magnitude=1)
+        filled = self._take(STRIP * NUMBER)  # All rows but its first become zeros.
+        self.load_block(filled, address_of(self.shared), 0, 1, NUMBER, width_log=2)
+        self._turn_to_rows()
+        self.compute(LARGEST, filled + ROW_NUMBERS, PLUS_BLOCK, addend=SPARE)
 
     def _find_scales(self) -> None:
         if self.shared:
@@ -245,7 +262,7 @@ class QuantizeJob(VectorJob):
         else:
             self._find_maxima()
         self._turn_to_rows()
-        if self.shared:
+        if self.shared and not self.shared_maxima:
             self.compute(SCALES, LARGEST, 0)
         else:
             self._scale_maxima()
