@@ -112,7 +112,7 @@ def test_convolutions_that_keep_their_size(rng, size, channels, n, taps):
 def test_a_job_hands_its_maxima_to_the_quantisation_that_follows(rng):
     graph = graph_with_codes(same_size(rng, 5, 32, 70, 3))
     convolution, quantisation = (each.job for each in OnTileModel(DEFAULT).link(graph).chains[graph].jobs)
-    assert convolution.maxima == quantisation.maxima != 0
+    assert convolution.maxima == quantisation.shared != 0
 
 
 def test_a_tile_that_is_too_small_says_so(rng):
