@@ -14,6 +14,7 @@ from bwgmma.cli import (
     gemm,
     generate,
     hardware,
+    infer,
     kernels,
     softmax,
     synth,
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="bwgmma", description="An open FP8 tensor unit: its golden model, Verilog and testbenches.")
     parser.add_argument("--version", action="version", version=f"bwgmma {version('bwgmma')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    computing = (gemm, attention, softmax, convert, compare, generate, estimate, kernels)
+    computing = (gemm, attention, softmax, convert, compare, infer, generate, estimate, kernels)
     for module in (*computing, hardware, synth, benches, verify, vectors):
         module.register(commands)
     options = parser.parse_args(argv)

@@ -3,7 +3,7 @@
 import argparse
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -148,12 +148,25 @@ def report(options: Options, facts: dict[str, Any]) -> None:
     lines = []
     for key, value in facts.items():
         if not isinstance(value, dict):
-            lines.append((key, _shown(value)))
+            lines.append((key, shown(value)))
         elif value and not isinstance(value, ForPrograms):
-            lines += [(key, ""), *((f"  {name}", _shown(each)) for name, each in value.items())]
+            lines += [(key, ""), *((f"  {name}", shown(each)) for name, each in value.items())]
     width = max(len(key) for key, _ in lines)
-    for key, shown in lines:
-        print(f"{key.replace('_', ' '):{width}}  {shown}".rstrip())
+    for key, text in lines:
+        print(f"{key.replace('_', ' '):{width}}  {text}".rstrip())
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]], texts: int = 1) -> str:
+    """The first `texts` columns are aligned to the left, and the others to the right."""
+    lines = [list(map(printable, row)) for row in (head, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    cells = ([*map(str.ljust, row[:texts], widths), *map(str.rjust, row[texts:], widths[texts:])] for row in lines)
+    return "\n".join("  ".join(row).rstrip() for row in cells)
+
+
+def printable(name: str) -> str:
+    """A name from a user's file must not steer the terminal."""
+    return name if name.isprintable() else repr(name)
 
 
 def _without_nan(value: Any) -> Any:
@@ -165,7 +178,7 @@ def _without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _shown(value: object) -> str:
+def shown(value: object) -> str:
     match value:
         case bool() | None:
             return str(value).lower()

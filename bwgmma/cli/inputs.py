@@ -108,13 +108,13 @@ class Inputs:
                 f"{self.options.max_elements:,} elements; --max-elements raises it"
             )
 
-    def outputs(self) -> Outputs:
+    def outputs(self, *other_inputs: Path) -> Outputs:
         """For use once all inputs are read."""
         for name in TABLE_OPTIONS:
             for file, _ in getattr(self.options, name):
                 if file and not any(is_same_file(Path(file), path) for path in self._paths):
                     raise ValueError(f"--{name.replace('_', '-')} names {file}, which is not an input")
-        return Outputs(self._paths)
+        return Outputs([*self._paths, *other_inputs])
 
     def read(self, location: str) -> np.ndarray:
         self._paths.append(path := files.locate(location)[0])

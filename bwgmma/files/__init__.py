@@ -42,6 +42,11 @@ def member(location: str) -> archives.Member | None:
         return archives.find(path, name)
 
 
+def names_in(archive: Path) -> list[str]:
+    with _reading(archive):
+        return archives.members(archive)
+
+
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
