@@ -23,7 +23,7 @@ def convolution_records(job: Convolution, operation: Operation, image: Image, ta
     width = min(round_up(n, FRAGMENT), PAIR)
     record = ConvolutionJob(
         **window_fields(job, operation, image, target, ZEROS),
-        **image.place_packed(job.weights, (-(-n // width), job.k, width), _panels, width).fields("b"),
+        **image.place_packed(job.weights, (-(-n // width), job.k, width), panels, width).fields("b"),
         k=job.k,
         channels=job.x.shape[2],
         a_format=job.product.a.port_code,
@@ -64,6 +64,7 @@ def window_fields(
     }
 
 
-def _panels(weights: np.ndarray, width: int) -> np.ndarray:
+def panels(weights: np.ndarray, width: int) -> np.ndarray:
+    """[panels, K, width]"""
     matrix = pad(as_matrix(weights), width)
     return matrix.reshape(len(matrix), -1, width).swapaxes(0, 1)
