@@ -1,8 +1,23 @@
 """`python -m benchmarks [NAME...]`: the figures and plots of docs/performance.md. Plots go to build/plots."""
 
+import functools
 import sys
 
-from benchmarks import area, bias, chip, ddr3, estimate, language, model_speed, peak, recipes, simulation, system
+from benchmarks import (
+    area,
+    bias,
+    chip,
+    ddr3,
+    estimate,
+    language,
+    model_speed,
+    networks,
+    peak,
+    recipes,
+    runtime,
+    simulation,
+    system,
+)
 
 BENCHMARKS = {
     "simulation": simulation.against_bare_loop,
@@ -20,6 +35,10 @@ BENCHMARKS = {
     "language-decoded-layer": language.decoded_layer,
     "language-accuracy": language.accuracy,
     "language-speed": model_speed.language_model,
+    "networks": networks.simulated,
+    "networks-estimated": networks.estimated,
+    **{name: functools.partial(networks.simulated, name) for name in networks.NETWORKS},
+    "runtime": runtime.cpu_share,
     "chip-area": chip.area,
     "chip-energy": chip.energy,
     "area": area.run,

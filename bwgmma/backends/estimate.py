@@ -39,7 +39,7 @@ class Estimator(TileBackend):
         jobs, counters = [job for job, _ in timer.jobs(graph, position)], Counter[str]()
         for job in jobs:
             counters.update({"cycles": job.cycles} | {f"{name}_busy": busy for name, busy in job.busy.items()})
-        self._count(timing := RunTime(counters["cycles"], dict(counters), jobs))
+        self.count(timing := RunTime(counters["cycles"], dict(counters), jobs))
         return timing
 
     def _time_units(self, graph: Graph, position: int) -> None:
@@ -84,8 +84,7 @@ class ChainTimer:
 
 def _shape_of(job: LinkedJob, moves: int) -> Hashable:
     """Its program has all the other fields as constants."""
-    fields, addresses = job.program.fields, job.job.address_fields()
-    return job.program, *(word for place, word in job.patched(moves).items() if fields[place] not in addresses)
+    return job.program, *(word for place, word in job.patched(moves).items() if place not in job.addresses)
 
 
 class _EstimatedSession(NamedTuple):

@@ -12,8 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from bwgmma.arguments import integer
 from bwgmma.backends.backend import ArraySession, Backend, Session, convert_in_pieces
+from bwgmma.backends.stored import on_golden_model
 from bwgmma.graph.graph import Graph
 from bwgmma.graph.jobs import AnyJob, Convert, Gemm, Softmax, Transposition
+from bwgmma.images.graphs import StoredGraph
 from bwgmma.model import attention, dot, linear, pooling, quantization, softmax, vector
 from bwgmma.model.attention import Attention
 from bwgmma.model.config import TILE_K, TILE_M
@@ -49,6 +51,8 @@ class Model(Backend):
         self._threads = integer("threads", threads, 1, 2**16) if threads else available or 1
 
     def load(self, *graphs: Graph) -> contextlib.AbstractContextManager[Session]:
+        if stored := [graph for graph in graphs if isinstance(graph, StoredGraph)]:
+            return on_golden_model(stored, lambda described: ArraySession(described, self._evaluate))
         return contextlib.nullcontext(ArraySession(graphs, self._evaluate))
 
     def _evaluate(self, job: AnyJob, results: list[np.ndarray], progress: Progress) -> None:

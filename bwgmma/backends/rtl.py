@@ -56,7 +56,7 @@ class Simulator(TileBackend):
 
     def _note(self, timing: RunTime, activity: Activity) -> None:
         self.activity += [(self.cycles + cycle, bits) for cycle, bits in activity]
-        self._count(timing)
+        self.count(timing)
 
     def _on_lone_unit(self, job: AnyJob, results: list[np.ndarray], progress: Progress) -> None:
         simulation = Simulation(self._lone_unit_for(job), self.name)

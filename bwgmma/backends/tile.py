@@ -8,6 +8,8 @@ from bwgmma.arguments import one_of
 from bwgmma.backends.backend import Backend, RunTime
 from bwgmma.graph.graph import Graph
 from bwgmma.graph.jobs import LONE_UNIT_JOBS, AnyJob, Convert, Softmax, operands_of, products_of
+from bwgmma.images.graphs import StoredGraph, linked
+from bwgmma.images.reading import StoredImage
 from bwgmma.linker.link import Linked, link
 from bwgmma.model import profiles
 from bwgmma.model.builds import PRESETS, UnitConfig
@@ -46,20 +48,34 @@ class TileBackend(Backend):
         super().__init__(progress=progress)
         self.cycles, self.counters = 0, Counter[str]()
         self.timing, self._is_pinned = timing_of(memory, latency), tile is not None
-        base = tile if isinstance(tile, TileConfig) else PRESETS[one_of("tile", tile or "default", PRESETS)]
         sizes = {key: value for key, value in (("dot_units", dot_units), ("lanes", lanes)) if value is not None}
-        self._tile, self._lanes = dataclasses.replace(base, **sizes), lanes or SoftmaxConfig().lanes
+        self._tile, self._lanes = dataclasses.replace(tile_of(tile), **sizes), lanes or SoftmaxConfig().lanes
         self.has_vector_unit = runs_layers(self._tile)
         self.macs_per_cycle = self._tile.array.macs_per_cycle  # The peak for the last product's formats.
 
     def link(self, *graphs: Graph) -> Linked:
+        if stored := [graph for graph in graphs if isinstance(graph, StoredGraph)]:
+            return linked(stored, Target(self.tile_for_image(stored[0].image), self.timing))
         jobs = [operation.job for graph in graphs for operation in graph.operations]
         config = self._tile_for(jobs)
         if products := [product for job in jobs for product in products_of(job)]:
             self.macs_per_cycle = config.dot_units * products[0].rule.group
         return link(graphs, Target(config, self.timing))
 
-    def _count(self, timing: RunTime) -> None:
+    @property
+    def pinned_tile(self) -> TileConfig | None:
+        return self._tile if self._is_pinned else None
+
+    def tile_for_image(self, image: StoredImage) -> TileConfig:
+        """Raises ValueError if the image is for another tile."""
+        tile = self._tile
+        if not self._is_pinned:
+            tile = dataclasses.replace(tile, tmem_kib=image.tmem_kib, smem_kib=image.smem_kib)
+        image.check_tile(tile)
+        self.macs_per_cycle = tile.dot_units * profiles.EXACT.group
+        return tile
+
+    def count(self, timing: RunTime) -> None:
         self.cycles += timing.cycles
         self.counters.update(timing.counters)
 
@@ -102,6 +118,10 @@ class TileBackend(Backend):
                 wanted = f"{'scaled ' * (scales is not None)}{product.a.name} x {product.b.name} + {product.c.name}"
                 raise ValueError(f"this tile was built without {wanted} under {product.rule.name}")
         return built
+
+
+def tile_of(tile: TileConfig | str | None) -> TileConfig:
+    return tile if isinstance(tile, TileConfig) else PRESETS[one_of("tile", tile or "default", PRESETS)]
 
 
 def runs_on_lone_units(graphs: Iterable[Graph]) -> bool:

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from bwgmma.cli import (
     attention,
     benches,
+    build,
     compare,
     convert,
     estimate,
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="bwgmma", description="An open FP8 tensor unit: its golden model, Verilog and testbenches.")
     parser.add_argument("--version", action="version", version=f"bwgmma {version('bwgmma')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    computing = (gemm, attention, softmax, convert, compare, infer, generate, estimate, kernels)
+    computing = (gemm, attention, softmax, convert, compare, infer, generate, build, estimate, kernels)
     for module in (*computing, hardware, synth, benches, verify, vectors):
         module.register(commands)
     options = parser.parse_args(argv)

@@ -47,6 +47,11 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
         os.replace(file.name, target)
 
 
+def write_file(path: str | os.PathLike[str], content: bytes) -> None:
+    with whole_file(Path(path)) as file:
+        file.write(content)
+
+
 def check_file(path: Path) -> None:
     """Finds out by trying, since modes say nothing of read-only mounts or of what root may not do."""
     with _draft(path):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from bwgmma.firmware.c_header import c_header
-from bwgmma.firmware.driver import driver_files
+from bwgmma.firmware.runtime import c_files
 from bwgmma.firmware.system_rdl import system_rdl
 
 WAIVERS = {
@@ -53,4 +53,4 @@ def companions(top: str, *, is_tile: bool = False, inputs: Sequence[str] = ("clk
         f"{top}.vlt": f"`verilator_config\n{waivers}",
         f"{top}.core": CORE.format(top=top, version=version("bwgmma")),
         "bwgmma.h": c_header(),
-    } | (driver_files() | {"bwgmma.rdl": system_rdl()} if is_tile else {})
+    } | (c_files() | {"bwgmma.rdl": system_rdl()} if is_tile else {})

@@ -50,22 +50,30 @@ class Feed:
     pivot: int | None = None
 
     def values(self, array: np.ndarray) -> np.ndarray:
-        x = array.ravel().take(self._walk(self.offset, self.strides), mode="clip")
+        x = array.ravel().take(walk(self.offset, self.sizes, self.strides).ravel(), mode="clip")
         if self.table is None:
-            for start, steps, size in self.bounds:
-                place = self._walk(start, steps)
-                x[(place < 0) | (place >= size)] = 0
+            x[~self.is_inside().ravel()] = 0
             with np.errstate(over="ignore"):
                 return np.pad(x.astype(np.float32).reshape(-1, self.gap[0]), [(0, 0), (0, self.gap[1])])
         if self.pivot is None:
             return self.table[x]
         return np.where(x.reshape(-1, self.table.shape[1]) == self.pivot, *self.table)
 
-    def _walk(self, start: int, steps: Sequence[int]) -> np.ndarray:
-        places = np.array([start])
-        for size, step in zip(self.sizes, steps, strict=True):
-            places = np.add.outer(places, np.arange(size) * step).ravel()
-        return places
+    def is_inside(self) -> np.ndarray:
+        """For each visit, whether all bounds hold."""
+        inside = np.ones(self.sizes or 1, bool)
+        for start, steps, size in self.bounds:
+            places = walk(start, self.sizes, steps)
+            inside &= (places >= 0) & (places < size)
+        return inside
+
+
+def walk(start: int, sizes: Sequence[int], steps: Sequence[int]) -> np.ndarray:
+    """`start + sum(counter * step)` in nested loops of these sizes. It has at least one axis."""
+    places = np.array(start)
+    for size, step in zip(sizes, steps, strict=True):
+        places = np.add.outer(places, np.arange(size) * step)
+    return np.atleast_1d(places)
 
 
 @dataclass(frozen=True)

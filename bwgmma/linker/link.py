@@ -55,7 +55,8 @@ class LinkedJob(NamedTuple):
     steps: dict[int, int]  # The words that follow the position, and what each position adds to them.
     record_at: int
     program_at: int
-    job: Job
+    addresses: frozenset[int]  # The words that are.
+    job: Any = None  # The `Job`, unless it comes from a stored image.
 
     def patched(self, moves: int) -> dict[int, int]:
         return {place: (self.words[place] + moves * step) % 2**32 for place, step in self.steps.items()}
@@ -73,6 +74,8 @@ class Chain(NamedTuple):
         """About how many the chain takes. The array works on whole strips."""
         total = 0
         for operation in (job.operation for job in self.jobs):
+            if operation.job is None:  # Of a stored image. A lone token's products take as long as their bytes.
+                total += max(operation.macs, operation.bytes_read * TILE_M) // tile.array.macs_per_cycle
             for product in products_of(operation.job)[:1]:
                 rows = operands.a.shape[1] if (operands := operands_of(operation.job)) else TILE_M
                 total += operation.macs * round_up(rows, TILE_M) // (rows * tile.dot_units * product.rule.group)
@@ -106,9 +109,9 @@ class Linked:
         return view.within(memory.bytes[self.image.buffers[view.buffer] :], pitch_of(view.buffer))
 
 
-def link(graphs: Sequence[Graph], target: Target) -> Linked:
-    """Raises ValueError if the tile cannot run a job."""
-    image, max_rows = Image(), max_rows_with_maxima(target.tile)
+def link(graphs: Sequence[Graph], target: Target, image: Image | None = None) -> Linked:
+    """Into an empty image. Raises ValueError if the tile cannot run a job."""
+    image, max_rows = image or Image(), max_rows_with_maxima(target.tile)
     fused = [fuse_maxima(fuse_products(graph), max_rows) for graph in graphs]
     plan_memory(image, fused)
     unplaced = [list(_jobs_of(graph, image, target)) for graph in fused]
@@ -138,9 +141,11 @@ def _chain(image: Image, jobs: list[tuple[Operation, Job, dict[str, int]]], addr
         program = _specialised(job, steps)
         words = program.record(dataclasses.replace(job, **following))
         by_place = {place: steps[name] for place, name in enumerate(program.fields) if name in steps}
-        linked.append(LinkedJob(operation, program, words, by_place, address, image.place_program(program), job))
+        pointing = frozenset(place for place, name in enumerate(program.fields) if name in job.address_fields())
+        program_at = image.place_program(program)
+        linked.append(LinkedJob(operation, program, words, by_place, address, program_at, pointing, job))
         image.place_words(address, words)
-        following = dict(zip(LINKS, (address, linked[-1].program_at, program.sizes), strict=True))
+        following = dict(zip(LINKS, (address, program_at, program.sizes), strict=True))
     return Chain(linked[::-1])
 
 

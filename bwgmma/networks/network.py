@@ -10,10 +10,17 @@ import numpy as np
 
 from bwgmma.backends import Backend, backend_of
 from bwgmma.backends.backend import Run, RunTime
+from bwgmma.backends.tile import tile_of
+from bwgmma.files.atomic import write_file
 from bwgmma.graph.graph import Graph
 from bwgmma.graph.host import Interface, Port
+from bwgmma.images.format import is_image
+from bwgmma.images.graphs import graphs_of
+from bwgmma.images.reading import StoredImage, read_image
+from bwgmma.images.writing import network_image
 from bwgmma.model.formats import E4M3, FP32
 from bwgmma.model.profiles import Product, Profile
+from bwgmma.model.tile.config import TileConfig
 from bwgmma.networks.onnx.importer import Survivor, imported
 
 
@@ -56,22 +63,72 @@ class Network:
         found = zip(self.tensors.items(), self._run(graph, inputs, backend).outputs, strict=True)
         return {name: values.astype(np.float32).reshape(each.shape) for (name, each), values in found}
 
+    def save(self, path: str | os.PathLike[str], *, tile: TileConfig | str | None = None) -> None:
+        """Writes an image for `tile`, which is a `TileConfig` or a preset's name."""
+        write_file(path, self.image(tile).content)
+
+    def image(self, tile: TileConfig | str | None = None) -> StoredImage:
+        return StoredImage(network_image(self.graph, self.interface, tile_of(tile)))
+
     def _run(self, graph: Graph, inputs: Mapping[str, Any], backend: str | Backend) -> Run:
-        backend, values = backend_of(backend), self.interface.fed(graph, inputs)
+        backend, values = backend_of(backend), self._fed(graph, inputs)
         with backend.load(graph) as session, backend.progress(graph.name) as progress:
             return session.run(graph, progress, values)
+
+    def _fed(self, graph: Graph, inputs: Mapping[str, Any]) -> list[np.ndarray]:
+        return self.interface.fed(graph, inputs)
+
+
+class StoredNetwork(Network):
+    """One from an image. It runs the jobs that are stored there."""
+
+    def __init__(self, image: StoredImage) -> None:
+        if image.text:
+            raise ValueError(f"{image.name} is a language model's image, for `load_model` and `bwgmma generate`")
+        super().__init__(graphs_of(image)[0], Interface(image.inputs, (), image.outputs), {})
+        self._image = image
+
+    def infer(self, inputs: Mapping[str, Any], backend: str | Backend = "model") -> Inference:
+        results, timing = self._run(self.graph, inputs, backend)
+        return Inference(self._image.named(results), timing)
+
+    def trace(self, inputs: Mapping[str, Any], backend: str | Backend = "model") -> dict[str, np.ndarray]:
+        raise ValueError(f"{self._image.name} is an image, and only the ONNX file names the tensors within a network")
+
+    def image(self, tile: TileConfig | str | None = None) -> StoredImage:
+        if tile is not None:
+            self._image.check_tile(tile_of(tile))
+        return self._image
+
+    def _fed(self, graph: Graph, inputs: Mapping[str, Any]) -> list[np.ndarray]:
+        return self._image.fed(self.interface.checked(inputs))
+
+
+def _from_image(path: str | os.PathLike, shapes: Mapping[str, Sequence[int]], product: Product) -> Network:
+    if product != Product():
+        raise ValueError(f"{path} is an image, and so runs under the profile exact")
+    network = StoredNetwork(read_image(path))
+    fixed = {port.name: port.shape for port in network.inputs}
+    for name, shape in shapes.items():
+        if name not in fixed:
+            raise ValueError(f"the network has no input {name!r}, only {', '.join(map(repr, fixed))}")
+        if not np.array_equal(shape, fixed[name]):
+            raise ValueError(f"{path} was built for the shape {fixed[name]} of the input {name!r}, not {shape}")
+    return network
 
 
 def load_network(
     path: str | os.PathLike, *, shapes: Mapping[str, Sequence[int]] | None = None, profile: str | Profile = "exact"
 ) -> Network:
-    """Reads an ONNX file. `shapes` gives those of the inputs that it leaves open, such as `{"input_ids": (1, 128)}`.
+    """Reads an ONNX file or an image. `shapes` gives those that the file leaves open, as `{"input_ids": (1, 128)}`.
 
     A network that the tile cannot run raises ValueError, which names every node at fault.
     """
     if not isinstance(shapes, Mapping | None):
         raise TypeError(f"shapes must be a dict from the names of inputs to their shapes, not {shapes!r}")
     product = Product.of(profile, E4M3, E4M3, FP32)
+    if is_image(path):
+        return _from_image(path, shapes or {}, product)
     try:
         from bwgmma.networks.onnx.reading import read
     except ImportError as error:

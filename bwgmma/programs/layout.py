@@ -61,6 +61,7 @@ class Image:
     """Nothing is copied or packed before `load`, so an image that is only timed takes no memory."""
 
     end: int = PAGE
+    alignment: int = PAGE  # Of each array.
     buffers: dict[Buffer, int] = field(default_factory=dict)  # Their addresses, from the memory plan.
     contents: list[tuple[Matrix, Callable[[], np.ndarray]]] = field(default_factory=list)
     _placed: dict[Hashable, Matrix] = field(default_factory=dict)
@@ -68,7 +69,7 @@ class Image:
     def reserve(self, shape: tuple[int, ...]) -> Matrix:
         """Room for bytes [batch, rows, bytes]."""
         stride = round_up(shape[2], FRAGMENT)
-        matrix = Matrix(round_up(self.end, PAGE), shape, stride, shape[1] * stride)
+        matrix = Matrix(round_up(self.end, self.alignment), shape, stride, shape[1] * stride)
         self.end = matrix.address + shape[0] * matrix.batch_stride
         return matrix
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from bwgmma.files.atomic import check_file, whole_file
 from bwgmma.files.outputs import is_same_file
 from bwgmma.firmware.c_header import c_header
-from bwgmma.firmware.driver import driver_files
+from bwgmma.firmware.runtime import c_files
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import process, tools
 from bwgmma.tb.toolchain.cache import cache_root, cached, digest, temporary_folder
@@ -26,7 +26,7 @@ __attribute__((weak)) void _start(void) { bwgmma_exit(main()); }
 
 
 def compile_kernel(sources: Sequence[Path], output: Path, defines: Sequence[str] = ()) -> None:
-    """The sources can include `bwgmma.h` and `bwgmma_driver.h`.
+    """The sources can include `bwgmma.h`, `bwgmma_driver.h` and `bwgmma_runtime.h`.
 
     A source that ends in `.ld` is the linker's script. Warp 0 starts in `main`, whose result is the exit status.
     """
@@ -60,14 +60,15 @@ def compile_kernel(sources: Sequence[Path], output: Path, defines: Sequence[str]
 
 
 def _driver(defines: Sequence[str]) -> Path:
-    """A folder with its header, and a library: a program that does not call it keeps all names for itself."""
-    files, options = driver_files(), [*FLAGS, *(f"-D{each}" for each in defines)]
+    """A folder with the headers, and a library: a program that does not call it keeps all names for itself."""
+    files, options = c_files(), [*FLAGS, *(f"-D{each}" for each in defines)]
 
     def make(folder: Path) -> None:
         for name, text in files.items():
             (folder / name).write_text(text)
-        _zig("cc", *options, "-c", folder / "bwgmma_driver.c", "-o", folder / "driver.o")
-        _zig("ar", "rc", folder / "driver.a", folder / "driver.o")
+        for part in ("driver", "runtime"):
+            _zig("cc", *options, "-c", folder / f"bwgmma_{part}.c", "-o", folder / f"{part}.o")
+        _zig("ar", "rc", folder / "driver.a", folder / "driver.o", folder / "runtime.o")
 
     return cached(f"driver/{digest(files, options, tools.find(tools.ZIG))}", make)
 

@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 
 import bwgmma
 from benchmarks import c_jobs, system
-from bwgmma.firmware.driver import driver_files
+from bwgmma.firmware.runtime import c_files
 from bwgmma.model.formats import FORMATS
 from bwgmma.model.tile.isa import Fault
 from bwgmma.model.tile.jobs import STOPPED, Op, encode, job_sizes
@@ -331,7 +331,7 @@ STRICT = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow
 @pytest.mark.parametrize("level", ["-O0", "-Os", "-O2"])
 @pytest.mark.parametrize("compiler", ["gcc", "riscv32", "thumb"])
 def test_it_compiles_without_warnings_or_a_library(tmp_path, compiler, level):
-    for name, text in driver_files().items():
+    for name, text in c_files().items():
         (tmp_path / name).write_text(text)
     if compiler == "gcc":
         if not (gcc := shutil.which("gcc")):
@@ -342,11 +342,16 @@ def test_it_compiles_without_warnings_or_a_library(tmp_path, compiler, level):
         target = {"riscv32": "none -mcpu=generic_rv32+m", "thumb": "eabi -mcpu=cortex_m3"}[compiler]
         start = [zig.path, "cc", "-target", *f"{compiler}-freestanding-{target}".split(), "-fno-sanitize=all"]
         start, environment = [*start, "-fno-stack-protector", "-fno-unwind-tables"], zig.environment()
-    process.run([*start, *STRICT, level, "bwgmma_driver.c", "-o", "driver.o"], cwd=tmp_path, env=environment)
-    with (tmp_path / "driver.o").open("rb") as file:
-        symbols = list(ELFFile(file).get_section_by_name(".symtab").iter_symbols())
-    assert "bwgmma_gemm" in {each.name for each in symbols}
-    assert {each.name for each in symbols if each["st_shndx"] == "SHN_UNDEF"} == {""}
+    known = {""}
+    for part, function in (("driver", "bwgmma_gemm"), ("runtime", "bwgmma_load")):
+        process.run([*start, *STRICT, level, f"bwgmma_{part}.c", "-o", "part.o"], cwd=tmp_path, env=environment)
+        with (tmp_path / "part.o").open("rb") as file:
+            elf = ELFFile(file)
+            symbols = list(elf.get_section_by_name(".symtab").iter_symbols())
+            size = sum(each["sh_size"] for each in elf.iter_sections() if each.name.startswith((".text", ".rodata")))
+        assert {each.name for each in symbols if each["st_shndx"] == "SHN_UNDEF"} <= known
+        known |= {each.name for each in symbols}
+        assert function in known and (part == "driver" or level == "-O0" or size <= 16 << 10)
 
 
 def test_a_program_that_does_not_call_it_keeps_its_names_and_definitions(command):

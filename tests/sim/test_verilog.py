@@ -81,7 +81,8 @@ def test_sixteen_dot_units_share_one_module():
 
 def test_the_driver_and_the_register_map_go_beside_the_tile_alone():
     for_tile, for_unit = companions("bwgmma_tile", is_tile=True), companions("bwgmma_tile")
-    assert for_tile.keys() - for_unit.keys() == {"bwgmma_driver.h", "bwgmma_driver.c", "bwgmma.rdl"}
+    in_c = {"bwgmma_driver.h", "bwgmma_driver.c", "bwgmma_runtime.h", "bwgmma_runtime.c"}
+    assert for_tile.keys() - for_unit.keys() == {*in_c, "bwgmma.rdl"}
 
 
 def test_modules_and_instances_are_named_for_their_roles():

@@ -10,7 +10,7 @@ import pytest
 import bwgmma
 from benchmarks.c_calls import Calls
 from bwgmma.firmware.c_header import defines
-from bwgmma.firmware.driver import driver_files
+from bwgmma.firmware.runtime import c_files
 from bwgmma.model.formats import FORMATS
 from bwgmma.model.tile import registers
 from tests.support.paths import STORED
@@ -38,7 +38,8 @@ def printed_on_the_host(folder, program, *options, only_the_driver=()):
     """The program is compiled for this machine, with the driver and the mock of the tile's registers."""
     constants = {f"AT_{name}": registers.address_of(name) for name in registers.REGISTERS}
     constants |= {name: getattr(registers, name) for name in ("BUSY", "JOB_ENDED", "ACKNOWLEDGE_JOB", "STOP_JOB")}
-    for name, text in (driver_files() | {"registers.h": defines(constants)}).items():
+    constants["IDENTITY"] = registers.IDENTITY
+    for name, text in (c_files() | {"registers.h": defines(constants)}).items():
         (folder / name).write_text(text)
     gcc = ["gcc", "-I.", "-fno-pie", "-no-pie", *options]
     for command in (

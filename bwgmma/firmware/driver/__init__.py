@@ -63,7 +63,7 @@ def driver_jobs() -> dict[str, DriverJob]:
         "usual_gemm": DriverJob(GemmJob, usual),
         "small_gemm": DriverJob(SmallGemmJob, dict.fromkeys(LINKS, 0)),
         "linear": DriverJob(LinearJob, {}),
-        "quantize": DriverJob(QuantizeJob, {}),
+        "quantize": DriverJob(QuantizeJob, _unused(QuantizeJob, "shared_maxima", "square")),
         "attention": DriverJob(AttentionJob, _unused(AttentionJob, "mask", "bias")),
         "biased_attention": DriverJob(AttentionJob, _unused(AttentionJob, "mask"), ("bias",)),
     }
@@ -94,7 +94,7 @@ def _public() -> str:
     return "\n".join([format_defines(for_jobs=True), *map(defines, (ACTIVATIONS, pairings, roundings, faults, record))])
 
 
-def _array(declaration: str, words: Sequence[int]) -> str:
+def c_array(declaration: str, words: Sequence[int]) -> str:
     lines = (words[first : first + WORDS_A_LINE] for first in range(0, len(words), WORDS_A_LINE))
     rows = "".join("    " + " ".join(f"0x{word:X}u," for word in line) + "\n" for line in lines)
     return f"static const {declaration} = {{\n{rows}}};\n"
@@ -108,7 +108,7 @@ def _job(name: str, kind: type[Job], program: Program) -> str:
     parts = (
         "enum {\n" + "".join(f"    {place},\n" for place in (*places.values(), f"{name.upper()}_FIELDS")) + "};\n",
         defines({f"{name}_SIZES": program.sizes}),
-        _array(f"uint32_t {name}_program[{_whole_fragments(len(program.words))}] BWGMMA_ALIGNED", program.words),
+        c_array(f"uint32_t {name}_program[{_whole_fragments(len(program.words))}] BWGMMA_ALIGNED", program.words),
         f"INLINE void {name}_defaults(uint32_t *record) {{\n    (void)record;\n{''.join(defaults)}}}\n",
     )
     return "\n".join(parts)
@@ -120,16 +120,18 @@ def _private() -> str:
     limits |= {"MAX_ROWS_WITH_MAXIMA": MAX_ROWS_WITH_MAXIMA, "MAX_SMALL_SIZE": MAX_SMALL_SIZE}
     limits |= {f"USUAL_{name}": size for name, size in USUAL_MEMORIES.items()}
     limits["LONGEST_RANDOM_ROW"] = TILE_K * SETTINGS["random_pitch"].high
-    limits |= {"MEMORY_LIMIT": SMEM_BASE, "JOB_LIMIT": jobs.JOB_LIMIT}
+    limits |= {"REGISTER_BASE": registers.REGISTER_BASE, "MEMORY_LIMIT": SMEM_BASE, "JOB_LIMIT": jobs.JOB_LIMIT}
     bits = {name: getattr(registers, name) for name in ("BUSY", "JOB_ENDED", "ACKNOWLEDGE_JOB", "STOP_JOB")}
     offsets = {f"AT_{name}": registers.address_of(name) for name in registers.REGISTERS if "setting_" not in name}
     by_code = sorted(FORMATS.values(), key=lambda fmt: fmt.port_code)
     scales = np.array([size**-0.5 for size in range(1, WIDEST_HEAD + 1)], np.float32).view(np.uint32)
     parts = [
         *map(defines, (limits, bits, offsets)),
-        _array("uint8_t bits_log[]", [log2(fmt.storage_bits) for fmt in by_code]),
+        c_array("uint8_t bits_log[]", [log2(fmt.storage_bits) for fmt in by_code]),
         "/* 1 over each FP8 format's largest number, in FP32. */\n"
-        + _array("uint32_t inverse_largest[]", [fp32_bits(1 / fmt.largest) if fmt.bits == 8 else 0 for fmt in by_code]),
-        "/* 1 / sqrt(size) in FP32, from size 1. */\n" + _array("uint32_t usual_scales[]", scales.tolist()),
+        + c_array(
+            "uint32_t inverse_largest[]", [fp32_bits(1 / fmt.largest) if fmt.bits == 8 else 0 for fmt in by_code]
+        ),
+        "/* 1 / sqrt(size) in FP32, from size 1. */\n" + c_array("uint32_t usual_scales[]", scales.tolist()),
     ]
     return "\n".join([*parts, *(_job(name, job.kind, job.program) for name, job in driver_jobs().items())])

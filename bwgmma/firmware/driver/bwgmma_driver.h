@@ -24,6 +24,7 @@ extern "C" {
 
 #define BWGMMA_ALIGNED __attribute__((aligned(16)))
 #define BWGMMA_RUNNING (-1)            /* The tasks that were started last have yet to be polled to their end. */
+#define BWGMMA_TIMED_OUT (-2)          /* The time for a wait is up, and the tile is still at work. */
 #define BWGMMA_SHARED 0xFFFFFFFFu      /* As an operand's batch or head stride: all of them use the same one. */
 #define BWGMMA_UNREACHABLE 0xFFFFFFFFu /* What `translate` returns for memory that the tile cannot reach. */
 
@@ -178,6 +179,10 @@ int bwgmma_finish(void);
  * are undefined. */
 int bwgmma_stop(void);
 
+/* As the two above, but they give up after so many of the tile's cycles, and then return BWGMMA_TIMED_OUT. */
+int bwgmma_finish_within(uint32_t cycles);
+int bwgmma_stop_within(uint32_t cycles);
+
 /* A handler for another interrupt than `irq` can arrive while the driver is starting or ending tasks, or is in a
  * blocking call. All of the above that start or end tasks then return BWGMMA_RUNNING, and leave the tasks to the call
  * that was interrupted. `bwgmma_stop` still stops the tile. */
@@ -187,9 +192,13 @@ const bwgmma_task *bwgmma_failed_task(uint32_t *place);
 
 /* Whether the end of the tasks raises `irq`. The blocking calls never do. */
 void bwgmma_enable_interrupt(bool enabled);
+bool bwgmma_is_interrupt_enabled(void);
 
 /* The tile's clock. It wraps around. */
 uint32_t bwgmma_cycles(void);
+
+/* Reads one of the tile's registers, by its offset among them. */
+uint32_t bwgmma_register(uint32_t offset);
 
 /* Each may be left null. */
 typedef struct {

@@ -36,6 +36,8 @@ void bwgmma_enable_interrupt(bool enabled) {
     if (!state.is_locked) WRITE(INTERRUPTS, enabled);
 }
 
+bool bwgmma_is_interrupt_enabled(void) { return state.wants_interrupt; }
+
 /* Visits the tasks of a chain until `visit` returns a cause. It comes to an end even if the chain runs in a circle. */
 NOINLINE int for_each_task(bwgmma_task *first, int (*visit)(bwgmma_task *)) {
     const bwgmma_task *mark = NULL;
@@ -177,6 +179,32 @@ int bwgmma_stop(void) {
     return result;
 }
 
+/* It counts down, since the clock could pass a late deadline and wrap between two looks. */
+INLINE bool has_time(uint32_t *left, uint32_t *before) {
+    uint32_t passed = READ(CYCLES) - *before;
+    if (passed >= *left) return false;
+    *left -= passed, *before += passed;
+    return true;
+}
+
+int bwgmma_finish_within(uint32_t cycles) {
+    uint32_t before = READ(CYCLES);
+    int result;
+    while ((result = bwgmma_poll()) == BWGMMA_RUNNING && !state.is_locked)
+        if (!has_time(&cycles, &before)) return BWGMMA_TIMED_OUT;
+    return result;
+}
+
+int bwgmma_stop_within(uint32_t cycles) {
+    uint32_t before = READ(CYCLES);
+    BWGMMA_FENCE();
+    while (READ(STATUS) & BWGMMA_BUSY) {
+        WRITE(CONTROL, BWGMMA_STOP_JOB);
+        if (!has_time(&cycles, &before)) return BWGMMA_TIMED_OUT;
+    }
+    return bwgmma_stop();
+}
+
 const bwgmma_task *bwgmma_failed_task(uint32_t *place) {
     const bwgmma_task *task;
     uint32_t events;
@@ -189,3 +217,5 @@ const bwgmma_task *bwgmma_failed_task(uint32_t *place) {
 }
 
 uint32_t bwgmma_cycles(void) { return READ(CYCLES); }
+
+uint32_t bwgmma_register(uint32_t offset) { return BWGMMA_READ(BWGMMA_REGISTER_BASE + offset); }

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,16 +54,21 @@ NOT_IMPLEMENTED: dict[str, tuple[Any, ...]] = {
 class Rules:
     """The settings that bear on the choice of a token. Fields are named as in transformers."""
 
-    sequence_bias: dict[tuple[int, ...], float]  # A bad word has the bias -Inf.
-    repetition_penalty: float
-    no_repeat_ngram_size: int
-    min_length: int
-    min_new_tokens: int | None
-    end_tokens: tuple[int, ...]
-    forced_bos_token_id: list[int]
-    forced_eos_token_id: list[int]
-    suppress_tokens: list[int]
-    begin_suppress_tokens: list[int]
+    sequence_bias: dict[tuple[int, ...], float] = field(default_factory=dict)  # A bad word has the bias -Inf.
+    repetition_penalty: float = 1
+    no_repeat_ngram_size: int = 0
+    min_length: int = 0
+    min_new_tokens: int | None = None
+    end_tokens: tuple[int, ...] = ()
+    forced_bos_token_id: list[int] = field(default_factory=list)
+    forced_eos_token_id: list[int] = field(default_factory=list)
+    suppress_tokens: list[int] = field(default_factory=list)
+    begin_suppress_tokens: list[int] = field(default_factory=list)
+
+    def in_force(self) -> list[str]:
+        """The settings that can change a choice."""
+        names = [name for name, value in vars(self).items() if value and value != getattr(Rules(), name)]
+        return [name + " or bad_words_ids" * (name == "sequence_bias") for name in names if name != "end_tokens"]
 
     @np.errstate(all="ignore")
     def scores(self, logits: np.ndarray, prompt: list[int], new: list[int], *, is_last: bool) -> np.ndarray:
@@ -92,6 +97,16 @@ def _forbid(scores: np.ndarray, tokens: Collection[int]) -> None:
     scores[[token for token in tokens if 0 <= token < len(scores)]] = -np.inf
 
 
+class Limit(NamedTuple):
+    """What the checkpoint allows a caller who names no number of new tokens."""
+
+    max_new_tokens: int | None = None
+    max_length: int | None = None
+
+    def new_tokens(self, prompt_length: int) -> float:
+        return self.max_new_tokens or (self.max_length or math.inf) - prompt_length
+
+
 class Settings:
     """What a checkpoint says about generating. Logits do not depend on it, so nothing is refused before `rules`."""
 
@@ -111,12 +126,11 @@ class Settings:
         own = Tokenizer(self._source, "finding the tokenizer's end token").end_token if self._has_tokenizer else None
         return tuple(dict.fromkeys(self._configured_ends + ([] if own is None else [own])))
 
-    def limit(self, prompt_length: int) -> float:
-        """The new tokens that the checkpoint allows a caller who names no number."""
+    def limit(self) -> Limit:
         keys = self._keys
         if keys.get("max_new_tokens") is not None:
-            return keys.size("max_new_tokens")
-        return math.inf if keys.get("max_length") is None else keys.size("max_length") - prompt_length
+            return Limit(max_new_tokens=keys.size("max_new_tokens"))
+        return Limit(max_length=None if keys.get("max_length") is None else keys.size("max_length"))
 
     def rules(self) -> Rules:
         keys = self._keys

@@ -16,6 +16,7 @@ from bwgmma.model.linear import PAIR, Linear
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import Product
 from bwgmma.model.quantization import Norm, Quantization
+from bwgmma.networks.language.embedding import TiedEmbedding
 
 KEYS_AT_ONCE = 128
 NO_SUMS = np.zeros((0, 0), np.float32)  # The source of a layer that has no tokens yet.
@@ -72,6 +73,7 @@ class Network:
     blocks: tuple[Block, ...]
     head: Stage  # Each projection adds the result of the one before, and the last gives the logits.
     product: Product
+    tied: TiedEmbedding | None = None  # Then `embedding` is its table.
 
 
 class Sequence:
@@ -84,9 +86,14 @@ class Sequence:
 
     def graph(self, tokens: int, wanted: int, positions: range = range(1)) -> Graph:
         """From so many rows of the embedding to the logits of the last `wanted`. The first is at the run's position."""
-        network, graph = self._network, Graph("logits", positions)
-        stream = new_buffer("embedded", (tokens, network.embedding.shape[1]), network.embedding.dtype)
-        graph.inputs.append(stream)
+        embedding, graph = self._network.embedding, Graph("logits", positions)
+        graph.inputs.append(new_buffer("embedded", (tokens, embedding.shape[1]), embedding.dtype))
+        graph.outputs.append(self.head(graph, self.layers(graph, graph.inputs[0])[-wanted:]))
+        return graph
+
+    def layers(self, graph: Graph, stream: Any) -> Any:
+        """Adds all that comes between the embedding's rows and the head."""
+        network, tokens = self._network, len(stream)
         if network.positions is not None:
             [stream] = graph.add("positions", Linear(stream, c=self._rows(network.positions, tokens), result=BF16))
         for layer, block in enumerate(network.blocks):
@@ -95,8 +102,10 @@ class Sequence:
             attended = self._attend(graph, layer, block.heads, queries, E4M3 if block.output.is_rowwise else BF16)
             stream = self._stage(graph, layer, block.output, attended, stream)
             stream = self._stage(graph, layer, block.down, self._stage(graph, layer, block.up, stream), stream)
-        graph.outputs.append(self._stage(graph, None, network.head, stream[-wanted:]))
-        return graph
+        return stream
+
+    def head(self, graph: Graph, stream: Any) -> Any:
+        return self._stage(graph, None, self._network.head, stream)
 
     def _stage(self, graph: Graph, layer: int | None, stage: Stage, x: Any, addend: Any = None) -> Any:
         """Returns the last projection's result, without what it puts into the cache."""

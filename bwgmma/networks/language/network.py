@@ -18,6 +18,7 @@ from bwgmma.networks.language import outliers
 from bwgmma.networks.language.architecture import Architecture
 from bwgmma.networks.language.attention import AttentionBuilder
 from bwgmma.networks.language.checkpoint import Checkpoint
+from bwgmma.networks.language.embedding import TiedEmbedding, is_close
 from bwgmma.networks.language.forward import NO_SUMS, Block, Heads, Network, Projection, Stage
 from bwgmma.networks.language.places import paired
 from bwgmma.networks.language.weights import Layer, Weights
@@ -73,9 +74,25 @@ class Builder:
             with _within_fp32(f"{names.layer}.{layer}"):
                 blocks.append(Block(*self._attention(layer), *self._mlp(layer)))
         with _within_fp32(head):
-            last = self._head(head)
+            stored, norm = tensors.layer(head, shape.vocabulary, shape.width), self._norm(names.norms[2])
+            last, tied = self._head(stored, norm), None
+            if shape.is_tied:
+                tied = self._as_embedding(last, outliers.norm_factors(norm, [stored]))
+                embedding, tied = (rows, tied) if is_close(rows := tied.table(), embedding) else (embedding, None)
         self.notes += tensors.finish()
-        return Network(embedding, positions, tuple(blocks), last, self._product)
+        return Network(embedding, positions, tuple(blocks), last, self._product, tied)
+
+    def _as_embedding(self, head: Stage, factors: np.ndarray) -> TiedEmbedding:
+        """The head's rows, with its mean row added and the factors of its columns undone."""
+        *shared, (_, codes, layer, *_) = head.projections
+        assert layer.b_scales is not None
+        scales, mean = layer.b_scales, None
+        if layer.is_coarse:
+            scales = np.ascontiguousarray(np.repeat(scales, BLOCK, axis=1)[:, : len(codes)])
+        for _, row, its_layer, *_ in shared:
+            assert its_layer.b_scales is not None
+            mean = Weights(row[:1].view(E4M3.dtype), its_layer.b_scales[:, :1].T).dequantize()[0] / factors
+        return TiedEmbedding(codes, scales, 1 / factors, mean, FP32 if self._is_gpt2 else BF16)
 
     def _attention(self, layer: int) -> tuple[Stage, Heads, Stage]:
         shape, at = self._shape, f"{self._names.layer}.{layer}."
@@ -120,13 +137,12 @@ class Builder:
             self._stage("down", None, {"down": (down.quantized(self._recipe), {})}),
         )
 
-    def _head(self, name: str) -> Stage:
+    def _head(self, stored: Layer, norm: Norm) -> Stage:
         """The head's rows may have much in common, which adds one large number to all of a token's logits.
 
         Rounded anew in each row it would be noise. So the mean row has a product of its own, which the head adds.
         """
-        stored = self._tensors.layer(name, self._shape.vocabulary, self._shape.width)
-        norm, [head] = outliers.even_norm(self._norm(self._names.norms[2]), [stored])
+        norm, [head] = outliers.even_norm(norm, [stored])
         if head.scales is not None or not outliers.has_large_mean(stored):  # An FP8 head is rounded already.
             return self._stage("head", norm, {"head": (head.quantized(self._recipe), {"result": FP32})})
         mean = Layer(head.values.mean(axis=0, dtype=np.float64).astype(np.float32)[None]).quantized(self._recipe)

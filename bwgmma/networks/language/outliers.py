@@ -45,10 +45,15 @@ def even_inner(up: Layer, down: Layer, norm: Norm) -> tuple[Layer, Layer]:
 
 def even_norm(norm: Norm, layers: list[Layer]) -> tuple[Norm, list[Layer]]:
     """`layers` are all that read the norm."""
-    written = np.abs(norm.weight) if norm.bias is None else np.maximum(np.abs(norm.weight), np.abs(norm.bias))
-    factors = _factors(written, np.max([_input_sizes(layer) for layer in layers], axis=0))
+    factors = norm_factors(norm, layers)
     bias = None if norm.bias is None else norm.bias / factors
     return Norm(norm.weight / factors, norm.epsilon, bias), [layer.with_inputs_times(factors) for layer in layers]
+
+
+def norm_factors(norm: Norm, layers: list[Layer]) -> np.ndarray:
+    """By which `even_norm` multiplies the layers' inputs."""
+    written = np.abs(norm.weight) if norm.bias is None else np.maximum(np.abs(norm.weight), np.abs(norm.bias))
+    return _factors(written, np.max([_input_sizes(layer) for layer in layers], axis=0))
 
 
 def has_large_mean(layer: Layer) -> bool:

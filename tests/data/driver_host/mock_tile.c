@@ -38,6 +38,7 @@ uint32_t mock_read(uint32_t offset) {
     case BWGMMA_AT_JOB_FAULT: return tile.fault;
     case BWGMMA_AT_JOB_FAULT_RECORD: return tile.fault ? tile.record : 0;
     case BWGMMA_AT_JOB_FAULT_PLACE: return tile.fault;
+    case BWGMMA_AT_IDENTITY: return BWGMMA_IDENTITY;
     case BWGMMA_AT_TMEM_BYTES: return 1 << 15;
     case BWGMMA_AT_SMEM_BYTES: return 1 << 16;
     default: return 0xFFFF; /* Every format and feature. */
