@@ -50,7 +50,7 @@ def add_json(parser: Parser) -> None:
 
 def add_data_options(parser: Parser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help=FILE_HELP)
-    parser.add_argument("--backend", choices=BACKENDS, default=Model.name, help="default: %(default)s")
+    parser.add_argument("--backend", choices=BACKENDS, default=Model.name, help=f"default: {Model.name}")
     add_json(parser)
 
 
