@@ -96,6 +96,14 @@ def test_random_programs(config, simulator, length):
     assert run.passed, "\n".join(run.failures)
 
 
+@pytest.mark.slow
+def test_a_store_keeps_its_order_while_the_memory_holds_it_up(rng):
+    """Its two readers have more places in this style, and `ddr3` lets them all fill up."""
+    a, b, c = bwgmma.convert(rng.normal(size=(16, 32))), bwgmma.convert(rng.normal(size=(32, 512))), np.ones(512, "f4")
+    simulator = Simulator(tile=for_fpga(SMALL, dot_units=4, lanes=4), memory="ddr3")
+    same_bits(bwgmma.gemm(a, b, c, backend=simulator), bwgmma.gemm(a, b, c))
+
+
 def test_the_preset_has_its_stated_latency():
     with tile.memory_for(FPGA) as memory, TileLink(FPGA, "verilator", memory) as link:
         assert link.exchange([issue("bwgmma_wait")], answers=1).cycles == 1 + link.design.latency
