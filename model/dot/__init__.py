@@ -35,7 +35,7 @@ def gemm_hiding(operands: Matrices, c: np.ndarray, product: Product) -> np.ndarr
     if operands.positions is not None:
         return gemm_hiding(operands.gathered(), c.reshape(-1, 1, c.shape[-1]), product).reshape(c.shape)
     finite = operands.b & product.b.sign_mask | 1
-    hidden = (operands.a == E4M3.sign_mask) & is_special.any(axis=-1)[:, None]
+    hidden = (operands.a == E4M3.sign_mask) & np.asarray(is_special.any(axis=-1))[:, None]
     # Rows that hide the same share a product.
     changes = np.flatnonzero((hidden[:, 1:] != hidden[:, :-1]).any(axis=(0, 2))) + 1
     d = np.empty_like(c)
