@@ -149,7 +149,7 @@ def _model(rng: np.random.Generator, tile: bwgmma.TileConfig) -> Case:
     width, inner, vocabulary = int(heads * size), _size(rng, 64, 600), _size(rng, 100, 2000)
     config = {"model_type": str(rng.choice(["llama", "qwen2", "gpt2"])), "vocab_size": vocabulary, "n_inner": inner}
     config |= {"hidden_size": width, "intermediate_size": inner, "num_hidden_layers": int(layers)}
-    config |= {"num_attention_heads": int(heads), "num_key_value_heads": int(rng.choice([1, heads]))}
+    config |= {"num_attention_heads": int(heads), "num_key_value_heads": int(rng.choice([1, int(heads)]))}
     recipe, rows = str(rng.choice(RECIPES)), (_whole(prompt) + 16) * layers
     cycles = width * (rows * (4 * width + 3 * inner) + 32 * vocabulary) / 32 / min(tile.dot_units, 8)
     # A model is several jobs, so it may take longer than the other cases.
@@ -171,12 +171,13 @@ def compared(tile: bwgmma.TileConfig, seed: int, cycles: int = USUAL_CYCLES) -> 
             options: dict[str, Any] = {"tile": tile, "memory": memory, "progress": False}
             if not 0.5 < (case := make(rng, tile)).cycles / cycles < 1.5:
                 continue
+            rtl, estimator = bwgmma.Simulator(**options), bwgmma.Estimator(**options)
             try:
-                case.run(backend=(rtl := bwgmma.Simulator(**options)))
+                case.run(backend=rtl)
             except ValueError:
                 continue
             if rtl.cycles >= MIN_CYCLES:
-                case.run(backend=(estimator := bwgmma.Estimator(**options)))
+                case.run(backend=estimator)
                 yield case.kind, memory, estimator.cycles / rtl.cycles - 1
                 break
 

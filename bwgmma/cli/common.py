@@ -98,9 +98,9 @@ def backend_for(options: Options) -> Backend:
 
 
 def cycles_of(backend: Backend) -> dict[str, object]:
-    if not isinstance(backend, TileBackend):
-        return {}
-    return {"cycles": backend.cycles} | ({"cycles_are_estimated": True} if isinstance(backend, Estimator) else {})
+    if isinstance(backend, Estimator):
+        return {"cycles": backend.cycles, "cycles_are_estimated": True}
+    return {"cycles": backend.cycles} if isinstance(backend, TileBackend) else {}
 
 
 def work_done(backend: Backend, macs: int) -> dict[str, object]:

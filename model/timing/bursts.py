@@ -12,7 +12,7 @@ MAX_BEATS = 16
 class Rows(NamedTuple):
     """In global memory. A load that fills its block with zeros takes a cycle for each fragment of them."""
 
-    count: int
+    height: int
     beats: int
     stride: int  # Bytes.
     is_tiled: bool  # Its bursts may cross any border but a page's, and join rows that touch.
@@ -22,7 +22,7 @@ class Rows(NamedTuple):
     @property
     def extent(self) -> int:
         """Bytes from the start of the first to the end of the last."""
-        return self.stride * (self.count - 1) + self.beats * FRAGMENT
+        return self.stride * (self.height - 1) + self.beats * FRAGMENT
 
 
 # Bytes from the start of the copy's first page; beats; the cycle in which it is made, from the first row's;
@@ -37,7 +37,7 @@ def bursts_of(rows: Rows, offset: int) -> tuple[Burst, ...]:
     touches = rows.is_tiled and rows.stride == rows.beats * FRAGMENT
     bursts: list[Burst] = []
     made = spare = 0
-    for row in range(rows.count):
+    for row in range(rows.height):
         address, left = offset + row * rows.stride, rows.beats
         while left:
             room = min((border - address % border) // FRAGMENT, MAX_BEATS)

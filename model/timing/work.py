@@ -174,7 +174,7 @@ def _arithmetic(x: Numbers, name: str) -> Work:
     pace = max(pace, parts)
 
     def side(operand: str, lag: int) -> list[Side]:
-        kind = mode[operand]
+        kind = Operand(mode[operand])
         size = {Operand.BLOCK: 0, Operand.ROW: 4}.get(kind, 2 if mode[f"{operand}_bf16"] else 4)
         return [Side(kind, size, beside(x[operand], x["rs1"]), lag // pace)] * (Operand.BLOCK <= kind <= Operand.EACH)
 

@@ -32,7 +32,8 @@ def blank_network(shape: Architecture, recipe: str, product: Product, positions:
         blocks = -(-k // BLOCK) if recipe == "block128" else 1
         is_coarse, cached_from = blocks > 1 and "pairing" not in options, options.pop("cached_from", None)
         options |= {"b_scales": _zeros(np.float32, blocks, -(-n // BLOCK) if is_coarse else n), "is_coarse": is_coarse}
-        layer = Linear(NO_SUMS, product, bias=_zeros(np.float32, n) if has_bias else None, **{"result": BF16} | options)
+        options.setdefault("result", BF16)
+        layer = Linear(NO_SUMS, product, bias=_zeros(np.float32, n) if has_bias else None, **options)
         norm = Norm(_zeros(np.float32, k), shape.epsilon, _zeros(np.float32, k) if is_gpt2 else None)
         projection = Projection(name, _zeros(np.uint8, n, k), layer, parameters, cached_from)
         return Stage(name, norm if has_norm else None, BLOCK if blocks > 1 else None, recipe == "tensor", (projection,))

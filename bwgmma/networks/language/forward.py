@@ -42,10 +42,10 @@ class Stage(NamedTuple):
 
 
 class Heads(NamedTuple):
-    """Causal attention. A row of its cache has a token's heads of K, and then those of V."""
+    """Causal attention, with so many heads of queries and of keys. A row of its cache has K, and then V."""
 
-    count: int
-    key_count: int
+    queries: int
+    keys: int
     size: int
     key_size: int  # With its padding, like the next.
     value_size: int
@@ -115,14 +115,14 @@ class Sequence:
 
     def _attend(self, graph: Graph, layer: int, heads: Heads, queries: Any) -> Any:
         cache = self.caches[layer][: len(queries)].view(np.uint8).following(Follows.END)
-        q = queries.view(np.uint8).by_head(heads.count, heads.key_size)
-        k = cache.by_head(heads.key_count, heads.key_size)
-        v = cache[:, heads.key_count * heads.key_size :].by_head(heads.key_count, heads.value_size)
+        q = queries.view(np.uint8).by_head(heads.queries, heads.key_size)
+        k = cache.by_head(heads.keys, heads.key_size)
+        v = cache[:, heads.keys * heads.key_size :].by_head(heads.keys, heads.value_size)
         products = self._network.product, self._network.product
         job = Attention(q, k, v, None, 0, heads.scale, KEYS_AT_ONCE, *products, window=heads.window or 0)
-        attended = new_buffer("attention", (len(queries), heads.count * heads.value_size), BF16.dtype)
+        attended = new_buffer("attention", (len(queries), heads.queries * heads.value_size), BF16.dtype)
         useful = Fraction(2 * heads.size, heads.key_size + heads.value_size)
-        graph.add("attention", job, attended.by_head(heads.count, heads.value_size), layer=layer, useful=useful)
+        graph.add("attention", job, attended.by_head(heads.queries, heads.value_size), layer=layer, useful=useful)
         return attended
 
     def _rows(self, values: np.ndarray, tokens: int) -> Any:

@@ -50,7 +50,7 @@ class LinearJob(LinearFinish):
     strip_rows: int = state()
     depth: int = state()
     chunk_k: int = state()
-    is_pending: bool = state(0)  # Whether a strip has all its sums, and waits to be finished.
+    is_pending: int = state(0)  # Whether a strip has all its sums, and waits to be finished.
     a_strip: int = state()  # The strip's address.
     # Places in TMEM.
     group_sums: int = state(0)
