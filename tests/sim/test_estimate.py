@@ -39,7 +39,7 @@ class Unusual(Job):
         self.tile.set_load_stride(208)
         self.tile.set_store_stride(1024)
         self.tile.set_stride(64)
-        for turn in range(24):
+        for turn in range(64):  # For more than 10,000 cycles.
             place = (turn & 1) << 13
             self.tile.copy_in(place, self.data + 48, shape(16, 128))
             self.tile.store_word(place + 20, turn)
