@@ -148,10 +148,10 @@ def test_p_meets_v_in_products_of_32_keys_whatever_the_rules_group(rng, group):
     same_bits(bwgmma.attention(q, k, v, scale=0.25, profile=profile), attention.normalize(out, step.total, step.boost))
 
 
-def test_16_queries_skip_the_32_keys_that_none_of_them_sees(rng):
+def test_a_nan_reaches_just_the_queries_that_see_its_key_whichever_keys_are_skipped(rng):
     q, k, v = bwgmma.convert(rng.normal(size=(3, 96, 8)))
     v[70, 0] = np.nan
-    assert np.isnan(bwgmma.attention(q, k, v, causal=True)[:, 0]).tolist() == [False] * 64 + [True] * 32
+    assert np.isnan(bwgmma.attention(q, k, v, causal=True)[:, 0]).tolist() == [False] * 70 + [True] * 26
 
 
 @pytest.mark.parametrize("fmt", NARROW_FORMATS, ids=lambda fmt: fmt.name)
