@@ -31,6 +31,7 @@ def small_converter(run):
 
 
 def test_an_address_without_a_scheduler_is_an_error(command):
+    pytest.importorskip("distributed")  # First, or the end of `set` would remove the defaults that it brings.
     dask = pytest.importorskip("dask")
     with socket.socket() as ours, dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}):
         ours.bind(("127.0.0.1", 0))  # It never listens.
