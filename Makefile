@@ -96,7 +96,7 @@ answer: $(RUNTIME)
 
 $(call target,docs,,Rewrite the generated tables of the manual)
 docs: $(READY)
-	$(BIN)/python -m docs.tables $(patsubst %,docs/reference/%.md,instructions jobs tile vector)
+	$(BIN)/python -m docs.tables $(patsubst %,docs/reference/%.md,instructions jobs networks tile vector)
 
 $(call target,clean,,Delete the folder build)
 clean:
