@@ -20,7 +20,7 @@ from bwgmma.model.modes import Rounding, Saturate
 from bwgmma.model.rounding import encode
 from bwgmma.model.vector_constants import Function, Reduction
 
-REDUCED_AT_ONCE = 128  # Columns. Each such sum starts from the one before.
+REDUCED_AT_ONCE = 128  # Columns.
 Term = Any
 
 
@@ -126,14 +126,15 @@ def elementwise(job: Elementwise) -> list[np.ndarray]:
     for step in job.steps:
         values.append(value_of(step))
     if job.reduction:
-        return [_reduced(job.reduction, value_of(job.results[0].step))[None]]
+        return [reduced_in_pieces(job.reduction, value_of(job.results[0].step))[None]]
     return [_stored(value_of(step), fmt) for step, fmt in job.results]
 
 
-def _reduced(reduction: Reduction, x: np.ndarray) -> np.ndarray:
-    total = vector.reduced(reduction, x[:, :REDUCED_AT_ONCE])
-    for start in range(REDUCED_AT_ONCE, x.shape[1], REDUCED_AT_ONCE):
-        total = vector.reduced(reduction, x[:, start : start + REDUCED_AT_ONCE], total)
+def reduced_in_pieces(reduction: Reduction, x: np.ndarray, at_once: int = REDUCED_AT_ONCE) -> np.ndarray:
+    """Each piece of a row starts from the result of the one before."""
+    total = vector.reduced(reduction, x[:, :at_once])
+    for start in range(at_once, x.shape[1], at_once):
+        total = vector.reduced(reduction, x[:, start : start + at_once], total)
     return total
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from bwgmma.model import vector
 from bwgmma.model.config import TILE_K
 from bwgmma.model.convert import Conversion, convert_codes
+from bwgmma.model.elementwise import reduced_in_pieces
 from bwgmma.model.formats import Format
 from bwgmma.model.matrices import pad
 from bwgmma.model.vector_constants import Function, Reduction
@@ -95,10 +96,7 @@ def _mean_squares(x: np.ndarray, norm: Norm) -> np.ndarray:
 
 
 def _sums(x: np.ndarray, at_once: int) -> np.ndarray:
-    total = np.zeros(len(x), np.float32)
-    for start in range(0, x.shape[1], at_once):
-        total = vector.reduced(Reduction.SUM, x[:, start : start + at_once], total)
-    return total[:, None]
+    return reduced_in_pieces(Reduction.SUM, x, at_once)[:, None]
 
 
 def _reciprocal(x: np.ndarray) -> np.ndarray:

@@ -28,7 +28,9 @@ def add(b: Builder, node: Node, x: Value, y: Value) -> Value:
 
 
 def sub(b: Builder, node: Node, x: Value, y: Value) -> Value:
-    return _joined(b, node, _sum, x, -y) if isinstance(y, np.ndarray) else _joined(b, node, _sum, x, y, _negated)
+    if isinstance(y, np.ndarray):
+        return _joined(b, node, _sum, x, np.asarray(-y))
+    return _joined(b, node, _sum, x, y, _negated)
 
 
 def mul(b: Builder, node: Node, x: Value, y: Value) -> Value:
@@ -37,7 +39,7 @@ def mul(b: Builder, node: Node, x: Value, y: Value) -> Value:
 
 def div(b: Builder, node: Node, x: Value, y: Value) -> Value:
     if isinstance(y, np.ndarray):
-        return _joined(b, node, _product, x, 1 / y.astype(np.float64))
+        return _joined(b, node, _product, x, np.asarray(1 / y.astype(np.float64)))
     return _joined(b, node, _product, x, y, _reciprocal)
 
 
