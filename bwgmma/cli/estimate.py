@@ -1,29 +1,46 @@
 """`bwgmma estimate`."""
 
 import math
+from collections import abc
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bwgmma import arguments
+from bwgmma.backends.backend import Run
 from bwgmma.backends.estimate import ChainTimer, Estimator
 from bwgmma.cli import builds, common, memories, shapes, steps
 from bwgmma.cli.steps import Facts
 from bwgmma.files.json_objects import read_object
 from bwgmma.files.outputs import Outputs
 from bwgmma.graph.graph import Graph
+from bwgmma.images.format import is_image
+from bwgmma.images.graphs import StoredGraph, graphs_of
+from bwgmma.images.reading import StoredImage, read_image
 from bwgmma.model.formats import E4M3, FP32
 from bwgmma.model.profiles import Product, Profile
 from bwgmma.model.tile.constants import SMEM_BASE
 from bwgmma.networks.language.architecture import architecture_of
 from bwgmma.networks.language.blank import blank_network
 from bwgmma.networks.language.forward import Sequence
-from bwgmma.networks.language.model import MAX_TOKENS
+from bwgmma.networks.language.model import MAX_TOKENS, USUAL_RECIPE, StoredLanguageModel
 from bwgmma.networks.language.source import CONFIG, Source
+from bwgmma.networks.language.stored import Reader
 from bwgmma.networks.language.weights import RECIPES
 from bwgmma.networks.network import load_network
+from bwgmma.progress import Progress
 
 PROMPT_TOKENS = 128
 MAX_CONTEXT = 1 << 20
+Runs = abc.Sequence[tuple[Graph, int]]
+
+
+class Pass(NamedTuple):
+    """Graphs with their positions."""
+
+    runs: Runs
+    work: Runs  # Those whose products count.
 
 
 class Report(NamedTuple):
@@ -51,7 +68,7 @@ def register(commands: Any) -> None:
     group.add_argument("--revision", help="a branch, tag or commit of a model on the hub (default: main)")
     group.add_argument("--prompt-tokens", type=int, metavar="N", help=f"default: {PROMPT_TOKENS}")
     group.add_argument("--context", type=int, metavar="N", help="tokens before the decoded one (default: the prompt)")
-    group.add_argument("--recipe", choices=RECIPES, help="default: rowwise")
+    group.add_argument("--recipe", choices=RECIPES, help=f"default: {USUAL_RECIPE}")
     builds.add_options(parser, "tile")
 
 
@@ -71,10 +88,13 @@ def run(options: common.Options) -> None:
     if plot := options.plot and steps.Plot(options.plot):
         outputs.add_file("the plot", options.plot)
     outputs.check()
-    if path.suffix.lower() == ".onnx" and not path.is_dir():
+    image = read_image(path) if is_image(path) else None
+    if image and image.text:
+        facts, details, tables = _of_language_image(options, backend, image)
+    elif image or (path.suffix.lower() == ".onnx" and not path.is_dir()):
         facts, details, tables = _of_network(options, backend, tile.dot.profile)
     else:
-        facts, details, tables = _of_language_model(options, backend, product)
+        facts, details, tables = _of_checkpoint(options, backend, product)
     if plot:
         setup = f"{backend.macs_per_cycle} MACs a cycle at {options.mhz:g} MHz, behind {options.memory}"
         outputs.write({"the plot": plot.drawn(f"{options.name}: {setup}", tables)})
@@ -85,32 +105,75 @@ def run(options: common.Options) -> None:
 
 def _of_network(options: common.Options, backend: Estimator, profile: Profile) -> Report:
     _refuse(options, "a network, only to a language model", "revision", "prompt_tokens", "context", "recipe")
-    graph = load_network(options.name, shapes=shapes.given(options), profile=profile).graph
-    facts, [cost] = _timed(options, backend, {graph: 0})
+    runs = [(load_network(options.name, shapes=shapes.given(options), profile=profile).graph, 0)]
+    facts, [cost] = _timed(options, backend, Pass(runs, runs))
     cost["runs_per_second"] = rate = options.mhz * 1e6 / cost["cycles"]
     title = f"One run: {cost['cycles']:,} estimated cycles, {rate:.4g} runs a second"
     return Report({"network": options.name} | facts, cost, {title: cost})
 
 
-def _of_language_model(options: common.Options, backend: Estimator, product: Product) -> Report:
+def _of_checkpoint(options: common.Options, backend: Estimator, product: Product) -> Report:
     _refuse(options, "a language model", "shape")
-    prompt = PROMPT_TOKENS if options.prompt_tokens is None else options.prompt_tokens
-    prompt = arguments.integer("--prompt-tokens", prompt, 1, MAX_TOKENS)
-    context = prompt if options.context is None else arguments.integer("--context", options.context, 0, MAX_CONTEXT)
-    shape, capacity, recipe = architecture_of(_config(options)), max(prompt, context + 1), options.recipe or "rowwise"
+    prompt, context = _lengths(options, MAX_TOKENS, MAX_CONTEXT)
+    shape, capacity, recipe = (
+        architecture_of(_config(options)),
+        max(prompt, context + 1),
+        options.recipe or USUAL_RECIPE,
+    )
     sequence = Sequence(blank_network(shape, recipe, product, capacity), capacity)
-    graphs = {sequence.graph(prompt, 1): 0, sequence.graph(1, 1, range(context, context + 1)): context}
+    runs = [(sequence.graph(prompt, 1), 0)], [(sequence.graph(1, 1, range(context, context + 1)), context)]
     if capacity > shape.positions:
         common.warn(f"the tokens need {capacity:,} positions, past this model's limit of {shape.positions:,}")
-    facts, costs = _timed(options, backend, graphs)
+    facts, costs = _timed(options, backend, *(Pass(each, each) for each in runs))
+    return _of_text({"model": options.name, "recipe": recipe} | facts, prompt, context, *costs)
+
+
+def _of_language_image(options: common.Options, backend: Estimator, image: StoredImage) -> Report:
+    _refuse(options, "a language model's image", "shape", "revision", "recipe")
+    model, graphs = StoredLanguageModel(image), graphs_of(image)
+    prompt, context = _lengths(options, model.positions, model.positions - 1)
+    passes = [
+        Pass(_runs_to_read(graphs, each), model.work_of(each)) for each in (range(prompt), range(context, context + 1))
+    ]
+    facts, costs = _timed(options, backend, *passes)
+    return _of_text({"model": options.name, "recipe": model.recipe} | facts, prompt, context, *costs)
+
+
+class _Recorder(list[tuple[Graph, int]]):
+    """A session that only notes its runs."""
+
+    def run(self, graph: Graph, progress: Progress, inputs: abc.Sequence[np.ndarray] = (), position: int = 0) -> Run:
+        self.append((graph, position))
+        return Run([np.empty(0)])
+
+
+def _runs_to_read(graphs: list[StoredGraph], positions: range) -> Runs:
+    """Those that take the tokens at these positions into the cache, and give the logits after the last."""
+    reader, tokens = Reader(graphs, runs := _Recorder(), Progress("", shown=False)), [0] * positions.stop
+    reader.cached = positions.start
+    while reader.cached < len(tokens):
+        reader.read(tokens)
+    reader.logits(positions[-1])
+    return runs
+
+
+def _lengths(options: common.Options, max_prompt: int, max_context: int) -> tuple[int, int]:
+    prompt = min(PROMPT_TOKENS, max_prompt) if options.prompt_tokens is None else options.prompt_tokens
+    context = min(prompt, max_context) if options.context is None else options.context
+    return arguments.integer("--prompt-tokens", prompt, 1, max_prompt), arguments.integer(
+        "--context", context, 0, max_context
+    )
+
+
+def _of_text(facts: Facts, prompt: int, context: int, of_prompt: Facts, of_token: Facts) -> Report:
     tables = {}
-    for what, tokens, cost in zip(
-        (f"A prompt of {prompt:,}", f"A token after {context:,}"), (prompt, 1), costs, strict=True
+    for what, tokens, cost in (
+        (f"A prompt of {prompt:,}", prompt, of_prompt),
+        (f"A token after {context:,}", 1, of_token),
     ):
-        cost["tokens_per_second"] = rate = tokens * options.mhz * 1e6 / cost["cycles"]
+        cost["tokens_per_second"] = rate = tokens * facts["mhz"] * 1e6 / cost["cycles"]
         tables[f"{what}: {cost['cycles']:,} estimated cycles, {rate:.4g} tokens a second"] = cost
-    details = {"prompt": {"tokens": prompt} | costs[0], "token": {"context": context} | costs[1]}
-    return Report({"model": options.name, "recipe": recipe} | facts, details, tables)
+    return Report(facts, {"prompt": {"tokens": prompt} | of_prompt, "token": {"context": context} | of_token}, tables)
 
 
 def _config(options: common.Options) -> dict[str, Any]:
@@ -127,16 +190,18 @@ def _refuse(options: common.Options, kind: str, *names: str) -> None:
             raise ValueError(f"{builds.flag(name)} does not apply to {kind}")
 
 
-def _timed(options: common.Options, backend: Estimator, positions: dict[Graph, int]) -> tuple[Facts, list[Facts]]:
-    """What the graphs have in common, and the cost of each at its position."""
-    linked = backend.link(*positions)
+def _timed(options: common.Options, backend: Estimator, *passes: Pass) -> tuple[Facts, list[Facts]]:
+    """What the passes have in common, and the cost of each."""
+    linked = backend.link(*dict.fromkeys(graph for each in passes for graph, _ in each.runs))
     facts: Facts = {"cycles_are_estimated": True, "memory": options.memory}
     facts |= {"macs_per_cycle": backend.macs_per_cycle, "mhz": options.mhz}
     facts |= {"image_bytes": linked.image.end, "fits_addresses": linked.image.end <= SMEM_BASE}
     if not facts["fits_addresses"]:
         common.warn(f"it needs {linked.image.end:,} bytes, and the tile's 32-bit addresses reach {SMEM_BASE:,}")
     timer, costs = ChainTimer(linked), []
-    for graph, position in positions.items():
-        with backend.progress(graph.name) as progress:
-            costs.append(steps.cost_of(timer.jobs(graph, position, progress), backend.macs_per_cycle))
+    for runs, work in passes:
+        with backend.progress("timing") as progress:
+            jobs = [job for n in progress.shares([1] * len(runs)) for job in timer.jobs(*runs[n], progress)]
+        operations = (operation.at(position) for graph, position in work for operation in graph.operations)
+        costs.append(steps.cost_of(jobs, operations, backend.macs_per_cycle))
     return facts, costs

@@ -9,12 +9,13 @@ import numpy as np
 
 from bwgmma import files
 from bwgmma.backends.rtl import Simulator
-from bwgmma.cli import common, shapes
+from bwgmma.cli import common, cpus, shapes
 from bwgmma.cli.inputs import Inputs, add_input_options, without_float64
 from bwgmma.files.locations import CONTAINERS, TABLES, locate
 from bwgmma.files.trace import trace_of
 from bwgmma.graph.host import Port
 from bwgmma.networks.network import load_network
+from bwgmma.runner.images import infer_on_core
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain.process import install_command
 
@@ -33,6 +34,8 @@ def register(commands: Any) -> None:
         help=f"once for each input: {common.FILE_HELP}. Or just an archive whose arrays have the inputs' names",
     )
     common.add_data_options(parser)
+    parser.set_defaults(backend=None)
+    cpus.add_option(parser)
     shapes.add_option(parser, "for an input whose file is flat, or lacks axes of size 1")
     parser.add_argument("--compare", action="store_true", help="show each layer's error against onnxruntime")
     common.add_tile_options(parser)
@@ -44,6 +47,7 @@ def run(options: common.Options) -> None:
 
     The shapes that an ONNX file leaves open are those of the inputs.
     """
+    cpus.check(options)
     backend, compare = common.backend_for(options), _comparer(options)
     inputs, locations = Inputs(options), _locations(options.input)
     arrays = {name: inputs.read(location) for name, location in locations.items()}
@@ -63,7 +67,10 @@ def run(options: common.Options) -> None:
 
     # All backends give the same bits, so the quickest serves, and a failure comes before a long simulation.
     layers = [each._asdict() for each in compare(options.network, arrays, network.trace(arrays))] if compare else []
-    results = network.run(arrays, backend)
+    if options.cpu and isinstance(backend, Simulator):
+        results, costs = infer_on_core(network, arrays, options.cpu, backend)
+    else:
+        results, costs = network.run(arrays, backend), None
     contents: dict[str, np.ndarray | bytes] = {_key(name): values for name, values in results.items()}
     if isinstance(backend, Simulator) and options.trace:
         contents["the trace"] = trace_of(backend.activity, backend.cycles)
@@ -72,6 +79,7 @@ def run(options: common.Options) -> None:
     described = {name: _described(values) for name, values in results.items()}
     facts: Facts = {"output": options.output, "backend": backend.name}
     facts |= common.cycles_of(backend) | common.work_done(backend, network.macs)
+    facts |= cpus.facts(options, costs) if costs else {}
     if count := sum(each["not_finite"] for each in described.values()):
         common.warn(f"{count:,} of {sum(values.size for values in results.values()):,} results are Inf or NaN")
     if options.json:

@@ -3,11 +3,13 @@
 import io
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from bwgmma.backends.backend import JobTime
 from bwgmma.cli import common
+from bwgmma.graph.graph import Operation
 from bwgmma.model.timing.jobs import Estimate
 from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain.process import install_command
@@ -19,21 +21,24 @@ Facts = dict[str, Any]
 Jobs = list[tuple[JobTime, Estimate]]
 
 
-def cost_of(jobs: Jobs, macs_per_cycle: int) -> Facts:
-    steps: dict[str, Jobs] = defaultdict(list)
+def cost_of(jobs: Jobs, work: Iterable[Operation], macs_per_cycle: int) -> Facts:
+    """The MACs are those of `work`: an operation may take several jobs, and a job may compute more than is needed."""
+    steps, macs = defaultdict[str, Jobs](list), Counter[str]()
     for job, estimate in jobs:
         steps[job.operation.name].append((job, estimate))
-    return _sums(jobs, macs_per_cycle) | {"steps": {name: _sums(each, macs_per_cycle) for name, each in steps.items()}}
+    for operation in work:
+        macs[operation.name] += operation.macs
+    by_step = {name: _sums(each, macs[name], macs_per_cycle) for name, each in steps.items()}
+    return _sums(jobs, macs.total(), macs_per_cycle) | {"steps": by_step}
 
 
-def _sums(jobs: Jobs, macs_per_cycle: int) -> Facts:
+def _sums(jobs: Jobs, macs: int, macs_per_cycle: int) -> Facts:
     bounds = Counter[str]()
     for job, estimate in jobs:
         bounds[estimate.bound] += job.cycles
-    macs, cycles = sum(job.operation.macs for job, _ in jobs), bounds.total()
     moved = {name: sum(getattr(each, name) for _, each in jobs) for name in ("bytes_read", "bytes_written")}
-    use = macs / (cycles * macs_per_cycle)
-    return {"cycles": cycles, "macs": macs, "use_of_peak": use, **moved, "bound": bounds.most_common()[0][0]}
+    cycles, [(bound, _)] = bounds.total(), bounds.most_common(1)
+    return {"cycles": cycles, "macs": macs, "use_of_peak": macs / (cycles * macs_per_cycle), **moved, "bound": bound}
 
 
 def table(cost: Facts) -> str:

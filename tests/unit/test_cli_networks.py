@@ -9,6 +9,7 @@ import safetensors.numpy
 
 import bwgmma
 from tests.support.onnx_files import Sketch, relative_error, runtime, tiny_bert, tiny_resnet
+from tests.support.paths import STORED
 
 RUN = "infer", "net.onnx", "-o", "out.npz"
 
@@ -191,3 +192,49 @@ def test_names_stay_text_in_the_table_and_the_plot(command, sketch):
 @pytest.mark.parametrize("words", ["--prompt-tokens 5", "--context 5", "--recipe block128", "--revision main"])
 def test_the_options_of_language_models_are_refused_for_a_network(command, tagger, words):
     command.refuses("estimate", "net.onnx", *words.split(), because=f"{words.split()[0]} does not apply to")
+
+
+def test_an_image_gives_the_bits_and_the_steps_of_its_onnx_file(command, tagger):
+    np.savez("both.npz", **tagger.inputs)
+    command("build", "net.onnx", "--shape", "ids=1x3", "-o", "net.bwg")
+    report = command.json("infer", "net.bwg", "--input", "both.npz", "-o", "out.npz", "--backend", "estimate")
+    assert_same(np.load("out.npz"), wanted(tagger.inputs))
+    stored = command.json("estimate", "net.bwg", "--memory", "ideal")
+    fresh = command.json("estimate", "net.onnx", "--shape", "ids=1x3", "--memory", "ideal")
+    assert stored["cycles"] == report["cycles"] == pytest.approx(fresh["cycles"], rel=0.05)
+    assert [(name, x["macs"]) for name, x in stored["steps"].items()] == [
+        (name, x["macs"]) for name, x in fresh["steps"].items()
+    ]
+
+    run = "infer", "net.bwg", "-o", "other.npz", "--input"
+    np.save("longer.npy", np.zeros((1, 4), int))
+    command.refuses(*run, "ids=longer.npy", "--input", "x=x.npy", because="was built for the shape (1, 3)")
+    command.refuses(*run, "both.npz", "--compare", because="only the ONNX file names the tensors")
+    command.refuses(*run, "both.npz", "--cpu", "vexriscv", "--backend", "estimate", because="verilator")
+    command.refuses("estimate", "net.bwg", "--smem-kib", 32, because="is for another tile")
+    Path("net.bwg").write_bytes(Path("net.bwg").read_bytes()[:-1])
+    command.refuses(*run, "both.npz", because="is cut")
+    command.refuses("estimate", "net.bwg", because="is cut")
+
+
+def test_a_language_models_image_is_estimated_as_it_generates(command):
+    """Its context is 40, so a prompt of 35 takes two blocks, of which most tokens only fill the second."""
+    image = STORED / "images" / "language_model.bwg"
+    report = command.json("estimate", image, "--prompt-tokens", 35)
+    words = (
+        "--token-ids",
+        ",".join(35 * "5"),
+        "--new-tokens",
+        2,
+        "--past-end",
+        "--backend",
+        "estimate",
+        "--memory",
+        "ddr3",
+    )
+    ran = command.json("generate", image, *words)
+    assert report["prompt"]["cycles"] == ran["prompt_cycles"]
+    assert report["token"]["cycles"] == ran["decoding_cycles_per_token"]
+    assert report["prompt"]["macs"] + report["token"]["macs"] == ran["macs"]
+    assert "A token after 39" in command("estimate", image)
+    command.refuses("estimate", image, "--context", 40, because="--context must be")
