@@ -20,7 +20,7 @@ from bwgmma.model.modes import Rounding, Saturate
 from bwgmma.model.rounding import encode
 from bwgmma.model.vector_constants import Function, Reduction
 
-REDUCED_AT_ONCE = 128  # Columns.
+REDUCED_AT_ONCE = 64  # Columns, as in a panel of a linear layer, which can therefore find the same sums.
 Term = Any
 
 

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bwgmma.graph.buffers import View
-from bwgmma.graph.graph import Graph
+from bwgmma.graph.graph import Graph, Maxima, Operation
 from bwgmma.model.elementwise import Elementwise, Result, Step, Term, as_step, reduction_of
 from bwgmma.model.formats import BF16, E4M3, FP32, Format
+from bwgmma.model.linear import Linear
 from bwgmma.model.quantization import Norm
 from bwgmma.model.vector_constants import Function, Reduction
 
@@ -26,6 +27,10 @@ class Normed(NamedTuple):
     wide: View  # BF16
     codes: View  # The same rows in E4M3, which stand for `codes * units`.
     units: np.ndarray  # float32 [columns], powers of two.
+
+
+class Sums(Maxima):
+    """A layer finds its rows' sums in place of their maxima."""
 
 
 def add_term(graph: Graph, name: str, term: Term, fmt: Format = FP32) -> Any:
@@ -114,3 +119,23 @@ def without_unread_results(graph: Graph) -> Graph:
             operation = dataclasses.replace(operation, job=job, results=tuple(operation.results[n] for n in kept))
         operations.append(operation)
     return dataclasses.replace(graph, operations=operations)
+
+
+def with_sums_in_layers(graph: Graph, max_rows: int) -> Graph:
+    """A linear layer sums its rows in the shadow of its products, with the bits of the reduction behind it."""
+    operations = list[Operation]()
+    for operation in graph.operations:
+        if operations and _sums_layer(operation.job, operations[-1], max_rows):
+            operations[-1] = dataclasses.replace(operations[-1], maxima=Sums(operation.results[0], None))
+        else:
+            operations.append(operation)
+    return dataclasses.replace(graph, operations=operations)
+
+
+def _sums_layer(job: object, before: Operation, max_rows: int) -> bool:
+    if not (isinstance(job, Elementwise) and isinstance(layer := before.job, Linear)) or layer.pairing or before.maxima:
+        return False
+    step, x = job.results[0].step, job.arrays[0]
+    is_plain = not (job.steps or step.function or step.negate) and step.factor is None
+    is_of_layer = isinstance(x, View) and before.results == (x,)
+    return job.reduction is Reduction.SUM and is_plain and is_of_layer and len(x) <= max_rows

@@ -14,7 +14,7 @@ from tests.support.linear_jobs import assert_same, numbers
 from tests.support.tiles import DEFAULT
 
 
-@pytest.mark.parametrize(("seed", "memory"), enumerate(["dram", "ddr3"]))
+@pytest.mark.parametrize(("seed", "memory"), [(0, "dram"), (1, "ddr3")])
 def test_random_steps_a_norm_and_a_softmax_in_one_chain(seed, memory):
     rng, graph = np.random.default_rng(seed), Graph("rows")
     for _ in range(4):

@@ -134,7 +134,8 @@ def test_the_drivers_programs_follow_their_source():
     samples += [SmallGemmJob(**small | {"b_transposed": transposed}) for transposed in (0, 1)]
     for name, each in driver_jobs().items():
         given = each.known | dict.fromkeys(each.nonzero, PAGE) | {"next_sizes": 0}
-        jobs = [dataclasses.replace(job, **given) for job in samples if isinstance(job, each.kind)]
+        kin = [job for job in samples if isinstance(job, each.kind)]  # Some are of a subclass, which the driver lacks.
+        jobs = [each.kind(**{name: getattr(job, name) for name in each.kind.field_names()} | given) for job in kin]
         assert jobs
         for job in jobs:
             assert stream_of_program(each.program, job) == stream_of_source(job), name

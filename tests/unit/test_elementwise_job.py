@@ -7,9 +7,10 @@ from bwgmma import Estimator, Model, Simulator, TileConfig
 from bwgmma.backends.estimate import ChainTimer
 from bwgmma.graph.buffers import table
 from bwgmma.graph.graph import Graph
-from bwgmma.graph.rows import MAX_NORM_COLUMNS, add_norm, add_softmax, add_term, without_unread_results
+from bwgmma.graph.rows import MAX_NORM_COLUMNS, add_norm, add_reduction, add_softmax, add_term, without_unread_results
 from bwgmma.model.elementwise import Elementwise, Result, Step, copy_of, reduction_of
 from bwgmma.model.formats import BF16, FP32
+from bwgmma.model.linear import Linear
 from bwgmma.model.quantization import Norm
 from bwgmma.model.vector_constants import Reduction
 from bwgmma.tb.benches.tile import TINY
@@ -99,6 +100,17 @@ def test_a_norm_on_the_tile_writes_only_what_is_read(rng):
     graph = without_unread_results(graph)
     assert len(graph.operations[-1].results) == 1
     assert_same(Model().run(graph), both[1:])
+
+
+@pytest.mark.parametrize(("rows", "fmt"), [(3, FP32), (256, BF16), (257, BF16)])
+def test_the_layer_before_finds_the_sums_while_it_has_room(rng, rows, fmt):
+    graph, tile = Graph("pair"), OnTileModel()
+    [x] = graph.add("layer", Linear(numbers(rng, rows, 150) * 2 ** (4 * numbers(rng, 150)), result=fmt))
+    graph.outputs += [add_reduction(graph, "sums", x), add_reduction(graph, "squares", Step(x, x))]
+    assert_same(tile.run(graph), Model().run(graph))
+    jobs = tile.linked.chains[graph].jobs
+    assert len(jobs) == (2 if rows <= 256 else 3)
+    assert_program_follows_source(jobs[0].job, flags=None)
 
 
 def test_a_layer_norm_takes_fewer_than_six_passes(rng):

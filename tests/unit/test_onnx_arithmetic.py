@@ -73,7 +73,7 @@ def test_each_function_keeps_its_bound(s, name):
     node, of_result, absolute, of_argument = UNARY[name]
     x = np.concatenate([SPECIAL, s.normal(3000) * 10 ** s.rng.uniform(-3, 1.3, 3000).astype(np.float32)]).astype(float)
     found, wanted = found_and_wanted(s, node(s, s.input("x", x)))
-    if of_argument == TABLE:  # The reference multiplies -Inf by 0, and the tile gives the limit.
+    if name.startswith(("Gelu", "SiLU")):  # The reference multiplies -Inf by 0, and the tile gives the limit.
         wanted[x == -np.inf] = 0
     if "0.5" in name:  # As for Sqrt, where C's pow makes an exception.
         wanted[x == -np.inf] = np.nan

@@ -67,7 +67,7 @@ def plan_of(job: Elementwise, tmem_bytes: int) -> Plan | None:
     if not _is_short(job):
         return None
     columns = job.shape[1]
-    for limit in [REDUCED_AT_ONCE] if job.reduction else range(MOST_COLUMNS, 0, -STEP):
+    for limit in (2 * REDUCED_AT_ONCE, REDUCED_AT_ONCE) if job.reduction else range(MOST_COLUMNS, 0, -STEP):
         panels = -(-columns // limit)
         width = min(columns, limit) if job.reduction else -(-columns // panels)
         plan, end = _laid_out(job, round_up(width, STEP))

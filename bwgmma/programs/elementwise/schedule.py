@@ -9,6 +9,7 @@ one strip after another instead.
 from dataclasses import dataclass
 from typing import ClassVar
 
+from bwgmma.model.elementwise import REDUCED_AT_ONCE
 from bwgmma.model.formats import E4M3
 from bwgmma.model.tile.vector_modes import Operand
 from bwgmma.model.vector_constants import Reduction
@@ -66,7 +67,9 @@ class ElementwiseJob(VectorJob):
             if half < self.width and self.count > half:
                 self._issue(instruction, half, self.count - half)
         for instruction in self.reductions:
-            self._reduce(instruction)
+            self._reduce(instruction, 0, min(self.count, REDUCED_AT_ONCE))
+            if self.count > REDUCED_AT_ONCE:
+                self._reduce(instruction, REDUCED_AT_ONCE, self.count - REDUCED_AT_ONCE)
         for store in self.stores:
             self._store(store)
         self.turn = ~self.turn
@@ -107,12 +110,12 @@ class ElementwiseJob(VectorJob):
         else:
             self.tile.vector_map(x, y, instruction.mode)
 
-    def _reduce(self, instruction: Instruction) -> None:
-        x = self._at(instruction.x, 0)
+    def _reduce(self, instruction: Instruction, column: int, count: int) -> None:
+        x = self._at(instruction.x, column)
         self.totals = instruction.y.first + self.row % RING_ROWS * NUMBER
-        mode = instruction.mode | PLUS_ROW if self.column else instruction.mode
-        self.tile.set_vector_columns(self.count)
-        self.tile.set_factor(self._at(instruction.factor, 0))
+        mode = instruction.mode | PLUS_ROW if column or self.column else instruction.mode
+        self.tile.set_vector_columns(count)
+        self.tile.set_factor(self._at(instruction.factor, column))
         self.tile.set_addend(self.totals)
         if self.reduction == Reduction.SUM:
             self.tile.vector_sum(x, self.totals, mode)

@@ -1,4 +1,4 @@
-"""A linear layer that also sums the squares of its result's rows, which saves the RMSNorm behind it a sweep."""
+"""Linear layers that also sum their result's rows, or their squares, which saves the norm behind them a sweep."""
 
 from dataclasses import dataclass
 
@@ -16,8 +16,26 @@ def has_squares(maxima: Maxima | None) -> bool:
 
 
 @dataclass(kw_only=True)
-class LinearWithSquaresJob(LinearJob):
-    """It needs `maxima` too. Each panel's sum starts from that of the panel before."""
+class _SummingJob(LinearJob):
+    def add_to_sums(self, first: int, mode: int) -> None:
+        """Each panel's sum starts from that of the panel before."""
+        place = first + self.row * NUMBER
+        mode |= X_BF16 if self.narrows else 0
+        self.tile.set_addend(place)
+        self.tile.vector_sum(self.sums, place, mode | PLUS_ROW if self.column else mode)
+
+
+@dataclass(kw_only=True)
+class LinearWithSumsJob(_SummingJob):
+    """`maxima` gets the rows' sums instead."""
+
+    def note_maxima(self) -> None:
+        self.add_to_sums(self.maxima_first, 0)
+
+
+@dataclass(kw_only=True)
+class LinearWithSquaresJob(_SummingJob):
+    """It needs `maxima` too."""
 
     squares: Address
 
@@ -29,10 +47,7 @@ class LinearWithSquaresJob(LinearJob):
     def finish_next_strip(self) -> None:
         self.begin_strip()
         self.compute_result()
-        place = self._squares_first + self.row * NUMBER
-        mode = BY_X | X_BF16 if self.narrows else BY_X
-        self.tile.set_addend(place)
-        self.tile.vector_sum(self.sums, place, mode | PLUS_ROW if self.column else mode)
+        self.add_to_sums(self._squares_first, BY_X)
         self.end_strip()
 
     @property
