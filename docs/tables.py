@@ -1,4 +1,4 @@
-"""The tables of docs/reference/instructions.md, jobs.md, tile.md and vector.md. `make docs` rewrites them in place."""
+"""The generated tables of the pages in docs/reference/. `make docs` rewrites them in place."""
 
 import re
 import sys
@@ -12,10 +12,15 @@ from bwgmma.model.tile.effects import Access
 from bwgmma.model.tile.isa import FAULTS, INSTRUCTIONS, SETTINGS, WORD
 from bwgmma.model.tile.registers import REGISTERS, SETTINGS_BASE
 from bwgmma.model.tile.vector_modes import OPERANDS
+from bwgmma.networks.onnx.table import OPERATORS
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join("| " + " | ".join(map(str, row)) + " |\n" for row in (head, ["---"] * len(head), *rows))
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _condition(access: Access) -> str:
@@ -68,7 +73,12 @@ def tables() -> dict[str, str]:
         for name, each in sorted(REGISTERS.items(), key=lambda item: item[1].offset)
         if each.offset < SETTINGS_BASE
     ]
+    alike: dict[tuple[str, str], list[str]] = {}
+    for name, operator in OPERATORS.items():
+        alike.setdefault((operator.attributes, operator.summary), []).append(name)
+    operators = [(_listed(names), _listed(attributes.split()), text) for (attributes, text), names in alike.items()]
     return {
+        "operators": _table(("Operator", "Attributes", "Notes"), operators),
         "effects": _table(("Instruction", "Engine", "Reads", "Writes", "Faults of its own"), effects),
         "instructions": _table(
             ("Instruction", "Opcode", "funct3", "funct7", "rd", "rs1", "rs2", "Effect"), instructions

@@ -131,6 +131,9 @@ def load_network(
         return _from_image(path, shapes or {}, product)
     try:
         from bwgmma.networks.onnx.reading import read
-    except ImportError as error:
-        raise ImportError(f"an ONNX file needs the Python package {error.name}, which is in the extra `onnx`") from None
+    except ModuleNotFoundError as error:
+        from bwgmma.tb.errors import ToolError  # The model backend loads nothing of the testbenches.
+        from bwgmma.tb.toolchain.process import install_command
+
+        raise ToolError(f"an ONNX file needs {error.name}: {install_command('onnx')}") from None
     return Network(*imported(read(Path(path), shapes or {}), product))

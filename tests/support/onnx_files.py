@@ -5,17 +5,22 @@ import itertools
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import bwgmma
 from tests.support.programs import OnTileModel
 
+# Compiling the programs takes most of a check's time.
+ON_TILE = [pytest.param(False, id="model"), pytest.param(True, id="tile", marks=pytest.mark.slow)]
+
 
 class Sketch:
     """`sketch.Add(x, array)` adds a node and returns its output's name. `inputs` has a value for each input."""
 
-    def __init__(self, folder, opset=20, seed=0):
+    def __init__(self, folder, opset=20, seed=0, on_tile=True):
+        self.on_tile = on_tile
         self.path, self.opset, self.rng = folder / "net.onnx", opset, np.random.default_rng(seed)
         self.inputs, self.nodes, self.constants, self._numbers = {}, [], [], itertools.count()
 
@@ -71,7 +76,7 @@ class Sketch:
         for name, expected in zip(outputs, other.run(None, self.inputs), strict=True):
             assert (found[name].shape, found[name].dtype) == (expected.shape, expected.dtype)
             assert relative_error(found[name], expected) <= error
-        for name, values in net.run(self.inputs, OnTileModel()).items():
+        for name, values in net.run(self.inputs, OnTileModel()).items() if self.on_tile else ():
             assert values.tobytes() == found[name].tobytes()
         return net
 
@@ -91,7 +96,8 @@ def runtime(path):
 
 
 def relative_error(found, expected):
-    return np.linalg.norm(np.ravel(found.astype(np.float64) - expected)) / np.linalg.norm(np.ravel(expected))
+    expected = np.ravel(expected).astype(np.float64)
+    return np.linalg.norm(np.ravel(found) - expected) / np.linalg.norm(expected)
 
 
 def jobs_of(net):

@@ -25,7 +25,7 @@ def test_links_lead_to_files_and_headings():
                 assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
-@pytest.mark.parametrize("page", ["instructions.md", "jobs.md", "tile.md", "vector.md"])
+@pytest.mark.parametrize("page", ["instructions.md", "jobs.md", "networks.md", "tile.md", "vector.md"])
 def test_the_reference_pages_follow_the_tables(page):
     text = (ROOT / "docs/reference" / page).read_text()
     assert "<!-- table" in text and refreshed(text) == text, "run `make docs`"

@@ -50,6 +50,7 @@ class Builder:
         self.unfinished: set[str] = set()  # Tensors whose value already has the work of such later nodes in it.
         # What is known of a buffer: the norm or the product that wrote it.
         self.norms: dict[Buffer, Norm] = {}
+        self.means: dict[Buffer, np.ndarray | None] = {}  # Of each column, as far as the weights tell.
         self.projections: dict[Buffer, Any] = {}
         # Rows in E4M3: those with fixed units that their writer offers as well, and those that have been quantised.
         self.offered_codes: dict[View, Codes] = {}  # Whichever form nothing reads in the end is dropped.
@@ -115,7 +116,7 @@ class Builder:
             self.copy(x, order, Tensor.of(target, x.shape, order))
             return target
         if isinstance(x, Input) and x.dtype.kind in "iub":
-            raise Refusal("it computes with integers, which may only be the indices of an embedding or make a mask")
+            raise Refusal("it computes with integers, which serve only as indices and masks: cast them to float first")
         if (loops := loops_of(places)) is None:
             if isinstance(x, Mask):
                 raise Refusal("its mask takes the input's elements in an irregular order")

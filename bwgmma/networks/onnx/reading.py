@@ -53,7 +53,7 @@ def _fix_inputs(graph: onnx.GraphProto, shapes: Mapping[str, Sequence[int]]) -> 
     inputs = [each for each in graph.input if each.name not in constants]
     if unknown := [name for name in shapes if name not in (each.name for each in inputs)]:
         names = ", ".join(repr(each.name) for each in inputs)
-        raise ValueError(f"a shape is given for {unknown[0]!r}, but the network's inputs are {names}")
+        raise ValueError(f"the network has no input {unknown[0]!r}, only {names}")
     named: dict[str, int] = {}
     given = {each.name: _given_shape(each, shapes[each.name], named) for each in inputs if each.name in shapes}
     ports = [_port(each, given.get(each.name), named) for each in inputs]

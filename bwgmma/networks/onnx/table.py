@@ -111,6 +111,7 @@ OPERATORS: dict[str, Operator] = {
     ),
     "GatherND": Operator(moves.gather_nd, "batch_dims", "A view. Its indices are constant, and `batch_dims` is 0."),
     "Concat": Operator(moves.concat, "axis", "The tile copies its inputs."),
+    "Pad": Operator(moves.pad, "mode", "A view, or in the mode `constant` a copy for each axis. No pad is negative."),
     # Masks
     "Cast": Operator(masks.cast, "to saturate", "Of an input or a mask. Between floating-point types it does nothing."),
     **dict.fromkeys(

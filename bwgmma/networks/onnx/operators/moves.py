@@ -1,4 +1,4 @@
-"""Operators that move elements. All but `Concat` only change the places of a value."""
+"""Operators that move elements. All but `Concat` and `Pad` only change the places of a value."""
 
 import itertools
 from collections.abc import Sequence
@@ -97,6 +97,23 @@ def concat(b: Builder, node: Node, *parts: Value, axis: int) -> Value:
         joined = _joined(b, node, flat, (shape[axis], int(np.prod(rest))), 0, (0, 1))
         return joined.moved(lambda places: np.moveaxis(places.reshape(-1, *rest), 0, axis))
     return _joined(b, node, parts, tuple(shape), axis, order)
+
+
+def pad(
+    b: Builder, node: Node, x: Value, pads: Value, fill: Any = None, axes: Any = None, mode: Any = "constant"
+) -> Value:
+    axes = range(x.ndim) if axes is None else constant("axes", axes).tolist()
+    fill = np.zeros(1) if fill is None else constant("constant_value", fill)
+    if mode not in ("constant", "edge", "reflect", "wrap") or fill.size != 1 or (constant("pads", pads) < 0).any():
+        raise Refusal("its pads must not be negative, and it needs one of ONNX's modes and a single constant_value")
+    for axis, widths in zip(axes, constant("pads", pads).reshape(2, -1).T.tolist(), strict=True):
+        if mode != "constant":
+            indices = np.pad(np.arange(x.shape[axis]), widths, mode)
+            x = moved(x, lambda array, indices=indices, axis=axis: array.take(indices, axis))
+        elif any(widths):
+            before, after = (np.full((*x.shape[:axis], n, *x.shape[axis:][1:]), fill.item()) for n in widths)
+            x = concat(b, node, before, x, after, axis=axis)
+    return x
 
 
 def _joined(b: Builder, node: Node, parts: Sequence[Value], shape: tuple[int, ...], axis: int, order: Any) -> Tensor:
