@@ -50,7 +50,6 @@ class Builder:
         self.unfinished: set[str] = set()  # Tensors whose value already has the work of such later nodes in it.
         # What is known of a buffer: the norm or the product that wrote it.
         self.norms: dict[Buffer, Norm] = {}
-        self.means: dict[Buffer, np.ndarray | None] = {}  # Of each column, as far as the weights tell.
         self.projections: dict[Buffer, Any] = {}
         # Rows in E4M3: those with fixed units that their writer offers as well, and those that have been quantised.
         self.offered_codes: dict[View, Codes] = {}  # Whichever form nothing reads in the end is dropped.

@@ -152,7 +152,6 @@ def _fused(b: Builder, node: Node, operands: list[Heads], bias: Any, scale: floa
     result = b.rows(b.apply(node, "Mul", Tensor.of(wide, wide.shape), units), (0, 1))
     if is_linear(b, reader) and q.rows.size == len(attended):
         b.offered_codes[result] = Codes(attended, units=units)
-        b.means[result.buffer] = pad(v.projection.mean[v.columns], FRAGMENT).ravel()
     places = Tensor.of(result, result.shape).places[q.rows].reshape(*q.rows.shape, heads, -1)
     return Tensor(places[..., :size].swapaxes(1, 2), result.buffer)
 

@@ -40,7 +40,6 @@ def _norm(b: Builder, node: Node, x: Value, weight: Value, bias: Value | None, a
         raise Refusal(f"it norms {x.shape[-1]:,} elements at once, past the limit of {MAX_NORM_COLUMNS:,}")
     rows, codes, units = add_norm(b.graph, node.name, b.rows(x, order), norm)
     b.offered_codes[rows], b.norms[rows.buffer] = Codes(codes, units=units), norm
-    b.means[rows.buffer] = norm.bias
     return moved(Tensor.of(rows, x.shape, order), lambda places: places.reshape(shape))
 
 

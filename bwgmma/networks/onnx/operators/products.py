@@ -104,10 +104,6 @@ def _linear(b: Builder, node: Node, x: Value, weights: np.ndarray, axis: int, st
     assert rounded.scales is not None
     codes, scales = np.ascontiguousarray(rounded.codes), rounded.scales[:, 0] * epilogue.gain
     is_whole = rows.shape[1] == rows.buffer.columns and rows.offset % rows.buffer.columns == 0
-    if is_whole and (means := b.means.get(rows.buffer)) is not None:
-        # What the weights' rounding does to the mean row is the same for all, so the bias makes up for it.
-        errors = placed - codes.astype(np.float64) * rounded.scales / units
-        epilogue.bias = epilogue.bias + errors @ means * epilogue.gain
     c = None if epilogue.residual is None else b.rows(epilogue.residual, order)
     result_format = FP32 if epilogue.dtype == FP32.dtype else BF16
     job = layer(b, source, codes, scales, epilogue.bias, c=c, activation=epilogue.activation, result=result_format)
@@ -156,11 +152,9 @@ def _offer_codes(b: Builder, result: Any, projection: Projection, activation: Fu
     No gate makes a number larger. But only ReLU lets a scale pass, so the others' results must fit E4M3 as they are.
     """
     units = units_for(projection.bound)
-    arguments = (projection.mean[:, None] + projection.deviation[:, None] * QUANTILES).astype(np.float32)
-    usual = vector.mapped(arguments, arguments, function=activation)
-    b.means[result.buffer] = usual.mean(axis=1)
     if activation is not Function.STEP:
-        sizes = np.sqrt(np.square(usual).mean(axis=1))
+        usual = (projection.mean[:, None] + projection.deviation[:, None] * QUANTILES).astype(np.float32)
+        sizes = np.sqrt(np.square(vector.mapped(usual, usual, function=activation)).mean(axis=1))
         if (projection.reach + projection.mean).max() > E4M3.largest or np.median(sizes) < LEAST_SIZE:
             return
         units = np.ones_like(units)
