@@ -145,6 +145,13 @@ def test_what_cannot_run_is_refused_with_its_node(s, x, operator, constants, att
         s.load(y)
 
 
+def test_a_window_that_the_opset_leaves_in_doubt_is_refused(tmp_path):
+    """ONNX's shape inference counts it, and onnxruntime does not."""
+    s = Sketch(tmp_path, opset=19)
+    with pytest.raises(ValueError, match="opset 22"):
+        s.load(s.MaxPool(s.input("x", s.normal(1, 2, 9)), kernel_shape=[1], strides=[3], ceil_mode=1))
+
+
 def test_a_resnet_takes_the_quick_ways(s):
     net = s.load(tiny_resnet(s, batch=1))
     assert set(jobs_of(net)) == {"Quantization", "Convolution", "Pool", "Linear"}

@@ -160,7 +160,7 @@ def _gains_by_blocks(x: Input, window: Window) -> bool:
     down, across, channels = window.down, window.across, x.shape[1]
     block = -(-down.stride * across.stride * channels // FRAGMENT) * FRAGMENT
     k = _block_taps(down) * -(-_block_taps(across) * block // TILE_K)
-    return channels < TILE_K and k < down.taps * across.taps and is_float(x.dtype) and _steps_of(x) is not None
+    return channels < TILE_K and k < down.taps * across.taps and is_float(x.dtype) and _is_strided(x)
 
 
 def _in_blocks(b: Builder, name: str, x: Input, weights: np.ndarray, window: Window, result: Result) -> None:
@@ -198,19 +198,23 @@ def _by_block(weights: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
     return pad(cut.reshape(n, lines, blocks, -1), FRAGMENT)
 
 
-def _steps_of(x: Input) -> list[int] | None:
-    """From an element to the next of the batch, the channels, the lines and the pixels, if that leads to all."""
-    places = x.places.reshape(*x.shape[:2], *size_of(x))
+def _in_four_axes(x: Input) -> np.ndarray:
+    return x.places.reshape(*x.shape[:2], *size_of(x))
+
+
+def _is_strided(x: Input) -> bool:
+    """Whether a step for each axis leads to all of its elements."""
+    places = _in_four_axes(x)
     steps = steps_of(places)
     regular = sum(index * step for index, step in zip(np.indices(places.shape, sparse=True), steps, strict=True))
-    return steps if (places == places.flat[0] + regular).all() else None
+    return bool((places == places.flat[0] + regular).all())
 
 
 def _fed_in_blocks(b: Builder, x: Input, window: Window, block: int) -> Any:
     """Images [batch, 1, lines of blocks, all that a line holds]. Such long rows are the quickest to quantise."""
     (batch, channels), (height, width), down, across = x.shape[:2], size_of(x), window.down, window.across
     lines, blocks = (axis.outputs + _block_taps(axis) - 1 for axis in (down, across))
-    to_image, to_channel, to_line, to_pixel = _steps_of(x) or ()
+    to_image, to_channel, to_line, to_pixel = steps_of(_in_four_axes(x))
     loops = Loops(
         int(x.places.flat[0]) - down.before * to_line - across.before * to_pixel,
         (batch, lines, blocks, down.stride, across.stride, channels),

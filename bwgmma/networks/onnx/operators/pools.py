@@ -77,6 +77,9 @@ def _is_rectified(b: Builder, images: Any) -> bool:
 def _pooled(b: Builder, node: Node, x: Value, job: Pool) -> Tensor:
     """The job's x has the whole batch."""
     (batch, _, width, channels), window = job.x.shape, Window(job.down, job.across)
+    shape = result_shape(x, channels, window)
+    if node.attributes.get("ceil_mode") and b.source.shapes.get(node.outputs[0], shape) != shape:
+        raise Refusal("its ceil_mode starts a window behind the image, which only opset 22 and later leave out")
     result, pixels = new_buffer(node.name, (batch * window.pixels, channels), job.result.dtype), window.pixels
     lines_first = Pool(job.x[0], job.down, Axis(width), FP32 if job.kind is Pooling.SUM else job.result, job.kind)
     is_split = _passes(lines_first) + _passes(dataclasses.replace(job, down=Axis(job.down.outputs))) < _passes(job)
@@ -86,7 +89,7 @@ def _pooled(b: Builder, node: Node, x: Value, job: Pool) -> Tensor:
             [lines] = b.add(f"lines of {node.name}", dataclasses.replace(lines_first, x=rest.x))
             rest = dataclasses.replace(job, x=lines.in_batches(job.down.outputs, width), down=Axis(job.down.outputs))
         b.add(node.name, rest, result[number * pixels : (number + 1) * pixels])
-    return Tensor.of(result, result_shape(x, channels, window), channels_last(x))
+    return Tensor.of(result, shape, channels_last(x))
 
 
 def _passes(job: Pool) -> int:
