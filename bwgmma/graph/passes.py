@@ -5,6 +5,7 @@ import dataclasses
 from bwgmma.graph.buffers import View, new_buffer
 from bwgmma.graph.graph import Graph, Maxima, Operation
 from bwgmma.graph.jobs import Gemm
+from bwgmma.graph.rows import with_sums_in_layers
 from bwgmma.model.config import TILE_M
 from bwgmma.model.convolution import Convolution
 from bwgmma.model.linear import PAIR, Linear
@@ -40,7 +41,7 @@ def fuse_maxima(graph: Graph, max_rows: int) -> Graph:
             view = new_buffer(f"maxima of {before.name}", (2 if sums_squares else 1, len(job.x)), "float32")
             maxima = Maxima(view, job.norm.weight if job.norm else None)
             operations[number : number + 2] = (dataclasses.replace(each, maxima=maxima) for each in (before, after))
-    return dataclasses.replace(graph, operations=operations)
+    return with_sums_in_layers(dataclasses.replace(graph, operations=operations), max_rows)
 
 
 def _with_image_maxima(given: list[Operation]) -> list[Operation]:

@@ -7,7 +7,7 @@ from bwgmma.model.tile.constants import SMEM_BASE
 from bwgmma.programs.convolution.windows import WindowJob, quotient
 from bwgmma.programs.job import STEP, STRIP, STRIP_LOG, Address, pieces, provably, rarely, round_up
 from bwgmma.programs.linear.schedule import LinearJob
-from bwgmma.programs.vector_job import BY_BLOCK, BY_COLUMN, following
+from bwgmma.programs.vector_job import BY_BLOCK, following
 
 LONG_SPAN = 3 * BLOCK
 SPILL = STRIP * STEP  # What a load may claim past a chunk.
@@ -73,7 +73,4 @@ class ConvolutionJob(WindowJob, LinearJob):
             self.set_size(pieces(self.columns, STRIP_LOG), STRIP)
             self.compute(self.lines, self.lines, BY_BLOCK, factor=self.scales_first)
             self.set_size(self.rows, self.columns)
-        addend = self.lines + self.line if self.bias else self.scratch
-        self.compute(self.sums, self.sums, BY_COLUMN | self.row_pass, factor=self.lines, addend=addend)
-        if self.c_pass:
-            self.compute(self.sums, self.sums, self.c_pass, addend=self.scratch)
+        self.scale_columns_and_add()

@@ -171,14 +171,26 @@ class LinearFinish(LinearPlan):
         """The sums go through the vector unit at least once, which flushes subnormals as `model.linear` does."""
         sums = self.sums
         if self.b_scales and not self.is_blocked:
+            if rarely(not self.a_scales and self.scale == ONE):
+                self.scale_columns_and_add()
+                return
             self.compute(sums, sums, BY_COLUMN, factor=self.lines)
         if rarely(self.scale != ONE):
             self.compute(sums, sums, BY_CONSTANT, factor=self.scale)
         if self.row_pass or not (self.b_scales or self.scale != ONE):
             addend = self.lines + self.line if self.bias else self.scratch
             self.compute(sums, sums, self.row_pass, factor=self.scales, addend=addend)
+        self._add_c()
+
+    def scale_columns_and_add(self) -> None:
+        """Where the columns' scales are the only factor, their pass adds as well."""
+        addend = self.lines + self.line if self.bias else self.scratch
+        self.compute(self.sums, self.sums, BY_COLUMN | self.row_pass, factor=self.lines, addend=addend)
+        self._add_c()
+
+    def _add_c(self) -> None:
         if rarely(self.c_pass):
-            self.compute(sums, sums, self.c_pass, addend=self.scratch)
+            self.compute(self.sums, self.sums, self.c_pass, addend=self.scratch)
 
     def _rotate(self) -> None:
         p = self.sums

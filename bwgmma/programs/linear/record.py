@@ -1,6 +1,7 @@
 """The record of a linear layer."""
 
 from bwgmma.graph.graph import Operation
+from bwgmma.graph.rows import Sums
 from bwgmma.model import linear
 from bwgmma.model.formats import BF16
 from bwgmma.model.matrices import Matrices
@@ -8,7 +9,7 @@ from bwgmma.model.tile.config import TileConfig
 from bwgmma.programs.layout import ABSENT, Image, Target, fp32_bits
 from bwgmma.programs.linear.plan import MAX_ROWS_WITH_MAXIMA
 from bwgmma.programs.linear.schedule import LinearJob
-from bwgmma.programs.linear.squares import LinearWithSquaresJob, has_squares
+from bwgmma.programs.linear.squares import LinearWithSquaresJob, LinearWithSumsJob, has_squares
 
 PLAIN_ROOM, FULL_ROOM = (8, 2), (32, 8)  # KiB of TMEM and of SMEM.
 
@@ -79,6 +80,8 @@ def linear_records(job: linear.Linear, operation: Operation, image: Image, targe
         )
     if operation.maxima:
         record.maxima, record.maxima_weights = (image.place(each).address for each in operation.maxima)
+        if isinstance(operation.maxima, Sums):
+            return [LinearWithSumsJob(**vars(record))]
         if has_squares(operation.maxima):
             return [LinearWithSquaresJob(**vars(record), squares=image.place(operation.maxima.view[1]).address)]
     return [record]
