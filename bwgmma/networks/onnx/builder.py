@@ -84,7 +84,7 @@ class Builder:
         matrices = (each.moved(lambda places: as_matrix(places, order)) for each in (x, target))
         Copier(self.graph, f"copy for {self.node}").copy(*matrices)
 
-    def codes(self, name: str, rows: View) -> Codes:
+    def codes(self, name: str, rows: Any) -> Codes:
         """The rows as a product's operand. Each has a scale of its own."""
         if rows not in self.known_codes:
             self.known_codes[rows] = Codes(*self.add(f"quantize for {name}", Quantization(rows, Conversion(E4M3))))
@@ -132,6 +132,6 @@ class Builder:
 def _identity(x: Input | Mask | Tensor, order: Order) -> Hashable:
     """It is the same for the same matrix, such as the mask that each layer reshapes anew."""
     arrays = [x.places, x.if_equal, x.otherwise] if isinstance(x, Mask) else [x.places]
-    matrices = [np.ascontiguousarray(as_matrix(each, order)) for each in arrays]
+    matrices = [as_matrix(each, order) for each in arrays]
     owner = x.buffer if isinstance(x, Tensor) else (x.port, x.pivot if isinstance(x, Mask) else x.dtype)
-    return owner, matrices[0].shape, *(hashlib.sha256(each.view(np.uint8)).digest() for each in matrices)
+    return owner, matrices[0].shape, *(hashlib.sha256(each.tobytes()).digest() for each in matrices)

@@ -86,7 +86,7 @@ def _port(declared: onnx.ValueInfoProto, shape: Shape | None, named: dict[str, i
         raise ValueError(f"{name} is not a tensor of floating-point numbers, integers or booleans")
     shape = shape or tuple(named.get(axis.dim_param, axis.dim_value) for axis in tensor.shape.dim)
     if min(shape, default=1) < 1:
-        hint = "give it with `shapes`, or on the command line with --shape"
+        hint = "give it with `shapes`, or on the command line with --shape or with the --input itself"
         raise ValueError(f"the file leaves the shape of {name} open, as {_declared(declared)}: {hint}")
     if math.prod(shape) > MAX_ELEMENTS:
         raise ValueError(f"{name} has the shape {shape}, past the limit of {MAX_ELEMENTS:,} elements")

@@ -58,7 +58,7 @@ def attention(
     if (group := heads // k.shape[1]) > 1:
         k, v = (moved(x, lambda array: array.repeat(group, 1)) for x in (k, v))
     bias = None if mask is None else _additive(b, mask, (batch, heads, queries, keys))
-    scale = size**-0.5 if scale is None else scale
+    scale = float(size**-0.5 if scale is None else scale)
     operands = _projected(b, q, k, v)
     if operands and max(size, v.shape[3]) <= WIDEST_HEAD and keys <= MAX_KEYS_IN_ALL:
         result = _fused(b, node, operands, bias, scale, bool(is_causal))
@@ -127,6 +127,8 @@ def _fused(b: Builder, node: Node, operands: list[Heads], bias: Any, scale: floa
     # A channel of Q and the same of K share the room that their product leaves. Softmax cancels the mean of K.
     q_bound, k_bound = abs(scale) * q.projection.bound[q.columns], k.projection.reach[k.columns]
     largest = float((q_bound * k_bound).max()) or 1.0
+    if not 2.0**FP32.min_exponent <= (score_unit := largest / E4M3.largest**2) <= FP32.largest:
+        raise Refusal("the bound on its scores lies outside FP32's range")
     share = np.sqrt(q_bound * k_bound / largest)
     value_units = units_for(v.projection.bound[v.columns])
     factors = scale * share / units_for(q_bound), share / units_for(k_bound), 1 / value_units
@@ -139,13 +141,13 @@ def _fused(b: Builder, node: Node, operands: list[Heads], bias: Any, scale: floa
     useful = Fraction(q.columns.size + v.columns.size, codes[0].shape[1] + width)
     samples = zip(*(each.slices() or [] for each in operands), _biases(b, bias, len(q.rows), heads), strict=True)
     # A mean of V's codes fits E4M3 too. So a product that follows can take the result as it is, in V's units.
-    reader = take_epilogue(b, node, b.source.shapes.get(node.outputs[0], (1,)), -1, takes=()).reader
+    reader = take_epilogue(b, node, b.source.shapes[node.outputs[0]], -1, takes=()).reader
     wide = new_buffer(node.name, attended.shape, BF16.dtype)
     for *rows, sample_bias in samples:
         views = (
             x[part].view(np.uint8).by_head(heads, x.shape[1] // heads) for x, part in zip(codes, rows, strict=True)
         )
-        options = largest / E4M3.largest**2, KEYS_AT_ONCE, b.product, b.product
+        options = score_unit, KEYS_AT_ONCE, b.product, b.product
         job = Attention(*views, None, 0 if is_causal else None, *options, bias=sample_bias)  # pyright: ignore
         for result in wide, attended:
             b.add(node.name, job, result[rows[0]].by_head(heads, width // heads), useful=useful)
@@ -174,7 +176,7 @@ def _codes(b: Builder, operands: list[Heads], factors: tuple, shifts: tuple) -> 
     return [views[n] for n in range(len(operands))]
 
 
-def _biases(b: Builder, bias: Value | None, samples: int, heads: int) -> list[Bias | None]:
+def _biases(b: Builder, bias: Any, samples: int, heads: int) -> list[Bias | None]:
     """Each sample's. A matrix that all heads share, or a row that all queries do, is there once."""
     if bias is None:
         return [None] * samples
@@ -183,7 +185,6 @@ def _biases(b: Builder, bias: Value | None, samples: int, heads: int) -> list[Bi
         first = (slice(None),) * axis + (slice(1),)
         if all((compact(each) == compact(each)[first]).all() for each in _arrays(bias)):
             bias = moved(bias, lambda array, first=first: array[first])
-    assert bias is not None
     if isinstance(bias, np.ndarray):
         if not bias.any():
             return [None] * samples

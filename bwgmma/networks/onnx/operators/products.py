@@ -103,13 +103,12 @@ def _linear(b: Builder, node: Node, x: Value, weights: np.ndarray, axis: int, st
     rounded = quantize(placed * units, recipe="rowwise", backend=Model(progress=False))
     assert rounded.scales is not None
     codes, scales = np.ascontiguousarray(rounded.codes), rounded.scales[:, 0] * epilogue.gain
-    is_whole = rows.shape[1] == rows.buffer.columns and rows.offset % rows.buffer.columns == 0
     c = None if epilogue.residual is None else b.rows(epilogue.residual, order)
     result_format = FP32 if epilogue.dtype == FP32.dtype else BF16
     job = layer(b, source, codes, scales, epilogue.bias, c=c, activation=epilogue.activation, result=result_format)
     [result] = b.add(node.name, job, useful=Fraction(weights.size, placed.size))
-    norm = b.norms.get(rows.buffer)
-    if norm and c is None and is_whole:
+    norm, width = b.norms.get(rows.buffer), rows.buffer.columns
+    if norm and c is None and rows.shape[1] == width and rows.offset % width == rows.strides[0] % width == 0:
         projection = _projection(node.name, source, codes, scales, epilogue.bias, norm)
         if not epilogue.activation:
             b.projections[result.buffer] = projection
