@@ -57,7 +57,8 @@ def add_norm(graph: Graph, name: str, x: View, norm: Norm) -> Normed:
     def result(fmt: Format, unit: Any) -> Result:
         return Result(Step(standard, (weight / unit)[None], None if bias is None else (bias / unit)[None]), fmt)
 
-    return Normed(*graph.add(name, Elementwise.of(result(BF16, 1), result(E4M3, units))), units)
+    wide, codes = graph.add(name, Elementwise.of(result(BF16, 1), result(E4M3, units)))
+    return Normed(wide, codes, units)
 
 
 def _to_unit_squares(graph: Graph, name: str, x: View, norm: Norm) -> Step:

@@ -64,7 +64,7 @@ def in_bf16(s, *shape):
 
 
 def on_tile(s, name, values):
-    """The same numbers as a tensor that the tile has written, and that no later node takes the steps of."""
+    """The same numbers as a BF16 tensor that the tile has written."""
     return s.Concat(s.input(name, values), axis=0) if values.ndim else s.input(name, values)
 
 
@@ -130,9 +130,9 @@ def test_softmax(tmp_path, opset, axis):
 
 
 @pytest.mark.parametrize("axes", [each for n in range(4) for each in itertools.combinations((0, 1, -1), n)])
-def test_sums_and_means_over_any_axes(s, axes):
+def test_sums_means_and_maxima_over_any_axes(s, axes):
     x, axes = on_tile(s, "x", in_bf16(s, 2, 34, 20)), np.array(axes, np.int64)
-    s.check(s.ReduceMean(x, axes), s.ReduceSum(x, axes, keepdims=0), error=2**-18)
+    s.check(s.ReduceMean(x, axes), s.ReduceSum(x, axes, keepdims=0), s.ReduceMax(x, axes), error=2**-18)
     s.check(s.ReduceL2(x, axes), s.ReduceMean(s.input("y", s.normal(2, 34, 20)), axes, keepdims=0), error=TABLE)
 
 

@@ -89,6 +89,7 @@ OPERATORS: dict[str, Operator] = {
         for name, function in (
             ("ReduceMean", reductions.reduce_mean),
             ("ReduceSum", reductions.reduce_sum),
+            ("ReduceMax", reductions.reduce_max),
             ("ReduceL2", reductions.reduce_l2),
         )
     },

@@ -55,8 +55,7 @@ class Operand:
             term = change(add_reduction(b.graph, b.node, self._part(lambda array: array[:, :1])))
         else:
             term = change(self._part(lambda array: array[:, :1].T))
-        is_ready = not isinstance(term, Step) and term.dtype == FP32.dtype
-        return (term if is_ready else add_term(b.graph, b.node, term))[0]
+        return (add_term(b.graph, b.node, term) if isinstance(term, Step) or term.dtype != FP32.dtype else term)[0]
 
     def _part(self, move: Callable[[np.ndarray], np.ndarray]) -> Term:
         return Operand(self._b, moved(self._x, move), joins=self._joins).whole()

@@ -1,4 +1,4 @@
-"""Softmax, sums and means. All add in FP32."""
+"""Softmax, sums, means and maxima. All add in FP32."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from bwgmma.model.convolution import Axis
 from bwgmma.model.elementwise import Step, Term
 from bwgmma.model.formats import FP32
 from bwgmma.model.pooling import Pool
-from bwgmma.model.vector_constants import Function
+from bwgmma.model.vector_constants import Function, Reduction
 from bwgmma.networks.onnx.builder import Builder
 from bwgmma.networks.onnx.nodes import Node, Refusal
 from bwgmma.networks.onnx.terms import Operand, format_for, is_private
@@ -33,7 +33,9 @@ def softmax(b: Builder, node: Node, x: Value, *, axis: int | None = None, hides:
     return Tensor.of(add_term(b.graph, node.name, last, format_for(b, node)), x.shape, order)
 
 
-def _reduction(finish: Callable[[Term, int], Term], *, squares: bool = False) -> Callable[..., Value]:
+def _reduction(
+    finish: Callable[[Term, int], Term], kind: Reduction = Reduction.SUM, *, squares: bool = False
+) -> Callable[..., Value]:
     """`finish` gets the sums, and the number of terms in each."""
 
     def operator(
@@ -44,13 +46,13 @@ def _reduction(finish: Callable[[Term, int], Term], *, squares: bool = False) ->
         axes = axes if axes or noop_with_empty_axes else range(x.ndim)
         count, order = math.prod(x.shape[each] for each in axes), order_of(x)
         # A tensor keeps its columns if it can, since a transposition would cost more than the sums.
-        columns = [axis for axis in order[-1:] if isinstance(x, Tensor) and axis not in axes]
+        columns = [axis for axis in order[-1:] if isinstance(x, Tensor) and axis not in axes and kind is Reduction.SUM]
         order = _with_last(_with_last(order, axes), columns)
         rows = _rows(b, node, x, order, x.shape[columns[0]] if columns else count)
         if columns:
             sums = _sums_down(b, node, add_term(b.graph, node.name, Step(rows, rows)) if squares else rows, count)
         else:
-            sums = add_reduction(b.graph, node.name, Step(rows, rows) if squares else rows)
+            sums = add_reduction(b.graph, node.name, Step(rows, rows) if squares else rows, kind)
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         result = Tensor.of(add_term(b.graph, node.name, finish(sums, count), format_for(b, node)), shape, order)
         return result if keepdims else result.moved(lambda places: places.squeeze(tuple(axes)))
@@ -59,6 +61,7 @@ def _reduction(finish: Callable[[Term, int], Term], *, squares: bool = False) ->
 
 
 reduce_sum = _reduction(lambda sums, _: sums)
+reduce_max = _reduction(lambda maxima, _: maxima, Reduction.MAXIMUM)
 reduce_mean = _reduction(lambda sums, count: Step(sums, 1 / count))
 reduce_l2 = _reduction(
     lambda sums, _: Step(Step(sums, function=Function.RSQRT), function=Function.RECIPROCAL), squares=True
