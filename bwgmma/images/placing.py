@@ -43,6 +43,8 @@ class MovableImage(Image):
     def place_packed(
         self, array: np.ndarray, shape: tuple[int, ...], pack: Callable[..., np.ndarray], *how: Any
     ) -> Matrix:
+        if pack is np.asarray:  # So that a matrix and a batch of just that matrix lie in one place.
+            array = array[(None,) * (3 - array.ndim)]
         self.constants.append(Constant(array, self.data.place_packed(array, shape, pack, *how), pack, how))
         return self.constants[-1].matrix
 

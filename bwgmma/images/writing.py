@@ -187,6 +187,8 @@ def _add_input(draft: Draft, feed: host.Feed, view: View, dtype: np.dtype) -> No
     elements, places = host.walk(feed.offset, feed.sizes, feed.strides), places_of(view).ravel()
     visits, table, how = np.arange(elements.size).reshape(elements.shape), feed.table, dict[str, int]()
     columns = np.zeros_like(visits)
+    if table is not None and dtype.kind not in "iub":
+        raise ValueError(f"an image makes masks only from integers and booleans, not from {dtype}")
     if table is None:
         targets = places[visits + visits // feed.gap[0] * feed.gap[1]]
     elif feed.pivot is None:

@@ -55,7 +55,9 @@ def test_the_manuals_example_runs_blocking_and_by_interrupt(cpu, command):
     [code] = re.findall(r"```c\n(.*?)```", (ROOT / "docs/reference/images.md").read_text(), re.DOTALL)
     path, arrays = released("language_model")
     shutil.copy(path, "model.bwg")
-    Path("k.c").write_text(code if cpu == "emulator" else code.replace("int main(", "int example(") + HANDLER)
+    if cpu != "emulator":  # The checksum of the weights would take the core most of the time.
+        code = code.replace("int main(", "int example(").replace("work, 0)", "work, BWGMMA_TRUST_WEIGHTS)") + HANDLER
+    Path("k.c").write_text(code)
     command("compile", "k.c", "-o", "k.elf")
     result = run_kernel("k.elf", cpu=cpu, dump=["answer"])
     assert np.frombuffer(result.dumps["answer"], "<u4").tolist() == arrays["tokens"].tolist()

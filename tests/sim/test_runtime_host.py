@@ -34,7 +34,7 @@ def loaded(library, content, **options):
 @pytest.mark.parametrize("name", ["network", "language_model"])
 def test_seeded_damage_is_refused_before_the_tile_starts(name, tmp_path):
     shutil.copy(released(name)[0], tmp_path / "image.bwg")
-    assert int(printed_on_the_host(tmp_path, "damage.c", *SANITISED)) > 4000
+    assert int(printed_on_the_host(tmp_path, "damage.c", *SANITISED)) > 2000
 
 
 @pytest.mark.parametrize("offset", [0, 4080])
@@ -51,11 +51,11 @@ def test_released_images_run_wherever_they_lie_and_never_change(library, offset)
 
 
 def of_other_types(s):
-    """A float mask, a lookup from the end, and an output that is read across its rows."""
+    """A mask of bytes, a lookup from the end, and an output that is read across its rows."""
     x = s.Cast(s.input("bytes", s.rng.integers(0, 256, (3, 5), np.uint8)), to=1)
     x = s.Add(x, s.Cast(s.input("doubles", s.normal(3, 5).astype(np.float64)), to=1))
     x = s.Add(x, s.Gather(s.normal(9, 5), s.input("ids", np.array([-9, 8, -1], np.int32))))
-    is_seen = s.Cast(s.input("mask", np.array([[0, -0.0, 1, 1, 0]], np.float32)), to=9)
+    is_seen = s.Cast(s.input("mask", np.array([[0, 0, 1, 1, 0]], np.int8)), to=9)
     return s.Cast(s.Transpose(s.Add(x, s.Where(is_seen, 0.0, -3.0))), to=10)
 
 

@@ -12,7 +12,7 @@ from bwgmma.images.boxes import boxes_of, visits_of
 from bwgmma.images.reading import StoredImage
 from bwgmma.model.tile.config import TileConfig
 from tests.support.images import bits_of, checkpoint, language_model, released, steps_of, with_section_renamed
-from tests.support.onnx_files import TINY_NETWORKS, Sketch
+from tests.support.onnx_files import TINY_NETWORKS, Sketch, tiny_vit
 
 
 def saved(source, folder, **options):
@@ -21,7 +21,9 @@ def saved(source, folder, **options):
     return load(folder / "saved.bwg")
 
 
-@pytest.mark.parametrize("make", TINY_NETWORKS)
+@pytest.mark.parametrize(
+    "make", [x if x is tiny_vit else pytest.param(x, marks=pytest.mark.slow) for x in TINY_NETWORKS]
+)
 def test_a_networks_image_gives_its_bits(make, tmp_path):
     network = (s := Sketch(tmp_path)).load(make(s))
     stored = saved(network, tmp_path)
@@ -48,7 +50,7 @@ def test_a_released_language_model_opens_and_gives_the_same_bits(kind, monkeypat
 
 
 def test_the_estimate_times_the_stored_jobs(tmp_path):
-    network = (s := Sketch(tmp_path)).load(TINY_NETWORKS[0](s))
+    network = (s := Sketch(tmp_path)).load(tiny_vit(s))
     runs = [each.infer(s.inputs, bwgmma.Estimator(tile="default")) for each in (network, saved(network, tmp_path))]
     steps = [[(job.operation.name, job.operation.macs) for job in run.timing.jobs] for run in runs]
     assert steps[0] == steps[1] and bits_of(runs[0].outputs) == bits_of(runs[1].outputs)

@@ -10,7 +10,7 @@
 
 static bool fits(uint32_t first, uint64_t count, uint32_t limit) { return first <= limit && count <= limit - first; }
 
-static bool is_matrix(uint32_t offset, uint32_t rows, uint32_t columns, uint32_t pitch, uint32_t size, uint32_t limit) {
+SMALL bool is_matrix(uint32_t offset, uint32_t rows, uint32_t columns, uint32_t pitch, uint32_t size, uint32_t limit) {
     uint64_t elements = (uint64_t)rows * pitch;
     return size && !(offset & (size - 1)) && rows && columns && columns <= pitch && elements <= limit &&
            fits(offset, elements * size, limit);
@@ -20,14 +20,14 @@ static bool is_word(const bwgmma_network *net, uint32_t place) {
     return base_of(place) <= BWGMMA_BASE_WORK && fits(offset_of(place), 4, net->work_bytes);
 }
 
-static bool is_array(const bwgmma_network *net, const array_row *array, bool may_be_data) {
+SMALL bool is_array(const bwgmma_network *net, const array_row *array, bool may_be_data) {
     bool is_data = may_be_data && base_of(array->place) == BWGMMA_BASE_DATA;
     return (is_data || base_of(array->place) == BWGMMA_BASE_WORK) && size_of(array->type) <= 4 &&
            is_matrix(offset_of(array->place), array->rows, array->columns, array->pitch, size_of(array->type),
                      is_data ? net->data_bytes : net->work_bytes);
 }
 
-static bool is_port(const bwgmma_network *net, const port_row *port) {
+SMALL bool is_port(const bwgmma_network *net, const port_row *port) {
     return port->name < ROWS(NAME) && !net->sections[NAME].start[ROWS(NAME) - 1] &&
            port->type != BWGMMA_TYPE_FLOAT8_E4M3 && fits(port->shape, port->rank, ROWS(DIMS)) &&
            is_matrix(0, port->elements, 1, 1, size_of(port->type), UINT32_MAX);
@@ -39,8 +39,8 @@ static bool is_chain(const bwgmma_network *net, const chain_row *chain) {
 }
 
 /* Whether one of a box's counters leaves room for `width` elements below the limit. */
-static bool stays_below(const box_row *box, uint32_t start, uint32_t outer, uint32_t inner, uint32_t width,
-                        uint32_t limit) {
+SMALL bool stays_below(const box_row *box, uint32_t start, uint32_t outer, uint32_t inner, uint32_t width,
+                       uint32_t limit) {
     int64_t down = (int64_t)(box->outer - 1) * (int32_t)outer, across = (int64_t)(box->inner - 1) * (int32_t)inner;
     int64_t lowest = start + (down < 0 ? down : 0) + (across < 0 ? across : 0);
     return lowest >= 0 && lowest + (down < 0 ? -down : down) + (across < 0 ? -across : across) + width <= limit;
@@ -49,7 +49,7 @@ static bool stays_below(const box_row *box, uint32_t start, uint32_t outer, uint
 static bool is_wide(uint32_t type) { return type == BWGMMA_TYPE_FLOAT32 || type == BWGMMA_TYPE_BFLOAT16; }
 
 /* `arrays` is SRCS or RSLT, and `elements` are the port's. */
-static bool is_feed(const bwgmma_network *net, const feed_row *feed, uint32_t arrays, uint32_t elements) {
+SMALL bool is_feed(const bwgmma_network *net, const feed_row *feed, uint32_t arrays, uint32_t elements) {
     if (feed->array >= ROWS(arrays) || !fits(feed->first_box, feed->boxes, ROWS(BOXS))) return false;
     const array_row *array = ROW(array, arrays, feed->array);
     uint32_t room = array->rows * array->pitch, width = feed->way == BWGMMA_LOOK_UP ? feed->table_columns : 1;
@@ -81,7 +81,7 @@ static bool is_network(const bwgmma_network *net) {
     return ROWS(RUNS) > 0;
 }
 
-static bool has_floats(const bwgmma_network *net, uint32_t result, uint64_t count) {
+SMALL bool has_floats(const bwgmma_network *net, uint32_t result, uint64_t count) {
     return result < ROWS(RSLT) && ROW(array, RSLT, result)->type == BWGMMA_TYPE_FLOAT32 &&
            ROW(array, RSLT, result)->columns == count;
 }

@@ -3,6 +3,12 @@
 #include "bwgmma_runtime.h"
 
 #define INLINE static inline __attribute__((always_inline, unused))
+#ifdef __clang__
+#define FOR_SIZE __attribute__((noinline, minsize))
+#else
+#define FOR_SIZE __attribute__((noinline, cold))
+#endif
+#define SMALL static FOR_SIZE
 #define BARRIER() __asm__ volatile("" : : : "memory") /* Between the main program and a handler. */
 
 /* The image and the caller's arrays may have been declared with any type. */
@@ -29,7 +35,7 @@ INLINE uint32_t offset_of(uint32_t place) { return place & ~BWGMMA_BASE_BITS; }
 /* Of an element, or 0 if there is no such type. */
 static uint32_t size_of(uint32_t type) { return type < sizeof type_sizes ? type_sizes[type] : 0; }
 
-static uint32_t bytes_of(const array_row *array) { return array->rows * array->pitch * size_of(array->type); }
+SMALL uint32_t bytes_of(const array_row *array) { return array->rows * array->pitch * size_of(array->type); }
 
 static const uint8_t *result_at(const bwgmma_network *net, const array_row *array) {
     return (base_of(array->place) == BWGMMA_BASE_DATA ? net->data : net->work) + offset_of(array->place);
@@ -45,12 +51,12 @@ INLINE void clean(const void *start, size_t bytes) {
 static const void *volatile owner;
 
 /* Nothing may write to the working memory while any job runs: it may be one from before the CPU restarted. */
-static bool is_tile_free(const bwgmma_network *net) {
+SMALL bool is_tile_free(const bwgmma_network *net) {
     if (owner && owner != net) return false;
     return bwgmma_poll() != BWGMMA_RUNNING && !(bwgmma_register(BWGMMA_AT_STATUS) & BWGMMA_BUSY);
 }
 
-static int check_ready(bwgmma_network *net) {
+SMALL int check_ready(bwgmma_network *net) {
     REQUIRE(net->is_loaded, FAULT_VALUE, "no image is loaded");
     REQUIRE(net->outcome != BWGMMA_RUNNING && is_tile_free(net), RUNNING, "the tile is at work");
     BARRIER();

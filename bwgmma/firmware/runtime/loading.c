@@ -9,7 +9,7 @@ static uint32_t checksum(const uint8_t *bytes, const uint8_t *end) {
     return ~crc;
 }
 
-static bool starts_as_an_image(const uint8_t *image, size_t bytes) {
+SMALL bool starts_as_an_image(const uint8_t *image, size_t bytes) {
     for (uint32_t index = 0; index < sizeof magic && index < bytes; index++)
         if (image[index] != magic[index]) return false;
     return true;
@@ -65,7 +65,7 @@ static int find_sections(bwgmma_network *net, const uint8_t *image) {
     return 0;
 }
 
-static uint32_t on_bus(const void *start) {
+SMALL uint32_t on_bus(const void *start) {
     uintptr_t address = (uintptr_t)start;
     if (bwgmma_hooks.translate) return bwgmma_hooks.translate(start);
     return address == (uint32_t)address ? (uint32_t)address : BWGMMA_UNREACHABLE;
@@ -90,7 +90,7 @@ static int check_memory(bwgmma_network *net, const uint8_t *image, size_t work_b
     return 0;
 }
 
-static const char *lacks(uint32_t offset) {
+SMALL const char *lacks(uint32_t offset) {
     if (offset == BWGMMA_AT_IDENTITY) return "the registers are not those of a tile that the image knows";
     if (offset == BWGMMA_AT_TMEM_BYTES) return "the image is for a tile with another size of TMEM";
     if (offset == BWGMMA_AT_SMEM_BYTES) return "the image is for a tile with another size of SMEM";
@@ -114,8 +114,10 @@ INLINE word *write_word(const bwgmma_network *net, uint32_t place, uint32_t valu
 }
 
 static void prepare(bwgmma_network *net) {
-    for (uint32_t index = 0; index < ROWS(INIT); index++)
-        write_word(net, ROW(word, INIT, index)->place, ROW(word, INIT, index)->value);
+    for (uint32_t index = 0; index < ROWS(INIT); index++) {
+        const word_row *each = ROW(word, INIT, index);
+        write_word(net, each->place, each->value);
+    }
     for (uint32_t index = 0; index < ROWS(SRCS); index++) { /* The padding that no feed writes. */
         const array_row *array = ROW(array, SRCS, index);
         volatile word *zeros = (word *)(net->work + offset_of(array->place)); /* A plain loop may become `memset`. */
@@ -134,8 +136,8 @@ static void prepare(bwgmma_network *net) {
     net->is_loaded = true;
 }
 
-int bwgmma_load(bwgmma_network *net, const void *image, size_t image_bytes, void *work, size_t work_bytes,
-                uint32_t options) {
+FOR_SIZE int bwgmma_load(bwgmma_network *net, const void *image, size_t image_bytes, void *work, size_t work_bytes,
+                         uint32_t options) {
     int cause;
     net->outcome = BWGMMA_FAULT_VALUE, net->reason = NULL, net->logits = NULL, net->work = work;
     net->is_loaded = net->is_end = false;

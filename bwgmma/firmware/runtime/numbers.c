@@ -10,7 +10,7 @@ typedef struct {
 } element;
 
 /* The bits of `significand * 2^exponent`. Bit 0 of a long significand may stand for all that was below it. */
-static uint32_t rounded(uint32_t significand, int exponent, int exponent_bits, int fraction_bits) {
+SMALL uint32_t rounded(uint32_t significand, int exponent, int exponent_bits, int fraction_bits) {
     if (!significand) return 0;
     for (int shift = 16; shift; shift >>= 1)
         if (!(significand >> (32 - shift))) significand <<= shift, exponent -= shift;
@@ -22,7 +22,7 @@ static uint32_t rounded(uint32_t significand, int exponent, int exponent_bits, i
     return ((uint32_t)(biased - 1) << fraction_bits) + kept + (rest > SIGN || (rest == SIGN && (kept & 1)));
 }
 
-static uint32_t fp32_of(uint32_t high, uint32_t low, int exponent) {
+SMALL uint32_t fp32_of(uint32_t high, uint32_t low, int exponent) {
     for (; high; high >>= 1, exponent++) low = high << 31 | low >> 1 | (low & 1);
     return rounded(low, exponent, 8, 23);
 }
@@ -68,14 +68,14 @@ INLINE element element_at(const void *values, uint32_t index, uint32_t size) {
     return x;
 }
 
-static element with_its_sign(element x, uint32_t type) {
+SMALL element with_its_sign(element x, uint32_t type) {
     if (type == BWGMMA_TYPE_INT8) x.low = (x.low ^ 0x80) - 0x80;
     if (type == BWGMMA_TYPE_INT16) x.low = (x.low ^ 0x8000) - 0x8000;
     if (is_signed(type) && type != BWGMMA_TYPE_INT64) x.high = x.low & SIGN ? ~0u : 0;
     return x;
 }
 
-static uint32_t to_fp32(element x, uint32_t type) {
+SMALL uint32_t to_fp32(element x, uint32_t type) {
     if (type == BWGMMA_TYPE_FLOAT32) return x.low;
     if (type == BWGMMA_TYPE_BFLOAT16) return x.low << 16;
     if (type == BWGMMA_TYPE_FLOAT16) {
@@ -99,7 +99,7 @@ INLINE uint32_t to_bf16(uint32_t high, uint32_t low) {
     return high + (low + (high & 1) > 0x8000);
 }
 
-static void store_float(void *values, uint32_t index, uint32_t type, uint32_t fp32) {
+SMALL void store_float(void *values, uint32_t index, uint32_t type, uint32_t fp32) {
     uint32_t sign = fp32 & SIGN, size = fp32 & ~SIGN;
     if (type == BWGMMA_TYPE_FLOAT32) {
         ((word *)values)[index] = fp32;

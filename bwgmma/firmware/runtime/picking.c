@@ -22,7 +22,7 @@ static uint32_t penalised(uint32_t logit, uint32_t penalty) {
     return (logit & INFINITE) == INFINITE ? logit : logit & SIGN ? times(logit, penalty) : over(logit, penalty);
 }
 
-static void search(const bwgmma_network *net, uint32_t first, uint32_t count, choice *best) {
+SMALL void search(const bwgmma_network *net, uint32_t first, uint32_t count, choice *best) {
     const word *logits = (const word *)net->logits + first, *history = history_of(net);
     uint32_t penalty = ROW(text, TEXT, 0)->penalty;
     volatile bool is_in_text[BWGMMA_MAX_RUN];
@@ -39,7 +39,7 @@ static void search(const bwgmma_network *net, uint32_t first, uint32_t count, ch
     }
 }
 
-static int pick(bwgmma_network *net) {
+SMALL int pick(bwgmma_network *net) {
     uint32_t length = ROW(text, TEXT, 0)->run, runs = net->vocabulary / length, top = 0;
     choice best;
     best.rank = INT32_MIN, best.token = 0;

@@ -15,7 +15,7 @@ INLINE line line_of(const box_row *box, uint32_t outer) {
 #define FOR_EACH(at, box) \
     for (; at.count--; at.port += box->port_inner, at.array += box->array_inner, at.column += box->column_inner)
 
-static void copy(uint8_t *to, const uint8_t *from, uint32_t bytes) {
+SMALL void copy(uint8_t *to, const uint8_t *from, uint32_t bytes) {
     const uint8_t *end = from + bytes; /* `volatile`, since a plain loop may become `memcpy`. */
     if (((uintptr_t)to | (uintptr_t)from | bytes) & 3)
         while (from < end) *(volatile uint8_t *)to++ = *from++;
@@ -23,23 +23,16 @@ static void copy(uint8_t *to, const uint8_t *from, uint32_t bytes) {
 }
 
 /* So many elements of a feed's table, into its array. */
-static void look_up(const bwgmma_network *net, const feed_row *feed, uint32_t to, uint32_t row, uint32_t column,
-                    uint32_t count) {
+SMALL void look_up(const bwgmma_network *net, const feed_row *feed, uint32_t to, uint32_t row, uint32_t column,
+                   uint32_t count) {
     const array_row *array = ROW(array, SRCS, feed->array);
     uint32_t size = size_of(array->type), from = feed->table + (row * feed->table_pitch + column) * size;
     copy(net->work + offset_of(array->place) + to * size, net->data + from, count * size);
 }
 
-static bool is_pivot(const feed_row *feed, element x, uint32_t type) {
-    uint32_t size = size_of(type);
-    bool is_minus_zero = size == 8 ? x.high == SIGN && !x.low : x.low == (size == 4 ? SIGN : 0x8000);
-    if (is_float(type) && is_minus_zero) x.low = x.high = 0;
-    return x.low == feed->pivot_low && x.high == feed->pivot_high;
-}
-
 /* Returns false if a table has no such row. */
-static bool feed_line(const bwgmma_network *net, const feed_row *feed, const box_row *box, line at,
-                      const void *values) {
+SMALL bool feed_line(const bwgmma_network *net, const feed_row *feed, const box_row *box, line at,
+                     const void *values) {
     const array_row *array = ROW(array, SRCS, feed->array);
     uint32_t type = ROW(port, INPT, feed->port)->type, size = size_of(type);
     void *to = net->work + offset_of(array->place);
@@ -55,7 +48,7 @@ static bool feed_line(const bwgmma_network *net, const feed_row *feed, const box
         if (feed->way == BWGMMA_CONVERT) {
             store_float(to, at.array, array->type, to_fp32(x, type));
         } else if (feed->way == BWGMMA_CHOOSE) {
-            look_up(net, feed, at.array, !is_pivot(feed, x, type), at.column, 1);
+            look_up(net, feed, at.array, x.low != feed->pivot_low || x.high != feed->pivot_high, at.column, 1);
         } else {
             x = with_its_sign(x, type);
             uint32_t row = x.high ? x.low + feed->table_rows : x.low;
@@ -82,8 +75,8 @@ static const char *name_of(const bwgmma_network *net, const port_row *port) {
 }
 
 /* `ports` is INPT or OUTP. */
-static int find_port(bwgmma_network *net, uint32_t ports, const char *name, const void *values, size_t bytes,
-                     uint32_t *number) {
+SMALL int find_port(bwgmma_network *net, uint32_t ports, const char *name, const void *values, size_t bytes,
+                    uint32_t *number) {
     REQUIRE(name && values, FAULT_VALUE, "the name or the values are missing");
     for (*number = 0; *number < ROWS(ports); ++*number) {
         const port_row *port = ROW(port, ports, *number);
@@ -98,7 +91,7 @@ static int find_port(bwgmma_network *net, uint32_t ports, const char *name, cons
     REQUIRE(false, FAULT_VALUE, "the network has no input or output of that name");
 }
 
-int bwgmma_describe(bwgmma_network *net, uint32_t number, bwgmma_port *port) {
+FOR_SIZE int bwgmma_describe(bwgmma_network *net, uint32_t number, bwgmma_port *port) {
     REQUIRE(net->is_loaded && number < net->inputs + net->outputs, FAULT_VALUE, "there is no such input or output");
     const port_row *found = number < net->inputs ? ROW(port, INPT, number) : ROW(port, OUTP, number - net->inputs);
     port->name = name_of(net, found), port->type = found->type, port->bytes = found->elements * size_of(found->type);
@@ -106,7 +99,7 @@ int bwgmma_describe(bwgmma_network *net, uint32_t number, bwgmma_port *port) {
     return 0;
 }
 
-int bwgmma_set_input(bwgmma_network *net, const char *name, const void *values, size_t bytes) {
+FOR_SIZE int bwgmma_set_input(bwgmma_network *net, const char *name, const void *values, size_t bytes) {
     uint32_t number;
     int cause = check_ready(net);
     if (cause || (cause = find_port(net, INPT, name, values, bytes, &number))) return cause;
@@ -143,7 +136,7 @@ static void read_line(const void *from, bool is_fp32, const box_row *box, line a
     }
 }
 
-int bwgmma_get_output(bwgmma_network *net, const char *name, void *values, size_t bytes) {
+FOR_SIZE int bwgmma_get_output(bwgmma_network *net, const char *name, void *values, size_t bytes) {
     uint32_t number;
     REQUIRE(net->is_loaded && !net->outcome, FAULT_VALUE, "no run has given its outputs");
     int cause = find_port(net, OUTP, name, values, bytes, &number);

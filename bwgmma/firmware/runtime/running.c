@@ -1,6 +1,6 @@
 /* A network's run is one chain. A language model's is a chain for each block of unread tokens, and then the head. */
 
-static int end_run(bwgmma_network *net, int outcome, const char *reason) {
+SMALL int end_run(bwgmma_network *net, int outcome, const char *reason) {
     if (reason) net->reason = reason;
     if (outcome && net->cached > net->block) net->cached = net->block; /* Its job may have spoilt those rows. */
     BARRIER();
@@ -9,7 +9,7 @@ static int end_run(bwgmma_network *net, int outcome, const char *reason) {
 }
 
 /* A handler may advance the run at once, so whoever calls this does nothing more to it. */
-static int start_chain(bwgmma_network *net, const chain_row *chain, uint32_t position) {
+SMALL int start_chain(bwgmma_network *net, const chain_row *chain, uint32_t position) {
     for (uint32_t index = 0; index < chain->moves; index++) {
         const move_row *move = ROW(move, MOVE, chain->first_move + index);
         clean(write_word(net, move->place, move->value + position * move->step), sizeof(word));
@@ -29,7 +29,7 @@ static int start_chain(bwgmma_network *net, const chain_row *chain, uint32_t pos
 }
 
 /* The last token fills up a block. One at the context's end starts earlier, and gives those tokens the same bits. */
-static int start_block(bwgmma_network *net) {
+SMALL int start_block(bwgmma_network *net) {
     uint32_t number = 1;
     while (number + 1 < ROWS(RUNS) && ROW(chain, RUNS, number)->tokens < net->length - net->cached) number++;
     const chain_row *chain = ROW(chain, RUNS, number);
@@ -47,7 +47,7 @@ static int start_block(bwgmma_network *net) {
     return start_chain(net, chain, net->block);
 }
 
-int bwgmma_append(bwgmma_network *net, const uint32_t *tokens, uint32_t count) {
+FOR_SIZE int bwgmma_append(bwgmma_network *net, const uint32_t *tokens, uint32_t count) {
     int cause = check_ready(net);
     if (cause) return cause;
     REQUIRE(net->context, FAULT_VALUE, "the image is not a language model's");
@@ -61,7 +61,7 @@ int bwgmma_append(bwgmma_network *net, const uint32_t *tokens, uint32_t count) {
     return 0;
 }
 
-int bwgmma_rewind(bwgmma_network *net, uint32_t length) {
+FOR_SIZE int bwgmma_rewind(bwgmma_network *net, uint32_t length) {
     int cause = check_ready(net);
     if (cause) return cause;
     REQUIRE(net->context && length <= net->length, FAULT_VALUE, "the text is not that long");
@@ -70,7 +70,7 @@ int bwgmma_rewind(bwgmma_network *net, uint32_t length) {
     return 0;
 }
 
-int bwgmma_begin(bwgmma_network *net) {
+FOR_SIZE int bwgmma_begin(bwgmma_network *net) {
     int cause = check_ready(net);
     if (cause) return cause;
     if (net->context) {
@@ -92,7 +92,7 @@ static int finish(bwgmma_network *net) {
     return net->context ? pick(net) : 0;
 }
 
-int bwgmma_advance(bwgmma_network *net) {
+FOR_SIZE int bwgmma_advance(bwgmma_network *net) {
     int outcome = bwgmma_poll(); /* It lowers `irq`, also for a run that was cancelled. */
     if (outcome == BWGMMA_RUNNING || net->outcome != BWGMMA_RUNNING) return net->outcome;
     net->waited += bwgmma_cycles() - net->started_at;
@@ -108,7 +108,7 @@ int bwgmma_advance(bwgmma_network *net) {
     return net->outcome;
 }
 
-int bwgmma_wait(bwgmma_network *net, uint64_t cycles) {
+FOR_SIZE int bwgmma_wait(bwgmma_network *net, uint64_t cycles) {
     REQUIRE(net->is_loaded, FAULT_VALUE, "no image is loaded");
     bool has_handler = bwgmma_is_interrupt_enabled();
     uint32_t before = bwgmma_cycles();
@@ -122,12 +122,12 @@ int bwgmma_wait(bwgmma_network *net, uint64_t cycles) {
     return net->outcome;
 }
 
-int bwgmma_run(bwgmma_network *net, uint64_t cycles) {
+FOR_SIZE int bwgmma_run(bwgmma_network *net, uint64_t cycles) {
     int cause = bwgmma_begin(net);
     return cause ? cause : bwgmma_wait(net, cycles);
 }
 
-int bwgmma_cancel(bwgmma_network *net, uint32_t cycles) {
+FOR_SIZE int bwgmma_cancel(bwgmma_network *net, uint32_t cycles) {
     if (net->outcome == BWGMMA_RUNNING) {
         net->outcome = BWGMMA_FAULT_STOPPED; /* From here on, a handler leaves the run alone. */
         BARRIER();

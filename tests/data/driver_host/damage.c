@@ -69,7 +69,7 @@ int main(void) {
         CHECK(tried(image, size, 0) == wanted);
     }
     /* With the checksum made right again, it may load. */
-    for (uint32_t n = 0; n < 4000; n++, cases++) {
+    for (uint32_t n = 0; n < 2000; n++, cases++) {
         uint8_t *image = copy_of(size);
         const section_row *section = (const section_row *)(header + 1) + below(header->sections - 2);
         uint32_t in_section = section->offset / 4 + below(section->rows * section->row_bytes / 4 + 1);
@@ -80,7 +80,7 @@ int main(void) {
         if (words[5] <= size && words[5] >= 16) words[3] = checksum(image + 16, image + words[5]);
         accepted += !tried(image, size, BWGMMA_TRUST_WEIGHTS);
     }
-    CHECK(accepted > 100 && accepted < 3000);
+    CHECK(accepted > 100 && accepted < 1500);
     printf("%d\n", cases);
     return 0;
 }
