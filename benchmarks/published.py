@@ -40,7 +40,7 @@ def _exported(name: str, model_of: Callable[[Any], Any], example: Inputs, output
         import transformers  # pyright: ignore[reportMissingImports]
 
         model, arguments = model_of(transformers).eval(), tuple(map(torch.from_numpy, example.values()))
-        names = {"input_names": list(example), "output_names": [output]}
+        names: dict[str, Any] = {"input_names": list(example), "output_names": [output]}
         torch.onnx.export(model, arguments, folder / "model.onnx", **names, verbose=False)
 
     return (

@@ -18,12 +18,14 @@ EMBED(photo, "photo.bin");
 BWGMMA_ALIGNED static uint8_t work[WORK_BYTES];
 static bwgmma_network net;
 float logits[CLASSES];
-uint32_t best;
+uint32_t best, run_cycles;
 
 int main(void) {
     int fault = bwgmma_load(&net, image, image_end - image, work, sizeof work, LOAD_FLAGS);
     if (!fault) fault = bwgmma_set_input(&net, "photo", photo, photo_end - photo);
+    uint32_t start = bwgmma_cycles();
     if (!fault) fault = bwgmma_run(&net, BWGMMA_FOREVER);
+    run_cycles = bwgmma_cycles() - start;
     if (!fault) fault = bwgmma_get_output(&net, "logits", logits, sizeof logits);
     if (fault) return fault; /* net.reason says why. */
 
