@@ -12,7 +12,7 @@ from bwgmma.graph.graph import Graph, graph_of
 from bwgmma.graph.jobs import results_of
 from bwgmma.model import vector
 from bwgmma.model.attention import Attention, attention
-from bwgmma.model.formats import BF16
+from bwgmma.model.formats import BF16, E4M3
 from bwgmma.model.profiles import Product
 from bwgmma.model.tile.memory import PAGE
 from tests.support.attention import operands
@@ -110,3 +110,16 @@ def test_the_programs_follow_their_source_and_leave_a_fifth_free(rng, smem_kib, 
     job = dataclasses.replace(job_of(backend), out_bf16=1)
     assert_program_follows_source(job, flags=[name for name in ("mask", "bias") if not getattr(job, name)])
     assert_program_follows_source(job, patched=("keys", "diagonal"), flags=None)
+
+
+@pytest.mark.parametrize("queries, group, size", [(3, 3, 16), (8, 2, 80), (1, 4, 48), (21, 2, 64)])
+def test_a_result_in_e4m3(rng, queries, group, size):
+    q, k, v = (
+        rng.standard_normal(shape).astype(E4M3.dtype).view(np.uint8)
+        for shape in ((2 * group, queries, 32), (2, 40, 32), (2, 40, size))
+    )
+    job, graph = Attention(q, k, v, None, 40 - queries, 0.2, 128, Product(), Product()), Graph("attention")
+    graph.outputs += graph.add("attention", job, new_buffer("codes", (2 * group, queries, size), E4M3.dtype))
+    expected = Model().compute(job)[0].astype(E4M3.dtype)
+    for backend in Model(), OnTileModel():
+        assert np.array_equal(backend.run(graph)[0], expected)

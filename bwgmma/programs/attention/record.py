@@ -36,6 +36,8 @@ def attention_records(job: Attention, operation: Operation, image: Image, target
     is_fp8 = operation.results[0].dtype == E4M3.dtype
     if is_fp8 and not (target.tile.vector and E4M3 in target.tile.converter.formats):
         raise ValueError("this tile was built without the vector unit or without E4M3 in its converter")
+    # Where heads share a strip, a later one is stored from within it, and its block must still end in TMEM.
+    codes_bytes = STRIP * (round_up(value_size, STEP) + STEP * (group > 1 and queries <= FEW_QUERIES))
     record = (AttentionToFp8Job if is_fp8 else AttentionJob)(
         group=group,
         queries=queries,
@@ -50,7 +52,7 @@ def attention_records(job: Attention, operation: Operation, image: Image, target
         window=job.window,
         block=block,
         out_bf16=int(operation.results[0].dtype == BF16.dtype),
-        tmem_bytes=target.tile.tmem_bytes - is_fp8 * STRIP * round_up(value_size, STEP),
+        tmem_bytes=target.tile.tmem_bytes - is_fp8 * codes_bytes,
         smem_bytes=target.tile.smem_bytes,
         **fields,
     )
