@@ -15,8 +15,9 @@ import bwgmma
 from benchmarks.common import seconds, table
 from bwgmma.backends.estimate import ChainTimer
 from bwgmma.graph.graph import Graph
-from bwgmma.model.formats import E4M3, FP16, FP32
+from bwgmma.model.formats import BF16, E4M3, FP16, FP32, TF32, Format
 from bwgmma.model.profiles import PROFILES
+from bwgmma.model.timing.array import groups_of
 from bwgmma.model.timing.memories import MEMORIES
 from bwgmma.networks.language.architecture import architecture_of
 from bwgmma.networks.language.blank import blank_network
@@ -25,7 +26,7 @@ from bwgmma.networks.language.weights import RECIPES
 from bwgmma.tb.benches.tile import SMALL
 
 E8M0 = ml_dtypes.float8_e8m0fnu
-SEED = 20_270_201  # The model was tuned on other seeds. If you tune it on these cases, choose a new one.
+SEED = 20_270_301  # The model was tuned on other seeds. If you tune it on these cases, choose a new one.
 MIN_CYCLES, USUAL_CYCLES = 10_000, 20_000
 TILES = {
     "default": bwgmma.TileConfig(),
@@ -40,6 +41,13 @@ TILES = {
     "4 dot units, 4 lanes, `--fpga`": bwgmma.TileConfig(4, bwgmma.DotConfig(fpga=True), lanes=4),
     "1 dot unit, 1 lane, 10 KiB, FP16": SMALL,
     "`--preset fpga`": bwgmma.PRESETS["fpga"],
+}
+# These get GEMMs in the formats that take several passes, which the random work above has few of.
+TILES_WITH_PASSES = {
+    "16 lanes, 384 KiB, FP16, MX, 2:4": TILES["16 lanes, 384 KiB, FP16, MX, 2:4"],
+    "A100's BF16 and TF32, 1 lane": bwgmma.TileConfig(
+        dot=bwgmma.DotConfig((BF16, TF32), PROFILES["a100"]), lanes=1, generator=False, vector=False
+    ),
 }
 SMOLLM2 = {"model_type": "llama", "vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
 SMOLLM2 |= {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
@@ -65,31 +73,41 @@ def _whole(size: int) -> int:
     return -(-size // 16) * 16
 
 
-def _product(rng: np.random.Generator, tile: bwgmma.TileConfig, recipe: str | None = None) -> Case:
+def _product(
+    rng: np.random.Generator, tile: bwgmma.TileConfig, recipe: str | None = None, fmt: Format | None = None
+) -> Case:
     m, n, k = _size(rng, 1, 512), _size(rng, 16, 2048), _size(rng, 32, 2048)
-    dtype = FP16.dtype if not recipe and FP16 in tile.dot.formats and rng.random() < 0.3 else E4M3.dtype
+    fmt = fmt or (FP16 if not recipe and FP16 in tile.dot.formats and rng.random() < 0.3 else E4M3)
     is_transposed, has_c, has_bias, has_activation, is_bf16 = rng.random(5) < 0.4
     is_sparse, is_scaled = (rng.random(2) < 0.4) & [tile.sparse, tile.dot.scales] & (not recipe)
     k = _whole(k) if is_sparse else k
-    options = {"activation": rng.choice(["relu", "silu", "gelu"]) if has_activation else None} if recipe else {}
+    activation = rng.choice(["relu", "silu", "gelu"]) if has_activation else None
+    options: dict[str, Any] = {"activation": activation} if recipe else {"a_format": fmt.name, "b_format": fmt.name}
 
     def run(backend: bwgmma.Backend) -> None:
         data = np.random.default_rng(0)
-        a: Any = _values(data, dtype, m, k)
-        b: Any = _values(data, dtype, n, k).T if is_transposed else _values(data, dtype, k, n)
+        a: Any = _values(data, fmt.dtype, m, k)
+        b: Any = _values(data, fmt.dtype, n, k).T if is_transposed else _values(data, fmt.dtype, k, n)
         more: dict[str, Any] = {"c": _values(data, np.float32, m, n) if has_c else None}
         if recipe:
             a, b = (bwgmma.quantize(x.astype(np.float32), recipe=recipe, axis=axis) for x, axis in ((a, -1), (b, -2)))
             more |= {"bias": _values(data, np.float32, n) if has_bias else None, "to": "bf16" if is_bf16 else None}
         if is_sparse:
             a, more["positions"] = bwgmma.compress(bwgmma.prune(a))
-        if is_scaled and dtype == E4M3.dtype:
+        if is_scaled and fmt == E4M3:
             blocks = -(-a.shape[1] // 32)
             more |= {"a_scales": np.ones((m, blocks), E8M0), "b_scales": np.ones((blocks, n), E8M0)}
         bwgmma.gemm(a, b, profile=tile.dot.profile, backend=backend, **options, **more)
 
-    cycles = max(_whole(m) * _whole(n) * k / 32 / tile.dot_units, n * k / 16, m * n / min(tile.lanes, 4))
-    return Case("linear layers" if recipe else "GEMM", cycles, run)
+    multiplying = _whole(m) * _whole(n) * k / tile.dot.rules[fmt].group / tile.dot_units
+    cycles = max(multiplying, n * k * fmt.dtype.itemsize / 16, m * n / min(tile.lanes, 4))
+    kind = "GEMM in several passes" if groups_of(tile, fmt) > 1 else "GEMM"
+    return Case("linear layers" if recipe else kind, cycles, run)
+
+
+def product_in_passes(rng: np.random.Generator, tile: bwgmma.TileConfig) -> Case:
+    formats = [fmt for fmt in tile.dot.formats if groups_of(tile, fmt) > 1]
+    return _product(rng, tile, fmt=formats[rng.integers(len(formats))])
 
 
 def _linear(rng: np.random.Generator, tile: bwgmma.TileConfig) -> Case:
@@ -158,20 +176,23 @@ def _model(rng: np.random.Generator, tile: bwgmma.TileConfig) -> Case:
     )
 
 
-def compared(tile: bwgmma.TileConfig, seed: int, cycles: int = USUAL_CYCLES) -> Iterator[tuple[str, str, float]]:
+def compared(
+    tile: bwgmma.TileConfig, seed: int, cycles: int = USUAL_CYCLES, only: Callable[..., Case] | None = None
+) -> Iterator[tuple[str, str, float]]:
     """For one random case after another: its kind, its memory, and the estimate's relative error.
 
     A case is drawn again only if the tile cannot run it, or if it takes the RTL fewer than MIN_CYCLES.
     """
     rng, makers = np.random.default_rng(seed), [_product, _attention]
     makers += [_linear, _quantization, _model] * tile.vector
-    for number, make in enumerate(itertools.cycle(makers)):
+    for number, make in enumerate(itertools.cycle([only] if only else makers)):
         memory = list(MEMORIES)[(number + number // len(MEMORIES) * (not tile.vector)) % len(MEMORIES)]
+        options: dict[str, Any] = {"tile": tile, "memory": memory, "progress": False}
         while True:
-            options: dict[str, Any] = {"tile": tile, "memory": memory, "progress": False}
             if not 0.5 < (case := make(rng, tile)).cycles / cycles < 1.5:
                 continue
-            rtl, estimator = bwgmma.Simulator(**options), bwgmma.Estimator(**options)
+            rtl = bwgmma.Simulator(**options)
+            estimator = bwgmma.Estimator(**options)
             try:
                 case.run(backend=rtl)
             except ValueError:
@@ -184,10 +205,11 @@ def compared(tile: bwgmma.TileConfig, seed: int, cycles: int = USUAL_CYCLES) -> 
 
 def accuracy() -> None:
     groups: list[dict[str, list[float]]] = [defaultdict(list) for _ in range(4)]
-    for number, (name, tile) in enumerate(TILES.items()):
+    runs = [(name, tile, 40 if name == "default" else 15 if tile.vector else 8, None) for name, tile in TILES.items()]
+    runs += [(name, tile, 16, product_in_passes) for name, tile in TILES_WITH_PASSES.items()]
+    for number, (name, tile, count, only) in enumerate(runs):
         print(f"Simulating {name}", file=sys.stderr)
-        count = 40 if name == "default" else 15 if tile.vector else 8
-        for kind, memory, error in itertools.islice(compared(tile, SEED + number), count):
+        for kind, memory, error in itertools.islice(compared(tile, SEED + number, only=only), count):
             for group, key in zip(
                 groups, ("All", f"Tile: {name}", f"Memory: `{memory}`", f"Work: {kind}"), strict=True
             ):

@@ -27,7 +27,6 @@ class Port(NamedTuple):
     width: int  # Fragments.
     places: int  # The requests by which it can be ahead of the steps, or for a write port behind them.
     delay: int  # From a grant until a step can use the data.
-    batch: int = 0  # Unless it is 0, the data of so many steps fills a buffer during as many steps before them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +36,31 @@ class Traffic:
     reads: tuple[Port, ...]
     writes: tuple[Port, ...] = ()
     pace: int = 1
-    lead: int = 0  # The cycles for which its readers fill their queues before the first step.
-    duty: float = 1  # The share of its time in which it steps. In the rest it can make up for conflicts.
+
+
+@dataclass(frozen=True, eq=False)
+class Footprint:
+    """The traffic of a fast array, which gives way to no other engine in TMEM. Speeds are shares of full rates."""
+
+    reads: list[int]  # The banks that it wants in each cycle of a trial.
+    writes: list[int]
+    speed_beside_load: float = 1  # While a load writes to SMEM.
+    speed_of_load: float = 1
+
+
+def reader_places(config: TileConfig, places: int) -> int:
+    return places + PLACES * config.fpga
+
+
+def reader_delay(config: TileConfig) -> int:
+    return 2 + 2 * config.fpga
 
 
 def read_port(config: TileConfig, pieces: Sequence[int | None], size: int, places: int = PLACES, lag: int = 0) -> Port:
     """`pieces` has the address of `size` bytes, or None, for each step. They are used `lag` steps later."""
     width = fragments(size)
-    requests = ((step + lag, _banks(config, at, width)) for step, at in enumerate(pieces[:CYCLES]) if at is not None)
-    return Port(tuple(requests), min(len(pieces), CYCLES), width, places + PLACES * config.fpga, 2 + 2 * config.fpga)
+    requests = ((step + lag, banks_of(config, at, width)) for step, at in enumerate(pieces[:CYCLES]) if at is not None)
+    return Port(tuple(requests), min(len(pieces), CYCLES), width, reader_places(config, places), reader_delay(config))
 
 
 def write_port(config: TileConfig, pieces: Sequence[int | None], size: int) -> Port:
@@ -63,7 +78,7 @@ def paired(config: TileConfig, single: Port) -> tuple[Port, ...]:
     return tuple(single._replace(requests=tuple(each)) for each in halves)
 
 
-def _banks(config: TileConfig, address: int, count: int) -> int:
+def banks_of(config: TileConfig, address: int, count: int) -> int:
     """Rows of C take the regions in turn, and so do its submatrices."""
     bits = 0
     for fragment in range(address // FRAGMENT, address // FRAGMENT + count):
@@ -78,7 +93,7 @@ def beside(address: int, origin: int) -> int:
     return (address - origin) % (BANKS_OF_A_REGION * FRAGMENT) + ((differ >> 6 ^ differ >> 10) & 1) * 1024
 
 
-def banked_speed(*engines: Traffic) -> float:
+def banked_speed(*engines: Traffic | Footprint) -> float:
     """That of the last engine, as a share of its full rate, beside others that have priority."""
     return _trial(*engines).speed
 
@@ -107,15 +122,17 @@ class _Trial(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _trial(*engines: Traffic) -> _Trial:
+def _trial(*engines: Traffic | Footprint) -> _Trial:
     if not engines:
         return _Trial(1, [0] * CYCLES, [0] * CYCLES)
     earlier, own = _trial(*engines[:-1]), engines[-1]
+    if isinstance(own, Footprint):
+        return _Trial(1, own.reads, own.writes)
     reads, writes = list(earlier.reads), list(earlier.writes)
     readers, writers = ([_Requests(port) for port in each if port.requests] for each in (own.reads, own.writes))
-    step, lost, free = 0, 0, own.lead
+    step = lost = free = 0
     for cycle in range(CYCLES):
-        can_step = cycle >= free and step * own.pace <= (cycle - own.lead) * own.duty
+        can_step = cycle >= free
         for each in readers:
             reads[cycle] |= each.contend(cycle, reads[cycle])
             each.asked = min(len(each.arrivals) + 1, each.used + each.port.places)
@@ -125,14 +142,14 @@ def _trial(*engines: Traffic) -> _Trial:
             can_step &= each.steps[each.used] > step or len(each.arrivals) == each.used
         if can_step:
             for each in (*readers, *writers):
-                each.used += not each.port.batch and each.steps[each.used] == step
+                each.used += each.steps[each.used] == step
             for each in writers:
                 each.asked = each.used
             step, free = step + 1, cycle + own.pace
         elif step and cycle >= free:
             lost += 1
-    speed = step * own.pace / max(step * own.pace + lost, 1) / own.duty
-    return _Trial(min(max(speed, 1 / PATIENCE), 1), reads, writes)
+    speed = step * own.pace / max(step * own.pace + lost, 1)
+    return _Trial(max(speed, 1 / PATIENCE), reads, writes)
 
 
 class _Requests:
@@ -155,10 +172,6 @@ class _Requests:
         return wanted
 
     def is_ready(self, step: int, cycle: int) -> bool:
-        """Whether the step has what it needs of this read port. One with a buffer also fills that."""
+        """Whether the step has what it needs of this read port."""
         has_arrived = len(self.arrivals) > self.used and self.arrivals[self.used] <= cycle
-        if not (batch := self.port.batch):
-            return has_arrived or self.steps[self.used] > step
-        ahead = self.used // batch - step // batch
-        self.used += has_arrived and ahead < 2
-        return ahead > 0
+        return has_arrived or self.steps[self.used] > step

@@ -9,10 +9,11 @@ from typing import Any
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.memory import PAGE
 from bwgmma.model.timing import latencies
-from bwgmma.model.timing.banks import Traffic, banked_speed, narrow_speed
+from bwgmma.model.timing.banks import Footprint, Traffic, banked_speed, narrow_speed
 from bwgmma.model.timing.bursts import bursts_of
 from bwgmma.model.timing.bus import Bus, Copy
 from bwgmma.model.timing.commands import Command
+from bwgmma.model.timing.traffic import INTO_SMEM
 from bwgmma.model.timing.work import Work, read_latency
 
 TO_NOTICE = 2  # From an instruction's end until one that waited for it can start.
@@ -91,26 +92,11 @@ class Engine(ABC):
             waiter.engine.launch()
         entry.waiters.clear()
 
-    def traffic_at(self, cycle: float) -> Traffic | None:
+    def traffic_at(self, cycle: float) -> Traffic | Footprint | None:
         for start, end, traffic in reversed(self._turns):
             if start <= cycle:
                 return traffic if cycle < end else None
         return None
-
-
-class Array(Engine):
-    """Its ports come first, so nothing holds it up once it has begun."""
-
-    def __init__(self, config: TileConfig, depth: int) -> None:
-        super().__init__(config, depth)
-        self._after_last_read = read_latency(config) + latencies.array(config.dot)
-
-    def _begin(self, entry: Entry) -> None:
-        work = entry.work
-        done = max(entry.ready + work.latency - 1, self.last_done) + work.cycles
-        end = done - self._after_last_read
-        self._turns.append([end - work.cycles, end, work.traffic])
-        self._finish(entry, done)
 
 
 class Scalar(Engine):
@@ -121,7 +107,7 @@ class Scalar(Engine):
 
 
 class Walker(Engine):
-    """One whose speed in TMEM depends on what its `rivals` do there meanwhile.
+    """One whose speed depends on what its `rivals` do in TMEM or SMEM meanwhile.
 
     `now` is how far in time its present walk has got, and infinite while it has none.
     """
@@ -130,32 +116,38 @@ class Walker(Engine):
         super().__init__(config, depth)
         self.now: float = inf
         self.rivals: Sequence[Engine] = ()
-        self._speed = narrow_speed if config.is_narrow else banked_speed
-        self._left = self._free = 0.0
+        self._speed_in_tmem = narrow_speed if config.is_narrow else banked_speed
+        self._left = self._free = self._earliest_end = 0.0
 
     def _walk(self, work: Work, start: float) -> None:
-        self.now, self._left = max(start, self._free), work.cycles
+        self.now, self._left = max(start, self._free), work.cycles - work.idle
+        self._earliest_end = self.now + work.cycles
         self._turns.append([self.now, inf, work.traffic])
 
     def advance(self) -> None:
         turn, middle = self._turns[-1], self.now + min(self._left, SLICE) / 2
         others = [traffic for each in self.rivals if (traffic := each.traffic_at(middle))]
-        speed = self._speed(*others, turn[2])
+        speed = self._speed(turn[2], others)
         if self._left > SLICE * speed:
             self._left -= SLICE * speed
             self.now += SLICE
         else:
-            self._free = turn[1] = self.now + self._left / speed
-            self.now = inf
+            turn[1] = self.now + self._left / speed
+            self._free, self.now = max(turn[1], self._earliest_end), inf
             self._walked()
+
+    def _speed(self, own: Any, others: list[Any]) -> float:
+        if own is INTO_SMEM:
+            return next((each.speed_of_load for each in others if isinstance(each, Footprint)), 1)
+        return self._speed_in_tmem(*others, own)
 
     @abstractmethod
     def _walked(self) -> None:
         """The walk has ended, just before `_free`."""
 
 
-class Pipeline(Walker):
-    """Softmax, or the vector engine."""
+class Serial(Walker):
+    """It walks for one entry after another."""
 
     def __init__(self, config: TileConfig, depth: int) -> None:
         super().__init__(config, depth)
@@ -166,16 +158,53 @@ class Pipeline(Walker):
         if len(self._begun) == 1:
             self._take(entry)
 
+    def _walked(self) -> None:
+        entry = self._begun[0]
+        self._finish(entry, round(self._free) + self._after_walk(entry.work))
+        self._begun.popleft()
+        if self._begun:
+            self._take(self._begun[0])
+
+    @abstractmethod
+    def _take(self, entry: Entry) -> None: ...
+
+    @abstractmethod
+    def _after_walk(self, work: Work) -> int: ...
+
+
+class Pipeline(Serial):
+    """Softmax, or the vector engine."""
+
     def _take(self, entry: Entry) -> None:
         """Results keep their order, so a short way through the pipeline waits for a longer one before it."""
         self._walk(entry.work, max(entry.ready, self.last_done + 1 - entry.work.latency))
 
-    def _walked(self) -> None:
-        entry = self._begun[0]
-        self._finish(entry, round(self._free) - 1 + entry.work.latency)
-        self._begun.popleft()
-        if self._begun:
-            self._take(self._begun[0])
+    def _after_walk(self, work: Work) -> int:
+        return work.latency - 1
+
+
+class Array(Serial):
+    """Its ports come first, so only a load's overdue writes to SMEM can hold it up. Most products never meet those."""
+
+    def __init__(self, config: TileConfig, depth: int) -> None:
+        super().__init__(config, depth)
+        self._after_last_read = read_latency(config) + latencies.array(config.dot)
+
+    def _take(self, entry: Entry) -> None:
+        work = entry.work
+        start = max(entry.ready + work.latency - 1, self.last_done) - self._after_last_read
+        if isinstance(work.traffic, Footprint) and work.traffic.speed_beside_load < 1:
+            self._walk(work, start)
+        else:
+            self._free = start + work.cycles
+            self._turns.append([start, self._free, work.traffic])
+            self._walked()
+
+    def _speed(self, own: Any, others: list[Any]) -> float:
+        return own.speed_beside_load if INTO_SMEM in others else 1
+
+    def _after_walk(self, work: Work) -> int:
+        return self._after_last_read
 
 
 class Copier(Walker):

@@ -61,13 +61,13 @@ class TimedTile:
         softmax, vector = Pipeline(config, depth["softmax"]), Pipeline(config, depth["vector"])
         engines = array, load, store, softmax, vector, Scalar(config, depth["scalar"])
         self._engines: dict[str, Engine] = dict(zip(ENGINES, engines, strict=True))
-        self._walkers = store, softmax, vector, load
+        self._walkers = array, store, softmax, vector, load
         # In the order of their ports' priority. A store only reads TMEM, and a load only writes it.
         store.rivals, softmax.rivals, vector.rivals = (array,), (array, store), (array, store, softmax)
-        load.rivals = array, softmax, vector
+        load.rivals, array.rivals = (array, softmax, vector), (load,)
         if config.is_narrow:
             for each in self._walkers:
-                each.rivals = [other for other in (array, *self._walkers) if other is not each]
+                each.rivals = [other for other in self._walkers if other is not each]
         self._reached = start  # The cycle of the last dispatch, and at last the job's end.
         self._sequencing = 0  # The cycles in which the sequencer has run words.
         self._executed = 0  # The cycle of its last ISSUE.

@@ -8,52 +8,24 @@ from bwgmma.model.formats import Format
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import FRAGMENT
 from bwgmma.model.tile.vector_modes import Operand
+from bwgmma.model.timing.array import groups_of, row_bytes
 from bwgmma.model.timing.banks import CYCLES, PLACES, Traffic, paired, read_port, write_port
 
-ROW_OF_C = 4 * TILE_N  # Bytes.
-ROWS_OF_C_AHEAD = 6
+INTO_SMEM = Traffic(())  # A load that meets nothing but the array's reads of B.
 _remembered = functools.lru_cache(maxsize=1 << 10)
 
 
-class Beside(NamedTuple):
-    """Scales or positions, of which each row of a pass reads its own. The first four count bytes."""
-
-    start: int  # Beside A.
-    per_row: int
-    per_step: int
-    per_column: int
-    batch: int = 0
-
-
 @_remembered
-def of_products(
-    config: TileConfig, fmt: Format, c_format: Format, passes: int, from_zero: bool, sides: tuple[Beside, ...]
-) -> Traffic:
-    """A fast array reads C in a chain's first pass and writes it in the last. A slow one does both in each."""
-    piece, row = (count * fmt.storage_bits // 8 for count in (config.dot.rules[fmt].group, config.dot.tile_k(fmt)))
-    groups, c_row = row // piece, TILE_N * c_format.bits // 8
-    rows = [(column, n, m) for column in range(4) for n in range(passes) for m in range(TILE_M)]
-
-    def of_c(is_used: list[bool], offset: int = 0) -> list[int | None]:
-        return [(column * TILE_M + m) * c_row + offset if is_used[n] else None for column, n, m in rows]
-
-    between = [not config.is_fast] * (passes - 1)
-    is_read, is_written = [not from_zero or config.is_narrow, *between], [*between, True]
-    a = read_port(config, [(n // groups * TILE_M + m) * row + n % groups * piece for _, n, m in rows], piece)
-    c = [read_port(config, of_c(is_read), c_row)]
-    if config.is_fast:
-        halves = range(0, c_row, ROW_OF_C // 2)
-        c = [read_port(config, of_c(is_read, at), ROW_OF_C // 2, PLACES + ROWS_OF_C_AHEAD) for at in halves]
-    beside_a = []
-    for start, per_row, per_step, per_column, batch in sides:
-        pieces = [start + m * per_row + n // groups * per_step + column * per_column for column, n, m in rows]
-        beside_a.append(read_port(config, pieces, 1)._replace(batch=batch))
+def of_slow_products(config: TileConfig, fmt: Format, c_format: Format, passes: int, from_zero: bool) -> Traffic:
+    """A slow array reads and writes C in each pass."""
+    groups, row, c_row = groups_of(config, fmt), row_bytes(config, fmt), TILE_N * c_format.bits // 8
+    piece, rows = row // groups, [(n, m) for n in range(passes) for m in range(TILE_M)]
+    a = read_port(config, [(n // groups * TILE_M + m) * row + n % groups * piece for n, m in rows], piece)
     b = [a] * config.is_narrow  # Only there does SMEM share its ports with TMEM.
-    d = write_port(config, of_c(is_written), c_row)
-    pace = TILE_N // config.dot_units
-    # In a build with scales, their command comes a cycle after B's. A full array has no time to spare for that.
-    duty = TILE_M / (TILE_M + 1) if config.dot.scales and groups == pace == 1 else 1
-    return Traffic((a, *b, *beside_a, *c), (d,), pace, lead=TILE_N, duty=duty)  # B is loaded first.
+    is_blank = from_zero and not config.is_narrow
+    c = read_port(config, [None if is_blank and n == 0 else m * c_row for n, m in rows], c_row)
+    d = write_port(config, [m * c_row for _, m in rows], c_row)
+    return Traffic((a, *b, c), (d,), TILE_N // config.dot_units)
 
 
 @_remembered
@@ -68,7 +40,7 @@ def of_copy(config: TileConfig, row_fragments: int, width_log: int, height_log: 
 
 
 @_remembered
-def of_softmax(config: TileConfig, keys: int, headers: int, duty: float) -> Traffic:
+def of_softmax(config: TileConfig, keys: int, headers: int) -> Traffic:
     """Each row starts with its mask and its state. A fast tile gathers P into whole fragments."""
     lanes = config.lanes
     p_piece = max(lanes, FRAGMENT) if config.is_fast else lanes
@@ -77,7 +49,7 @@ def of_softmax(config: TileConfig, keys: int, headers: int, duty: float) -> Traf
         scores += [row * FRAGMENT] * headers + [_place(row, key, 4) for key in range(0, keys, lanes)]
         p += [None] * headers
         p += [None if key % p_piece else _place(row, key, 1, TILE_K) for key in range(0, keys, lanes)]
-    return Traffic((read_port(config, scores, 4 * lanes),), (write_port(config, p, p_piece),), duty=duty)
+    return Traffic((read_port(config, scores, 4 * lanes),), (write_port(config, p, p_piece),))
 
 
 @_remembered

@@ -7,14 +7,14 @@ from bwgmma.model.formats import FORMATS, Format
 from bwgmma.model.modes import Rounding
 from bwgmma.model.tile.config import TileConfig
 from bwgmma.model.tile.constants import FRAGMENT, SMEM_BASE, fragments
-from bwgmma.model.tile.formulas import position_fragments
 from bwgmma.model.tile.isa import Instruction
 from bwgmma.model.tile.vector_modes import Operand, fields_of
 from bwgmma.model.timing import latencies, traffic
-from bwgmma.model.timing.banks import Traffic, banked_speed, beside
+from bwgmma.model.timing.array import ROW_OF_C, Products, column_of, groups_of, shares_smem
+from bwgmma.model.timing.banks import Footprint, Traffic, beside
 from bwgmma.model.timing.bursts import Rows
 from bwgmma.model.timing.operands import Numbers
-from bwgmma.model.timing.traffic import ROW_OF_C, Beside, Side
+from bwgmma.model.timing.traffic import INTO_SMEM, Side
 
 SOFTMAX_ROWS_IN_FLIGHT = 8
 MAX_RANDOM_WORDS = 4  # In a cycle.
@@ -26,8 +26,9 @@ class Work(NamedTuple):
 
     cycles: int  # For which it keeps its engine from other work.
     latency: int = 0
-    traffic: Traffic | None = None
+    traffic: Traffic | Footprint | None = None
     rows: Rows | None = None  # Of a copy.
+    idle: int = 0  # Those of its cycles in which it only waits for its own results. Conflicts use them up first.
     moved: int = 0  # A copy's beats on the bus, or the cycles in which a product has the dot units.
 
 
@@ -63,39 +64,26 @@ def _format(x: Numbers, setting: str) -> Format:
 
 
 def _products(x: Numbers, *, is_many: bool, from_zero: bool) -> Work:
-    """A pass is 16 rows of one group of K. Passes that hand their sums on within the array make a chain.
-
-    A product of several groups has begun before the next one is known, so it is a chain by itself.
-    """
-    config, fmt = x.config, _format(x, "a_format")
+    """A pass is 16 rows of one group of K. A slow array leaves its operands so much time that it never waits."""
+    config, fmt, c_format = x.config, _format(x, "a_format"), _format(x, "c_format")
     steps, columns = (x["steps"], x["columns"]) if is_many else (1, 1)
-    group, one_pass = config.dot.rules[fmt].group, TILE_M * TILE_N // config.dot_units
-    groups = config.dot.tile_k(fmt) // group
-    passes = (steps - 1) * groups + -(-x["depth"] // group)
-    chains, longest = (1, passes) if groups == 1 else (steps, min(passes, groups))
-    sides = _beside_a(x, fmt, columns)
-    pattern = traffic.of_products(config, fmt, _format(x, "c_format"), longest, from_zero and chains == 1, sides)
+    groups, one_pass = groups_of(config, fmt), TILE_M * TILE_N // config.dot_units
+    passes = (steps - 1) * groups + (x["depth"] - 1) % TILE_K // config.dot.rules[fmt].group + 1
+    longest_chain = passes if groups == 1 else min(passes, groups)
+    if config.is_fast:
+        sides = {"positions": x["sparse"], "a_scales": x["scaled"], "b_scales": x["scaled"]}
+        starts = {name: beside(x[name], x["rs1"]) if is_used else None for name, is_used in sides.items()}
+        is_transposed, scaled_columns = groups > 1 and bool(x["b_transposed"]), columns if x["scaled"] else 1
+        products = Products(fmt, c_format, steps, passes, from_zero, is_transposed, scaled_columns, **starts)
+        column, pattern = column_of(config, products)
+    else:
+        column, pattern = passes * one_pass, traffic.of_slow_products(config, fmt, c_format, passes, from_zero)
 
-    through_array = latencies.array(config.dot)
     # A chain's results queue behind the sums of its last pass but one, which leave as the last pass takes them.
-    is_chained = config.is_fast and longest > 1
-    leaving = max(through_array, TILE_M * is_chained)
+    leaving = max(latencies.array(config.dot), TILE_M * (config.is_fast and longest_chain > 1))
     turning = _write_latency(config, ROW_OF_C) + read_latency(config)
-    # Its idle cycles can make up for conflicts, unless it is B's scales that meet them.
-    column = passes * one_pass * (1 / banked_speed(pattern) + (1 - pattern.duty) * x["scaled"]) / pattern.duty
-    column += (passes - chains) * max(through_array - one_pass, 0)
-    column += (chains - 1) * (leaving - TILE_M + turning) * is_chained
     loading_b = TILE_N * TILE_N if config.array.keeps_b_in_ram else TILE_N + 1
     return Work(round(columns * column), 1 + loading_b + leaving + turning, pattern, moved=columns * passes * one_pass)
-
-
-def _beside_a(x: Numbers, fmt: Format, columns: int) -> tuple[Beside, ...]:
-    """B's scales are loaded with B, during the pass before."""
-    start = {name: beside(x[name], x["rs1"]) for name in ("a_scales", "b_scales", "positions")}
-    scales, positions = x.config.dot.scale_count(fmt), position_fragments(x.config.dot, fmt)
-    of_a = Beside(start["a_scales"], scales, TILE_M * scales, 0)
-    of_b = Beside(start["b_scales"], scales, TILE_N * scales * columns, TILE_N * scales, batch=TILE_N)
-    return (of_a, of_b) * x["scaled"] + (Beside(start["positions"], positions, TILE_M * positions, 0),) * x["sparse"]
 
 
 def _copy(x: Numbers, instruction: Instruction, *, fills_rows: bool) -> Work:
@@ -109,8 +97,10 @@ def _copy(x: Numbers, instruction: Instruction, *, fills_rows: bool) -> Work:
     # In the FPGA style a cycle passes between two copies.
     rows = Rows(count, beats, x[transfer.stride], is_tiled, whole - beats, zeros + config.fpga)
     sizes = x["tile_width"] * is_tiled, x["tile_height"] * is_tiled
-    is_hindered = x["rs1"] < SMEM_BASE or config.is_narrow
-    pattern = traffic.of_copy(config, whole, *sizes, transfer.writes) if is_hindered else None
+    if x["rs1"] < SMEM_BASE or config.is_narrow:
+        pattern = traffic.of_copy(config, whole, *sizes, transfer.writes)
+    else:
+        pattern = INTO_SMEM if shares_smem(config) and not transfer.writes else None
     return Work(count * whole + zeros, traffic=pattern, rows=rows, moved=count * beats)
 
 
@@ -123,9 +113,8 @@ def _softmax(x: Numbers) -> Work:
     waiting = max(to_sum + transfers - SOFTMAX_ROWS_IN_FLIGHT * (transfers + masks), 0)
     after = 4 + config.fpga + _write_latency(config, FRAGMENT) + 1
     latency = read_latency(config) + to_sum + after - waiting
-    reads = TILE_M * (transfers + masks)
-    cycles = reads + 2 * waiting
-    return Work(cycles, latency, traffic.of_softmax(config, keys, masks + 1, reads / cycles))
+    cycles = TILE_M * (transfers + masks) + 2 * waiting
+    return Work(cycles, latency, traffic.of_softmax(config, keys, masks + 1), idle=2 * waiting)
 
 
 def _around_units(config: TileConfig, size: int) -> int:

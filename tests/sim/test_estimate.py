@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bwgmma
-from benchmarks.estimate import compared
+from benchmarks.estimate import TILES_WITH_PASSES, compared, product_in_passes
 from bwgmma.model.tile.constants import SMEM_BASE
 from bwgmma.model.tile.requests import issue, shape
 from bwgmma.model.timing.jobs import AROUND_A_CHAIN, JobWords, estimate_job
@@ -26,6 +26,14 @@ def test_random_work_is_within_the_promised_errors(tile, count):
     cases = list(itertools.islice(compared(tile, 7, cycles=12_000), count))
     errors = np.abs([error for _, _, error in cases])
     assert {memory for _, memory, _ in cases} == set(MEMORIES)
+    assert errors.mean() <= MEAN and errors.max() <= WORST, cases
+
+
+@pytest.mark.slow
+def test_products_in_several_passes_on_a_full_array():
+    tile = TILES_WITH_PASSES["A100's BF16 and TF32, 1 lane"]
+    cases = list(itertools.islice(compared(tile, 7, cycles=12_000, only=product_in_passes), 6))
+    errors = np.abs([error for _, _, error in cases])
     assert errors.mean() <= MEAN and errors.max() <= WORST, cases
 
 

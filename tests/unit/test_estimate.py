@@ -1,6 +1,7 @@
 """The estimate without the RTL: its parts against their descriptions, its short cuts, the backend and the command."""
 
 import dataclasses
+import itertools
 import json
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from bwgmma.graph.graph import graph_of
 from bwgmma.graph.jobs import Gemm
 from bwgmma.model.builds import PRESETS
 from bwgmma.model.config import ConvertConfig, DotConfig, SoftmaxConfig
-from bwgmma.model.formats import E4M3, FP32
+from bwgmma.model.formats import E4M3, FP16, FP32
 from bwgmma.model.matrices import Matrices
 from bwgmma.model.profiles import PROFILES, Product
 from bwgmma.model.tile.isa import INSTRUCTIONS, OURS, instruction_of, reset_settings
@@ -21,6 +22,7 @@ from bwgmma.model.tile.jobs import Op, encode
 from bwgmma.model.tile.memory import PAGE, GlobalMemory
 from bwgmma.model.tile.sequencer import Sequencer
 from bwgmma.model.timing import latencies, stretches
+from bwgmma.model.timing.array import Products, column_of, groups_of
 from bwgmma.model.timing.bursts import Rows, bursts_of
 from bwgmma.model.timing.jobs import JobWords, estimate_job
 from bwgmma.model.timing.memories import IDEAL, MEMORIES
@@ -132,6 +134,26 @@ def test_every_instruction_that_a_job_may_issue_keeps_its_engine_busy(name):
 )
 def test_rows_are_cut_at_the_borders_of_bursts_and_joined_where_they_touch(rows, offset, wanted):
     assert [each[:2] for each in bursts_of(rows, offset)] == wanted
+
+
+@pytest.mark.parametrize(("positions", "cycles"), [(None, 141), (0, 200)], ids=["dense", "sparse"])
+def test_two_columns_of_fp16_take_what_the_rtls_trace_shows(positions, cycles):
+    """Two steps on a transposed B, which the dot units work on for 128 cycles."""
+    tile = bwgmma.TileConfig(dot=DotConfig((E4M3, FP16), PROFILES["b200"], scales=True), sparse=True)
+    column, footprint = column_of(tile, Products(FP16, FP32, 2, 4, False, True, 1, positions, None, None))
+    assert 2 * column == cycles
+    # A sparse B that is transposed stays in one set of SMEM's banks for eight cycles, so a load's writes break in.
+    assert (footprint.speed_beside_load < 1) == (positions is not None)
+
+
+@pytest.mark.parametrize("options", [{}, {"stages": 1}, {"fpga": True}], ids=str)
+def test_no_product_is_faster_than_its_dot_units(options):
+    tile = dataclasses.replace(EVERYTHING, dot_units=16, dot=dataclasses.replace(EVERYTHING.dot, **options))
+    formats = {(groups_of(tile, fmt), fmt.storage_bits): fmt for fmt in tile.dot.formats}
+    for fmt, c_format, side in itertools.product(formats.values(), (FP32, FP16), (None, 16)):
+        passes = 2 * groups_of(tile, fmt) + 1
+        column, _ = column_of(tile, Products(fmt, c_format, 3, passes, side is None, True, 3, side, side, side))
+        assert 16 * passes <= column < 48 * passes
 
 
 @pytest.mark.parametrize(("shape", "memory"), [((1, 8192, 1024), "ddr3"), ((512, 1024, 512), "dram")])
