@@ -191,8 +191,8 @@ def compared(
         while True:
             if not 0.5 < (case := make(rng, tile)).cycles / cycles < 1.5:
                 continue
-            rtl = bwgmma.Simulator(**options)
-            estimator = bwgmma.Estimator(**options)
+            rtl: Any = bwgmma.Simulator(**options)
+            estimator: Any = bwgmma.Estimator(**options)
             try:
                 case.run(backend=rtl)
             except ValueError:
