@@ -103,7 +103,7 @@ class Request(NamedTuple):
     model: LanguageModel
     tokenizer: Tokenizer | None
     ids: list[int]
-    count: int
+    new_tokens: int
 
 
 def _from_checkpoint(options: common.Options) -> Request:

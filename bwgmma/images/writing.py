@@ -96,7 +96,7 @@ class Draft:
     def _array(self, view: View) -> form.Array:
         base, offset = split(self.image.buffers[view.buffer])
         pitch = pitch_of(view.buffer) // view.dtype.itemsize
-        return form.Array(offset | base, TYPE_CODES[view.dtype], *view.shape, pitch)
+        return form.Array(offset | base, TYPE_CODES[view.dtype], view.buffer.rows, view.buffer.columns, pitch)
 
     def add_port(self, section: str, port: host.Port) -> None:
         if "\0" in port.name:
