@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bwgmma
+from tests.support.onnx_files import Sketch
 from tests.support.oracles import same_bits
 
 
@@ -46,3 +47,17 @@ def test_attention_reports_its_error_and_writes_a_trace(command, rng):
     assert {each["name"] for each in events} == {"array", "load", "store", "softmax", "vector", "scalar"}
     idle = sum(value for name, value in report.items() if name.startswith("array_"))
     assert sum(each["dur"] for each in events if each["name"] == "array") == report["cycles"] - idle
+
+
+def test_infer_gives_the_same_bits_on_the_rtl_and_through_the_runtime_on_a_core(command):
+    sketch = Sketch(Path())
+    sketch.save(name := sketch.Relu(sketch.linear(sketch.input("x", sketch.normal(3, 20)), 20, 7)))
+    np.savez("x.npz", **sketch.inputs)
+    run = "infer", "net.onnx", "--input", "x.npz", "-o"
+    command(*run, "model.npz")
+    alone = command.json(*run, "rtl.npz", "--backend", "verilator", "--memory", "ddr3", "--trace", "trace.json")
+    on_core = command.json(*run, "core.npz", "--cpu", "vexriscv", "--memory", "ddr3")
+    assert len({np.load(f"{each}.npz")[name].tobytes() for each in ("model", "rtl", "core")}) == 1
+    assert (on_core["macs"], on_core["macs_per_cycle"], on_core["backend"]) == (3 * 20 * 7, 512, "verilator")
+    assert on_core["cycles"] > max(alone["cycles"], on_core["cpu_cycles"]) and on_core["cpu_cycles"] > 0
+    assert json.loads(Path("trace.json").read_text())["traceEvents"]
