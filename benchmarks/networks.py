@@ -44,5 +44,5 @@ def _row(name: str, *, on_rtl: bool) -> list[str]:
     simulator = bwgmma.Simulator(memory=MEMORY)
     for key, values in network.run(first, simulator).items():
         assert values.tobytes() == results[0][key].tobytes(), "the RTL and the model backend differ"
-    error = estimator.counters["cycles"] / simulator.counters["cycles"] - 1
+    error = estimator.cycles / simulator.cycles - 1
     return [*row, *cost(simulator.cycles), f"{error:+.2%}"]

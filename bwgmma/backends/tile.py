@@ -46,7 +46,8 @@ class TileBackend(Backend):
         progress: bool = True,
     ) -> None:
         super().__init__(progress=progress)
-        self.cycles, self.counters = 0, Counter[str]()
+        self.cycles: int = 0
+        self.counters = Counter[str]()
         self.timing, self._is_pinned = timing_of(memory, latency), tile is not None
         sizes = {key: value for key, value in (("dot_units", dot_units), ("lanes", lanes)) if value is not None}
         self._tile, self._lanes = dataclasses.replace(tile_of(tile), **sizes), lanes or SoftmaxConfig().lanes
