@@ -1,5 +1,5 @@
 /* One Llama layer in the recipe `rowwise`, as one chain of jobs: the CPU starts it and does no arithmetic.
- * They are the jobs that `bwgmma generate` runs for a prompt. Noise stands in for a checkpoint. It runs on any CPU. */
+ * They are the steps of a prompt in `bwgmma generate`. Noise stands in for a checkpoint. It runs on any CPU. */
 #include "bwgmma_driver.h"
 #include "noise.h"
 
