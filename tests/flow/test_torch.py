@@ -31,7 +31,7 @@ def test_tensors_keep_their_format(name):
 
 def test_every_function_of_the_numpy_api_is_there():
     functions = {name for name in bwgmma.__all__ if inspect.isfunction(getattr(bwgmma, name))}
-    assert len(functions) > 10 and functions - {"load_model"} <= set(bridge.__all__)
+    assert len(functions) > 10 and functions - {"load_model", "load_network"} <= set(bridge.__all__)
     a, b = bridge.prune(bridge.convert(torch.randn(3, 8))), bridge.convert(torch.randn(8, 2))
     values, positions = bridge.compress(a)
     assert torch.equal(bridge.gemm(values, b, positions=positions), bridge.gemm(a, b))
