@@ -50,6 +50,13 @@ def test_generate_on_a_core_builds_an_image_of_a_checkpoint(command):
     command.refuses(*words, "--cpu", "vexriscv", "--backend", "model", because="only with the backend verilator")
 
 
+def test_one_file_may_include_all_three_headers(command):
+    includes = "".join(f'#include "{name}.h"\n' for name in ("bwgmma", "bwgmma_driver", "bwgmma_runtime"))
+    Path("k.c").write_text(includes + 'int main(void) { bwgmma_wait(); return 7 + bwgmma_work_bytes("", 0); }')
+    command("compile", "k.c", "-o", "k.elf")
+    assert run_kernel("k.elf").status == 7
+
+
 @pytest.mark.parametrize("cpu", ["emulator", "vexriscv"])
 def test_the_manuals_example_runs_blocking_and_by_interrupt(cpu, command):
     [code] = re.findall(r"```c\n(.*?)```", (ROOT / "docs/reference/images.md").read_text(), re.DOTALL)

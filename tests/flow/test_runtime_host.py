@@ -151,10 +151,10 @@ def test_the_ways_back_from_a_hung_bus_and_from_a_restart_of_the_cpu(library):
     runtime.tile.words_at_once = 50
     assert runtime.add(*arrays["prompt"]) == 0 and runtime.run(ctypes.c_uint64(10)) == images.TIMED_OUT
     runtime.hangs = True
-    assert runtime.wait(ctypes.c_uint64(100)) == runtime.driver("finish_within", 100) == images.TIMED_OUT
+    assert runtime.complete(ctypes.c_uint64(100)) == runtime.driver("finish_within", 100) == images.TIMED_OUT
     assert runtime.cancel(100) == images.TIMED_OUT and runtime.begin() == images.RUNNING
     runtime.tile, runtime.hangs = TileModel(runtime.tile.config, runtime.memory), False  # A reset.
-    assert runtime.cancel(100) == 0 and runtime.wait(FOREVER) == images.STOPPED
+    assert runtime.cancel(100) == 0 and runtime.complete(FOREVER) == images.STOPPED
     assert runtime.run(FOREVER) == 0 and runtime.logits().tobytes() == wanted
 
     runtime.tile.words_at_once = 50

@@ -43,7 +43,7 @@ class Firmware(OnTheHost):
         assert self.begin() == 0 and self.tile.exchange([], cycles=3000).busy
 
     def assert_runs_right(self):
-        assert self.begin() == 0 and not self.tile.exchange([], cycles=10**6).busy and self.wait(FOREVER) == 0
+        assert self.begin() == 0 and not self.tile.exchange([], cycles=10**6).busy and self.complete(FOREVER) == 0
         found = {port.name: np.zeros(port.shape, port.dtype) for port in self._network.outputs}
         assert not any(self.copy("get_output", *each) for each in found.items()), self.reason
         assert bits_of(found) == bits_of({name: self._arrays[name] for name in found})
@@ -55,7 +55,7 @@ def test_a_run_is_right_after_each_way_back(tmp_path):
     with TileLink(DEFAULT, "verilator", firmware.memory, timing=SLOW_MEMORY) as firmware.tile:
         firmware.start_up()
         firmware.run_partly()
-        assert firmware.wait(ctypes.c_uint64(SHORT_WAIT)) == TIMED_OUT == firmware.cancel(SHORT_WAIT)
+        assert firmware.complete(ctypes.c_uint64(SHORT_WAIT)) == TIMED_OUT == firmware.cancel(SHORT_WAIT)
         firmware.tile.exchange([], reset=True)  # It drops the bursts that the memory still owes, too.
         assert firmware.cancel(SHORT_WAIT) == 0
         firmware.assert_runs_right()

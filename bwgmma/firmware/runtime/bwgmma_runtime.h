@@ -86,7 +86,7 @@ int bwgmma_append(bwgmma_network *net, const uint32_t *tokens, uint32_t count);
 /* Keeps only so many tokens of the text, and their part of the KV cache. */
 int bwgmma_rewind(bwgmma_network *net, uint32_t length);
 
-/* `bwgmma_begin` and then `bwgmma_wait`. */
+/* `bwgmma_begin` and then `bwgmma_complete`. */
 int bwgmma_run(bwgmma_network *net, uint64_t cycles);
 
 /* Starts a run, which gives a network's outputs or a language model's next token. Until it has ended, start nothing
@@ -98,7 +98,7 @@ int bwgmma_begin(bwgmma_network *net);
 int bwgmma_advance(bwgmma_network *net);
 
 /* Returns the run's outcome, or BWGMMA_TIMED_OUT after so many of the tile's cycles. The run then goes on. */
-int bwgmma_wait(bwgmma_network *net, uint64_t cycles);
+int bwgmma_complete(bwgmma_network *net, uint64_t cycles);
 
 /* Ends a run, which can then be begun again. Returns 0 once the tile is idle, or BWGMMA_TIMED_OUT if its bus hangs. */
 int bwgmma_cancel(bwgmma_network *net, uint32_t cycles);

@@ -104,7 +104,7 @@ FOR_SIZE int bwgmma_advance(bwgmma_network *net) {
     return net->outcome;
 }
 
-FOR_SIZE int bwgmma_wait(bwgmma_network *net, uint64_t cycles) {
+FOR_SIZE int bwgmma_complete(bwgmma_network *net, uint64_t cycles) {
     REQUIRE(net->is_loaded, FAULT_VALUE, "no image is loaded");
     bool has_handler = bwgmma_is_interrupt_enabled();
     uint32_t before = bwgmma_cycles();
@@ -120,7 +120,7 @@ FOR_SIZE int bwgmma_wait(bwgmma_network *net, uint64_t cycles) {
 
 FOR_SIZE int bwgmma_run(bwgmma_network *net, uint64_t cycles) {
     int cause = bwgmma_begin(net);
-    return cause ? cause : bwgmma_wait(net, cycles);
+    return cause ? cause : bwgmma_complete(net, cycles);
 }
 
 FOR_SIZE int bwgmma_cancel(bwgmma_network *net, uint32_t cycles) {

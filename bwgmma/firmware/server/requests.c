@@ -45,7 +45,7 @@ static const char *run_tile(void) {
     const char *failure = NULL;
     int outcome = bwgmma_begin(net);
     if (outcome) return net->reason;
-    while (!failure && (outcome = bwgmma_wait(net, LOOK_CYCLES)) == BWGMMA_TIMED_OUT) {
+    while (!failure && (outcome = bwgmma_complete(net, LOOK_CYCLES)) == BWGMMA_TIMED_OUT) {
         if (waited != net->waited) waited = net->waited, chain_start = now();
         bool is_late = now() - chain_start > (uint64_t)MAX_CHAIN_SECONDS * cycles_a_second;
         failure = is_late ? "the tile has not ended its jobs in time" : interruption();
