@@ -183,6 +183,11 @@ class MmaConfig:
         return self.fpga and self.dot_units == 1 and is_plain
 
     @property
+    def expander_turns(self) -> int:
+        """The cycles for a column of four-bit weights. Half the rate halves the LUTs, and a board's DDR3 is slower."""
+        return 2 if self.dot.fpga and self.dot_units == 1 else 1
+
+    @property
     def macs_per_cycle(self) -> int:
         """For dense operands of the fastest format."""
         return self.dot_units * max(rule.group for rule in self.dot.rules.values())

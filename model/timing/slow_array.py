@@ -33,6 +33,8 @@ def first_b(config: TileConfig, products: Products) -> int:
 
 def _storing_b(config: TileConfig, products: Products) -> int:
     """A RAM takes a column of B at once, but a row only a column's part at a time."""
+    if products.is_w4:
+        return TILE_N * config.array.expander_turns
     return TILE_N * TILE_N if config.array.keeps_b_in_ram and not products.is_transposed else TILE_N
 
 

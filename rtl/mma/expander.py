@@ -1,6 +1,6 @@
 """The arithmetic of four-bit weights: a column of codes becomes a column of E4M3."""
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
@@ -13,7 +13,7 @@ from bwgmma.rtl.lib.logic import leading_zeros, named, select
 from bwgmma.rtl.lib.pipeline import Held, Pipeline, StreamPipeline
 from bwgmma.rtl.lib.rounder import Truncated
 from bwgmma.rtl.lib.slices import isolated
-from bwgmma.rtl.lib.streams import assign, stream_of
+from bwgmma.rtl.lib.streams import assign, count_up, fires, stream_of
 from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.mma.stationary import b_stream
 
@@ -71,36 +71,53 @@ def _normalised(pipe: Pipeline, name: str, number: data.View) -> tuple[Held, Hel
 
 
 class Expander(Block):
-    """`E4M3(table[code] * multiplier)` for the 32 codes of a column, one column a cycle, as a transfer of B.
+    """`E4M3(table[code] * multiplier)` for the 32 codes of a column, as a transfer of B.
 
     The 16 entries are multiplied first and then each code picks one, which takes half as many multipliers.
+    A column takes `expander_turns` cycles. Each turn has a part of the table, and serves the codes that lie in it.
     """
 
     i: stream.Interface
     o: stream.Interface
 
     def __init__(self, config: MmaConfig) -> None:
-        self._levels = [Level() for _ in range(TABLE_BYTES)]
+        self._turns = config.expander_turns
+        self._levels = [Level() for _ in range(TABLE_BYTES // self._turns)]
         self.latency = self._levels[0].latency + optional_stages()
         column = stream_of({"codes": COLUMN_BITS, "multiplier": E4M3.bits, "table": TABLE_BITS})
         super().__init__({"i": In(column), "o": Out(b_stream(config))})
 
     def build(self, m: Module) -> None:
-        pipe, given = StreamPipeline(m, self.i, self.o), self.i.payload
-        codes = pipe.hold("codes", isolated(m, "column", self.i).codes)
+        turns = stream_of({}).create(path=("turns",))
+        next_turn = Signal(range(self._turns))
+        count_up(m, next_turn, self._turns, fires(turns))
+        m.d.comb += [turns.valid.eq(self.i.valid), self.i.ready.eq(turns.ready & (next_turn == self._turns - 1))]
+
+        pipe, given = StreamPipeline(m, turns, self.o), self.i.payload
+        codes, turn = pipe.hold("codes", isolated(m, "column", self.i).codes), pipe.hold("turn", next_turn)
+        entries = [given.table.word_select(n, E4M3.bits) for n in range(TABLE_BYTES)]
         for n, level in enumerate(self._levels):
             m.submodules[f"level{n}"] = level
             m.d.comb += [
                 level.advance.eq(pipe.advance),
-                level.entry.eq(given.table.word_select(n, E4M3.bits)),
+                level.entry.eq(select(next_turn, entries[n :: len(self._levels)])),
                 level.multiplier.eq(given.multiplier),
             ]
         pipe.cut(self._levels[0].latency)
 
-        weights = [level.weight for level in self._levels]
-        picked = (select(codes.now.word_select(k, CODE_BITS), weights) for k in range(GROUP))
-        column = pipe.hold("weights", Cat(picked))
+        column = Cat(self._weight(pipe, k, codes.now.word_select(k, CODE_BITS), turn.now) for k in range(GROUP))
+        pipe.keep_if(turn.now == self._turns - 1)
         pipe.optional_cut()
 
-        assign(m, self.o.p, data=column.now, format=E4M3.port_code, transposed=1)
+        assign(m, self.o.p, data=column, format=E4M3.port_code, transposed=1)
         pipe.finish(self.latency)
+
+    def _weight(self, pipe: Pipeline, lane: int, code: Value, turn: Value) -> Value:
+        """On an FPGA it is a register, which loads in its code's turn."""
+        low_bits = CODE_BITS - len(turn)
+        picked = select(code[:low_bits], [level.weight for level in self._levels])
+        if not optional_stages():
+            return picked
+        weight = Signal(E4M3.bits, name=f"weight{lane}", reset_less=True)
+        pipe.load(weight, picked, when=code[low_bits:] == turn)
+        return weight
