@@ -72,6 +72,7 @@ class TimedTile:
         self._sequencing = 0  # The cycles in which the sequencer has run words.
         self._executed = 0  # The cycle of its last ISSUE.
         self._may_issue = 0
+        self._accepted = 0  # The cycle in which a paced decoder last took an instruction.
         self._stalls: deque[tuple[int, int]] = deque()  # From when to when the decoder stands still.
         self._command = commands_of(config)
 
@@ -112,24 +113,45 @@ class TimedTile:
         """Takes some settings and an instruction through the decoder. Returns when the last reaches its end.
 
         All stages stall together, so each stall that begins before an instruction is through delays it in full.
-        In the FPGA style there is a skid buffer before the decoder, and every dispatch takes three cycles.
         """
+        self._sequencing += sum(gaps)
+        if self._is_paced:
+            return self._decode_paced(gaps)
         stalls, executed, may_issue, arrives = self._stalls, self._executed, self._may_issue, 0
-        is_paced = self._is_paced
         for gap in gaps:
-            if is_paced and arrives:
-                stalls.append((arrives, arrives + PACING))
             executed = max(executed + gap, may_issue)
-            accepted = executed + 1 + is_paced
+            accepted = executed + 1
             while stalls and stalls[0][0] <= accepted:
                 accepted = max(accepted, stalls.popleft()[1])
-            may_issue = max(accepted + 1 - (PACING + 1) * is_paced, executed + BETWEEN_ISSUES)
+            may_issue = max(accepted + 1, executed + BETWEEN_ISSUES)
             arrives = accepted + latencies.DECODER
             for start, end in stalls:
                 arrives += end - start
         self._executed, self._may_issue = executed, may_issue
-        self._sequencing += sum(gaps)
         return arrives
+
+    def _decode_paced(self, gaps: list[int]) -> int:
+        """In the FPGA style a register lies before the decoder, which stalls for its last stages and for dispatch."""
+        stalls, arrives = self._stalls, 0
+        for gap in gaps:
+            if arrives:
+                stalls.append((arrives, arrives + PACING))
+            self._executed = max(self._executed + gap, self._may_issue)
+            self._may_issue = max(self._executed, self._accepted) + BETWEEN_ISSUES
+            self._accepted = self._decoder_moves(self._may_issue)
+            while stalls and stalls[0][1] <= self._accepted:
+                stalls.popleft()
+            lingers = self._decoder_moves(self._accepted + 1) + 1
+            stalls.append((lingers, lingers + PACING))
+            arrives = self._decoder_moves(lingers) + 1
+        return arrives
+
+    def _decoder_moves(self, cycle: int) -> int:
+        """The first cycle from this one on in which it does."""
+        for start, end in self._stalls:
+            if start <= cycle < end:
+                cycle = end
+        return cycle
 
     def _dispatch(self, entry: Entry, arrives: int) -> None:
         engine, goes, is_paced = entry.engine, arrives, self._is_paced

@@ -45,6 +45,10 @@ class Pipeline:
         self.load(result, value)
         return result
 
+    def carry(self, name: str, value: Any, cut: int, *, is_new: bool, reset: bool) -> Any:
+        """A held value as it is behind a cut. It `is_new` at its first."""
+        return self.register(name, value, reset=reset)
+
     def optional_register(self, name: str, value: Any) -> Any:
         """An optional cut, and the value as it is behind that."""
         self.optional_cut()
@@ -65,15 +69,16 @@ class Held:
 
     def __init__(self, pipeline: Pipeline, name: str, value: Any, *, reset: bool = False) -> None:
         self._pipeline, self._name, self._reset = pipeline, name, reset
-        self._stage = pipeline.stage
+        self._stage = self._first_stage = pipeline.stage
         self._value = named(pipeline.m, f"{name}_s{self._stage}", value)
 
     @property
     def now(self) -> Any:
         while self._stage < self._pipeline.stage:
+            is_new = self._stage == self._first_stage
             self._stage += 1
             name = f"{self._name}_s{self._stage}"
-            self._value = self._pipeline.register(name, self._value, reset=self._reset)
+            self._value = self._pipeline.carry(name, self._value, self._stage, is_new=is_new, reset=self._reset)
         return self._value
 
 
@@ -85,8 +90,9 @@ class StreamPipeline(Pipeline):
 
     advance: Value
 
-    def __init__(self, m: Module, i: stream.Interface, o: stream.Interface) -> None:
-        super().__init__(m, named(m, "advance", o.ready | ~o.valid))
+    def __init__(self, m: Module, i: stream.Interface, o: stream.Interface, may_move: Value | None = None) -> None:
+        is_free = o.ready | ~o.valid
+        super().__init__(m, named(m, "advance", is_free if may_move is None else is_free & may_move))
         m.d.comb += i.ready.eq(self.advance)
         self._o = o
         self.valid = Held(self, "valid", i.valid, reset=True)

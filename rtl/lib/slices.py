@@ -47,6 +47,19 @@ def skid_after(m: Module, name: str, source: stream.Interface) -> stream.Interfa
     return skid.o
 
 
+def optional_relay(m: Module, name: str, source: stream.Interface) -> stream.Interface:
+    """As `optional_skid`, with one place and no multiplexer, for a stream that moves every second cycle at most."""
+    if not optional_stages():
+        return source
+    result = stream.Signature(source.payload.shape()).create(path=(name,))
+    held = Signal(len(Value.cast(source.payload)), name=f"{name}_held", reset_less=True)
+    m.d.sync += result.valid.eq(Mux(result.valid, ~result.ready, source.valid))
+    with m.If(~result.valid):
+        m.d.sync += held.eq(source.payload)
+    m.d.comb += [source.ready.eq(~result.valid), result.payload.eq(held)]
+    return result
+
+
 def isolated(m: Module, name: str, source: stream.Interface) -> Any:
     """The payload, or zeros while it is not valid, so that the logic behind it rests. An FPGA has no time for it."""
     if optional_stages():

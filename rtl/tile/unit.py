@@ -12,7 +12,7 @@ from bwgmma.model.tile.registers import ACTIVITY, ENGINES
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.clock_gate import Clocks, scan_port
 from bwgmma.rtl.lib.logic import named
-from bwgmma.rtl.lib.slices import optional_skid
+from bwgmma.rtl.lib.slices import optional_relay
 from bwgmma.rtl.lib.streams import Queue, assign, fires, route, short_queue, stream_of
 from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.tile.dma.axi import AXI_LITE, AXI_READ, AXI_WRITE
@@ -92,7 +92,7 @@ class Tile(Block):
             tmem={"reads": [*reads, scalar.source], "writes": [*writes, scalar.target]},
             smem={"reads": [array.b, *stores, scalar.source], "writes": [*loads, scalar.target]},
         )
-        ordered = optional_skid(m, "ordered", sequencer.o)
+        ordered = optional_relay(m, "ordered", sequencer.o)
         for source, sink in (
             (wiring.flipped(self.s_axil), control.bus),
             (requests.o, sequencer.i),

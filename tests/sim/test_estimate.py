@@ -80,6 +80,31 @@ def test_a_job_of_ones_own(memory):
 
 
 @dataclass(kw_only=True)
+class ShortInstructions(Job):
+    """Bursts of settings between tiny copies, so that the front end sets the pace."""
+
+    data: int
+
+    def run(self) -> None:
+        for turn in range(200):
+            self.tile.set_steps(1)
+            self.tile.set_columns(1)
+            self.tile.set_pitch(1)
+            if turn & 1:
+                self.tile.set_stride(64)
+                self.tile.set_load_stride(16)
+                self.tile.copy_in((turn & 7) << 4, self.data, shape(1, 16))
+
+
+@pytest.mark.parametrize(
+    "tile", [DEFAULT, pytest.param(bwgmma.PRESETS["fpga"], marks=pytest.mark.slow)], ids=["default", "fpga"]
+)
+def test_a_job_that_waits_for_the_decoder(tile):
+    layout = Image()
+    assert_estimated(tile, "ideal", layout, ShortInstructions(data=layout.reserve((1, 1, 16)).address))
+
+
+@dataclass(kw_only=True)
 class FewRows(Job):
     """256 products, in chains of 4 on two submatrices of C in turn."""
 
@@ -100,7 +125,7 @@ class FewRows(Job):
 
 @pytest.mark.parametrize(
     ("tile", "w4", "cycles_with_one_row"),
-    [(DEFAULT, 1, 16), (SMALL, 0, 16), pytest.param(bwgmma.PRESETS["board"], 1, 22, marks=pytest.mark.slow)],
+    [(DEFAULT, 1, 16), (SMALL, 0, 16), pytest.param(bwgmma.PRESETS["board"], 1, 32, marks=pytest.mark.slow)],
     ids=["default", "small", "board"],
 )
 def test_products_of_few_rows(tile, w4, cycles_with_one_row):

@@ -1,4 +1,4 @@
-"""From a request to a checked command, one a cycle. What is checked comes from the instructions' records."""
+"""From a request to a checked command. What is checked comes from the instructions' records."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -16,9 +16,11 @@ from bwgmma.model.tile.registers import ENGINES
 from bwgmma.rtl.lib.adder import split_multiply_add, split_product
 from bwgmma.rtl.lib.block import Block
 from bwgmma.rtl.lib.logic import named, one_hot_select, resized
+from bwgmma.rtl.lib.paced_pipeline import PacedPipeline
 from bwgmma.rtl.lib.pipeline import Held, StreamPipeline
 from bwgmma.rtl.lib.slices import optional_register
 from bwgmma.rtl.lib.streams import assign
+from bwgmma.rtl.lib.style import optional_stages
 from bwgmma.rtl.tile.engines import ENGINE_TYPES
 from bwgmma.rtl.tile.frontend import settings
 from bwgmma.rtl.tile.frontend.operands import Wires
@@ -26,6 +28,7 @@ from bwgmma.rtl.tile.plan import COUNT_BITS, GLOBAL_BITS, JOB_PHASE, OPERANDS, O
 
 REQUEST = data.StructLayout({**OPERANDS, "origin": 2})
 PASSED_ON = ("read_register", "clear_fault")
+LINGERING = range(3, 5)
 Faults = dict[Fault, list[Held]]
 Part = TypeVar("Part", bound=Hashable)
 
@@ -60,6 +63,8 @@ class Decoder(Block):
     """Five stages: match the word; apply its record; find each span's end; compare the spans; pick the fault.
 
     Settings are read and written in the second alone, so each instruction sees those set before it, with no bypass.
+    On an FPGA dispatch takes three cycles, so a request has the last three stages to itself. With registers for each
+    of them, the decoder's wires would be too dense to route.
     """
 
     latency = 5
@@ -78,7 +83,8 @@ class Decoder(Block):
         )
 
     def build(self, m: Module) -> None:
-        pipe, occupied = StreamPipeline(m, self.i, self.o), []
+        pipe = PacedPipeline(m, self.i, self.o, LINGERING) if optional_stages() else StreamPipeline(m, self.i, self.o)
+        occupied = []
         faults: Faults = defaultdict(list)
 
         def cut() -> None:
