@@ -10,9 +10,9 @@ from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import fpga, process
 from bwgmma.tb.toolchain.bitstream import bitstream_of, require_timing
 from bwgmma.tb.toolchain.cache import temporary_folder
+from bwgmma.tb.toolchain.ecp5_synthesis import synthesise
 
 APART = ("VexRiscv", "bwgmma_tile")  # Their buses end in registers, or nearly.
-FOR_A_FULL_CHIP = "--router2-alt-weights"  # With its usual weights, the router diverges on the ECPIX-5's SoC.
 PLL_MARGIN = 0.01  # By which LiteX lets a PLL miss its frequency.
 
 
@@ -36,8 +36,8 @@ def build_board(board: Board, seed: int) -> Built:
         rom = build_firmware(soc, folder)
         executable = (folder / ELF).read_bytes()
 
-    netlist = fpga.synthesise(TOP, gateware.files, APART)
-    routing = fpga.route(netlist, [*gateware.device, FOR_A_FULL_CHIP], board.mhz, seed, gateware.pins)
+    netlist = synthesise(TOP, gateware.files, board.mhz, APART)
+    routing = fpga.route(netlist, gateware.device, board.mhz, seed, gateware.pins)
     system_clock = _system_clock(routing, board)
     try:
         require_timing(routing)

@@ -18,6 +18,7 @@ from bwgmma.tb.errors import ToolError
 from bwgmma.tb.toolchain import fpga
 from bwgmma.tb.toolchain.bitstream import bitstream_of, words_of
 from bwgmma.tb.toolchain.cache import digest
+from bwgmma.tb.toolchain.ecp5_synthesis import synthesise
 
 PLACEHOLDER, FIRMWARE = (random.Random(seed).randbytes(4096) for seed in (1, 2))
 # The sums take about 12 ns, and the other clock's counter about 3.
@@ -50,8 +51,8 @@ def tiny(rom=PLACEHOLDER, **constraints):
 
 
 def routed(gateware):
-    netlist = fpga.synthesise("soc", gateware.files, building.APART)
-    return fpga.route(netlist, [*gateware.device, building.FOR_A_FULL_CHIP], 40.0, 1, gateware.pins)
+    netlist = synthesise("soc", gateware.files, 40.0, building.APART)
+    return fpga.route(netlist, gateware.device, 40.0, 1, gateware.pins)
 
 
 @pytest.fixture
@@ -98,19 +99,27 @@ def test_a_build_fails_and_writes_nothing_unless_every_clock_meets_its_constrain
     assert re.search(cause, command.err) and not command.out and not list(Path().iterdir())
 
 
-def watch(conflicts):
+def watch(connections_left):
     watcher = fpga.Watcher(Path("log"))
-    for number, count in enumerate(conflicts, 1):
-        watcher(f"Info:     iter={number} wires=1316647 overused={count} overuse={count} archfail=NA")
+    for thousands, left in enumerate(connections_left, 1):
+        watcher(f"Info: {1000 * thousands:10} |    63103     350294 |  115   824 |{left:10}|       2.33    1007.17|")
 
 
 def test_a_routing_that_does_not_converge_is_given_up(capsys):
-    watch([83470, 519, 171, 327, 3, *[1] * 500, 0])
-    assert "after pass 4, 327 wires" in capsys.readouterr().err
-    with pytest.raises(ToolError, match="does not converge: after pass 5, 1,040 wires"):
-        watch([83470, 519, 171, 327, 1040, 0])
-    with pytest.raises(ToolError, match="does not converge: after pass 2,000, 3 wires"):
-        watch([3] * 3000)
+    watch([*[9000] * 150, *[8000] * 150, 0])
+    assert "after 200,000 tries, 8,000 connections are left" in capsys.readouterr().err
+    with pytest.raises(ToolError, match="does not converge: after 202,000 tries, 600 connections are left"):
+        watch([9000, 500, *[600] * 300])
+
+
+def test_the_watcher_understands_the_real_routers_log(capsys):
+    log = routed(tiny()).log
+    capsys.readouterr()
+    lines, watcher = log.read_text().splitlines(), fpga.Watcher(log)
+    for line in lines:
+        watcher(line)
+    assert re.findall(r"(\w+); see", capsys.readouterr().err) == ["placing", "refining", "routing"]
+    assert [found["left"] for line in lines if (found := fpga.ROUTER_REPORT.search(line))][-1] == "0"
 
 
 def test_a_rom_that_is_not_found_whole_is_an_error():
