@@ -7,9 +7,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from bwgmma import arguments
 from bwgmma.cli import common
 from bwgmma.files.atomic import check_folder, write_folder
 from bwgmma.tb.errors import ToolError
+from bwgmma.tb.toolchain.fpga import MAX_SEED
 from bwgmma.tb.toolchain.process import install_command
 
 NEEDED = (
@@ -40,10 +42,10 @@ def require_extra() -> None:
 
 
 def board(options: common.Options) -> None:
-    """Build a whole SoC with the tile for an FPGA board. Its routing has not completed yet.
+    """Build a whole SoC with the tile for an FPGA board: its bitstream, its firmware and a report.
 
-    The SoC is simulated, synthesised and placed, but no run has reached a bitstream. A run takes most of an hour.
-    Unless the routing completes and every clock meets its constraint, it fails and writes nothing.
+    The SoC is routed and simulated, and has not run on a board. A run takes half an hour or more.
+    Unless every clock meets its constraint after routing, it fails and writes nothing.
     """
     require_extra()
     from bwgmma.soc.boards import board_of
@@ -52,8 +54,7 @@ def board(options: common.Options) -> None:
     chosen = board_of(options.board)
     if options.mhz is not None:
         chosen = dataclasses.replace(chosen, mhz=options.mhz)
-    if not 0 <= options.seed < 2**31:
-        raise ValueError(f"--seed must be from 0 to {2**31 - 1}, not {options.seed}")
+    arguments.integer("--seed", options.seed, 0, MAX_SEED)
     check_folder(options.output)
     built = build_board(chosen, options.seed)
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from bwgmma import arguments
 from bwgmma.cli import builds, common
 from bwgmma.files.atomic import check_folder, write_folder
 from bwgmma.firmware.bundle import companions
@@ -10,7 +11,9 @@ from bwgmma.model.builds import UNITS
 from bwgmma.rtl.export.structure import Structure
 from bwgmma.tb.designs import design_of, module_cache
 from bwgmma.tb.toolchain import amd
-from bwgmma.tb.toolchain.fpga import place_and_route
+from bwgmma.tb.toolchain.fpga import MAX_SEED, place_and_route
+
+MAX_MHZ = 1000
 
 
 def register(commands: Any) -> None:
@@ -58,7 +61,10 @@ def fpga(options: common.Options) -> None:
     if options.family != "ecp5":
         common.report(options, {"unit": options.unit, **amd.resources(design_of(config), options.family)})
         return
-    result = place_and_route(design_of(config), options.mhz, options.seed)
+    if not 1 <= options.mhz <= MAX_MHZ:
+        raise ValueError(f"--mhz must be from 1 to {MAX_MHZ:,}, not {options.mhz:g}")
+    seed = arguments.integer("--seed", options.seed, 0, MAX_SEED)
+    result = place_and_route(design_of(config), options.mhz, seed)
     shares = {f"{name}_share": used / result.available[name] for name, used in result.used.items()}
     mhz = min(clock.achieved for clock in result.clocks.values())
     common.report(options, {"unit": options.unit, "mhz": mhz, **result.used, **shares, "log": str(result.log)})

@@ -140,6 +140,11 @@ def test_a_small_unit_is_placed_and_routed(command):
     assert report["mhz"] > 80 and 100 < report["luts"] < 2000 and report["flops"] > 100
 
 
+@pytest.mark.parametrize("option", [("--mhz", 0), ("--mhz", "nan"), ("--mhz", "inf"), ("--seed", -1)])
+def test_a_clock_or_a_seed_out_of_range_is_refused(command, option):
+    command.refuses("fpga", "convert", *option, because=f"{option[0]} must be from")
+
+
 def test_wide_multiplexers_keep_their_function_in_the_ecp5s_own_cells():
     netlist, yosys = synthesise("muxes", {"muxes.v": MULTIPLEXERS}, 75.0), tools.find(tools.YOSYS)
     cells = Counter(cell["type"] for cell in json.loads(netlist.read_text())["modules"]["muxes"]["cells"].values())

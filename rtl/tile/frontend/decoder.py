@@ -63,8 +63,8 @@ class Decoder(Block):
     """Five stages: match the word; apply its record; find each span's end; compare the spans; pick the fault.
 
     Settings are read and written in the second alone, so each instruction sees those set before it, with no bypass.
-    On an FPGA dispatch takes three cycles, so a request has the last three stages to itself. With registers for each
-    of them, the decoder's wires would be too dense to route.
+    On an FPGA dispatch takes three cycles, so a request has the last three stages to itself. That spares a quarter
+    of the registers, at the place where a board's wires are densest.
     """
 
     latency = 5
