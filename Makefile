@@ -84,7 +84,7 @@ $(call target,fpga,,Place and route the tile for a Lattice ECP5)
 fpga: $(READY)
 	$(BIN)/bwgmma fpga tile --preset fpga
 
-$(call target,board,BOARD ARGS,Build a SoC for an FPGA board; its routing has not completed yet)
+$(call target,board,BOARD ARGS,Build a SoC for an FPGA board$(comma) up to its bitstream)
 board: $(READY)
 	$(BIN)/bwgmma board '$(or $(BOARD),ecpix5)' -o build/board $(ARGS)
 
