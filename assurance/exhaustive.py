@@ -82,7 +82,7 @@ def reciprocal() -> tuple[bool, str]:
 
 
 def expander() -> tuple[bool, str]:
-    """In both styles, each multiplier meets every number in every place of the table, and each lane picks them all."""
+    """In each build, each multiplier meets every number in every place of the table, and each lane picks them all."""
     multipliers, first = (each.reshape(-1, 1) for each in np.indices((256, 256), np.uint8))
     lanes = np.arange(GROUP, dtype=np.uint8)
     tables = first + 17 * np.arange(TABLE_BYTES, dtype=np.uint8)
@@ -92,10 +92,10 @@ def expander() -> tuple[bool, str]:
     wanted = np.where(np.isnan(wanted), 0xFF, wanted.view(np.uint8))
     inputs = {"i_codes": pack(codes, CODE_BITS), "i_multiplier": multipliers, "i_table": tables}
     wrong = 0
-    for config in (MmaConfig(), MmaConfig(dot=DotConfig(fpga=True))):
+    for config in (MmaConfig(), *(MmaConfig(dot_units, DotConfig(fpga=True)) for dot_units in (16, 1))):
         simulation = Simulation(config, "verilator", design=export(Expander(config), "expander"))
         wrong += int((simulation.run(Job({"i": len(codes), "o": len(codes)}, inputs))["o_data"] != wanted).sum())
-    return wrong == 0, f"{len(codes):,} columns in each style, {wrong:,} mismatches"
+    return wrong == 0, f"{len(codes):,} columns in each of three builds, {wrong:,} mismatches"
 
 
 CHECKS: dict[str, Callable[[], tuple[bool, str]]] = {
