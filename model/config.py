@@ -184,7 +184,7 @@ class MmaConfig:
 
     @property
     def expander_turns(self) -> int:
-        """The cycles for a column of four-bit weights. Half the rate halves the LUTs, and a board's DDR3 is slower."""
+        """The cycles for a column of four-bit weights. Half the rate saves LUTs, and a board's DDR3 is slower."""
         return 2 if self.dot.fpga and self.dot_units == 1 else 1
 
     @property

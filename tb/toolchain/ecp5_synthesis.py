@@ -5,8 +5,8 @@ from pathlib import Path
 
 from bwgmma.tb.toolchain import process, tools
 from bwgmma.tb.toolchain.cache import cached, digest
+from bwgmma.tb.toolchain.synthesis import SILENCE_SECONDS
 
-SILENCE_SECONDS = 3 * 3600
 CONSTANT_MUX, WIDE_MUX = "ecp5_constant_mux.v", "ecp5_wide_mux.v"
 WIRE_PS = 900  # Yosys assumes 300, and would let paths grow too long.
 LOGIC_SHARE = 0.71  # Of the clock's period. The rest is for the long wires of a full chip.

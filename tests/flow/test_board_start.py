@@ -26,24 +26,26 @@ class Registers:
         self.words, self.log = defaultdict(int), bytearray()
         self.bitslips, self.delays = [0] * len(self.lanes), [0] * len(self.lanes)
 
+    def register_at(self, offset):
+        start = max(each for each in self.names if each <= offset)
+        return self.names[start], offset - start
+
     def works(self, lane):
         bitslip, delays = WINDOWS[lane]
         return self.bitslips[lane] == bitslip and self.delays[lane] in delays
 
     def read(self, _cpu, offset, _size, _data):
-        start = max(each for each in self.names if each <= offset)
-        name = self.names[start]
+        name, within = self.register_at(offset)
         if name.endswith("rddata"):
             noise = bytes(0 if self.works(byte % len(self.lanes)) else 0x5A for byte in range(4))
-            return self.words[name.replace("rddata", "wrdata"), offset - start] ^ int.from_bytes(noise, "little")
+            return self.words[name.replace("rddata", "wrdata"), within] ^ int.from_bytes(noise, "little")
         if name == "ddrphy_burstdet_seen":
             return sum(self.works(lane) << lane for lane in self.lanes)
-        return 1 if name == "uart_rxempty" else self.words[name, offset - start]
+        return 1 if name == "uart_rxempty" else self.words[name, within]
 
     def write(self, cpu, offset, _size, value, _data):
-        start = max(each for each in self.names if each <= offset)
-        name = self.names[start]
-        self.words[name, offset - start] = value
+        name, within = self.register_at(offset)
+        self.words[name, within] = value
         for lane in (lane for lane in self.lanes if self.words["ddrphy_dly_sel", 0] >> lane & 1):
             match name.removeprefix("ddrphy_rdly_dq_"):
                 case "rst":
